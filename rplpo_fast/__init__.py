@@ -1,0 +1,1 @@
+"""Fused PDE losses and solvers for PyTorch, and the models built on them."""
