@@ -1,0 +1,7 @@
+"""Networks as ordinary torch modules. They know grids by shape alone, and nothing of equations."""
+
+from rplpo_fast.models.fno import FNO
+from rplpo_fast.models.transformer import TransformerEncoder
+from rplpo_fast.models.unet import UNetEncoder
+
+__all__ = ["FNO", "TransformerEncoder", "UNetEncoder"]

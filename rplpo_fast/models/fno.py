@@ -1,0 +1,102 @@
+"""The Fourier neural operator."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rplpo_fast.models.arguments import check_batch, check_positive, periodic_axes
+from rplpo_fast.models.layers import in_full_precision
+from rplpo_fast.models.spectra import Spectrum, fastest_spectrum
+
+WALL_PADDING = 9
+
+
+class FNO(nn.Module):
+    """A Fourier neural operator from (batch, inputs, *shape) to (batch, outputs, *shape).
+
+    It appends the cells' positions to its input, lifts that to `width` channels, applies `layers`
+    Fourier layers that keep `modes` frequencies an axis (or as many as the grid has), and projects
+    through a hidden layer `head` wide. `padding` cells are added to the end of every axis; by
+    default 9 where the axis is not periodic and none where it is.
+    """
+
+    position: Tensor
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        shape: Sequence[int],
+        *,
+        periodic: bool | Sequence[bool] = True,
+        width: int = 32,
+        modes: int = 12,
+        layers: int = 4,
+        head: int = 128,
+        padding: int | None = None,
+    ) -> None:
+        super().__init__()
+        check_positive(
+            inputs=inputs, outputs=outputs, width=width, modes=modes, layers=layers, head=head
+        )
+        if padding is not None and padding < 0:
+            raise ValueError(f"padding must not be negative, got {padding}")
+        periodic = periodic_axes(shape, periodic)
+        self.inputs, self.shape = inputs, tuple(shape)
+        self.padding = [
+            WALL_PADDING * (not wraps) if padding is None else padding for wraps in periodic
+        ]
+        spectrum = fastest_spectrum(
+            [n + p for n, p in zip(shape, self.padding, strict=True)], modes
+        )
+        self.register_buffer("position", _position_channels(shape, periodic), persistent=False)
+        self.lift = nn.Linear(inputs + self.position.shape[-1], width)
+        self.layers = nn.ModuleList(FourierLayer(width, spectrum) for _ in range(layers))
+        self.hidden = nn.Linear(width, head)
+        self.project = nn.Linear(head, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_batch(x, (self.inputs, *self.shape), "channel, *shape")
+        position = self.position.unsqueeze(-2).expand(*self.shape, len(x), -1)
+        x = self.lift(torch.cat([x.movedim((0, 1), (-2, -1)), position], dim=-1))
+        if any(self.padding):
+            sides = [side for cells in reversed(self.padding) for side in (0, cells)]
+            x = functional.pad(x, [0, 0, 0, 0, *sides])
+        for index, layer in enumerate(self.layers):
+            x = layer(functional.gelu(x) if index else x)
+        x = functional.gelu(self.hidden(x[tuple(map(slice, self.shape))].contiguous()))
+        return in_full_precision(self.project, x).movedim((-2, -1), (0, 1)).contiguous()
+
+
+class FourierLayer(nn.Module):
+    """Mixes the channels of (*shape, batch, channel) in each kept mode, and in each cell."""
+
+    signs: Tensor
+
+    def __init__(self, width: int, spectrum: Spectrum) -> None:
+        super().__init__()
+        self.spectrum = spectrum
+        self.pointwise = nn.Linear(width, width)
+        self.real = nn.Parameter(torch.randn(spectrum.size, width, width) / width)
+        self.imaginary = nn.Parameter(torch.randn(spectrum.size, width, width) / width)
+        self.register_buffer("signs", torch.tensor([-1.0, 1.0]).view(2, 1, 1), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        modes = self.spectrum.analyse(x)
+        by_real = torch.bmm(modes.flatten(1, 2), self.real).view_as(modes)
+        by_imaginary = torch.bmm(modes.flatten(1, 2), self.imaginary).view_as(modes)
+        mixed = torch.addcmul(by_real, by_imaginary.flip(1), self.signs)  # i (a + ib) = -b + ia
+        return self.spectrum.synthesise(mixed, onto=self.pointwise(x))
+
+
+def _position_channels(shape: Sequence[int], periodic: Sequence[bool]) -> Tensor:
+    """Return (*shape, channel): a ramp for each axis, or a sine and cosine if it is periodic."""
+    centres = [(torch.arange(size) + 0.5) / size for size in shape]
+    channels = []
+    for along, wraps in zip(torch.meshgrid(*centres, indexing="ij"), periodic, strict=True):
+        angle = 2 * math.pi * along
+        channels += [angle.sin(), angle.cos()] if wraps else [2 * along - 1]
+    return torch.stack(channels, dim=-1)
