@@ -12,6 +12,7 @@ from rplpo_fast.models.layers import in_full_precision
 from rplpo_fast.models.spectra import Spectrum, fastest_spectrum
 
 WALL_PADDING = 9
+CACHED_ELEMENTS = 2**19  # of the head's hidden layer, which is worked through in parts on a CPU
 
 
 class FNO(nn.Module):
@@ -53,7 +54,7 @@ class FNO(nn.Module):
             [n + p for n, p in zip(shape, self.padding, strict=True)], modes
         )
         self.register_buffer("position", _position_channels(shape, periodic), persistent=False)
-        self.lift = nn.Linear(inputs + self.position.shape[-1], width)
+        self.lift = nn.Linear(inputs + self.position.shape[-1], width, bias=False)
         self.layers = nn.ModuleList(FourierLayer(width, spectrum) for _ in range(layers))
         self.hidden = nn.Linear(width, head)
         self.project = nn.Linear(head, outputs)
@@ -61,14 +62,24 @@ class FNO(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         check_batch(x, (self.inputs, *self.shape), "channel, *shape")
         position = self.position.unsqueeze(-2).expand(*self.shape, len(x), -1)
-        x = self.lift(torch.cat([x.movedim((0, 1), (-2, -1)), position], dim=-1))
+        x = torch.cat([x.movedim((0, 1), (-2, -1)), position], dim=-1)
         if any(self.padding):
             sides = [side for cells in reversed(self.padding) for side in (0, cells)]
             x = functional.pad(x, [0, 0, 0, 0, *sides])
-        for index, layer in enumerate(self.layers):
-            x = layer(functional.gelu(x) if index else x)
-        x = functional.gelu(self.hidden(x[tuple(map(slice, self.shape))].contiguous()))
-        return in_full_precision(self.project, x).movedim((-2, -1), (0, 1)).contiguous()
+        first, *others = self.layers
+        x = first(x, lift=self.lift.weight)
+        for layer in others:
+            x = layer(functional.gelu(x))
+        return self._head(x[tuple(map(slice, self.shape))]).movedim((-2, -1), (0, 1)).contiguous()
+
+    def _head(self, x: Tensor) -> Tensor:
+        cells = x.flatten(0, -2)
+        at_once = math.ceil(CACHED_ELEMENTS / self.hidden.out_features) if x.is_cpu else len(cells)
+        parts = [
+            in_full_precision(self.project, functional.gelu(self.hidden(part)))
+            for part in cells.split(at_once)
+        ]
+        return torch.cat(parts).unflatten(0, x.shape[:-1])
 
 
 class FourierLayer(nn.Module):
@@ -84,18 +95,25 @@ class FourierLayer(nn.Module):
         self.imaginary = nn.Parameter(torch.randn(spectrum.size, width, width) / width)
         self.register_buffer("signs", torch.tensor([-1.0, 1.0]).view(2, 1, 1), persistent=False)
 
-    def forward(self, x: Tensor) -> Tensor:
-        modes = self.spectrum.analyse(x)
-        by_real = torch.bmm(modes.flatten(1, 2), self.real).view_as(modes)
-        by_imaginary = torch.bmm(modes.flatten(1, 2), self.imaginary).view_as(modes)
+    def forward(self, x: Tensor, lift: Tensor | None = None) -> Tensor:
+        """Apply the layer to `x`, or to `x @ lift.T` at the cost of `x`'s fewer channels."""
+        real, imaginary, pointwise = self.real, self.imaginary, self.pointwise.weight
+        if lift is not None:
+            each_mode = lift.T.expand(len(real), -1, -1)
+            real, imaginary, pointwise = each_mode @ real, each_mode @ imaginary, pointwise @ lift
+        modes = self.spectrum.analyse(x).flatten(1, 2)
+        by_real, by_imaginary = (
+            torch.bmm(modes, w).unflatten(1, (2, -1)) for w in (real, imaginary)
+        )
         mixed = torch.addcmul(by_real, by_imaginary.flip(1), self.signs)  # i (a + ib) = -b + ia
-        return self.spectrum.synthesise(mixed, onto=self.pointwise(x))
+        local = functional.linear(x, pointwise, self.pointwise.bias)
+        return self.spectrum.synthesise(mixed, onto=local)
 
 
 def _position_channels(shape: Sequence[int], periodic: Sequence[bool]) -> Tensor:
-    """Return (*shape, channel): a ramp for each axis, or a sine and cosine if it is periodic."""
+    """Return (*shape, channel): ones, and a ramp for each axis or two waves if it is periodic."""
     centres = [(torch.arange(size) + 0.5) / size for size in shape]
-    channels = []
+    channels = [torch.ones(*shape)]  # the lift's bias, which padding then leaves at zero
     for along, wraps in zip(torch.meshgrid(*centres, indexing="ij"), periodic, strict=True):
         angle = 2 * math.pi * along
         channels += [angle.sin(), angle.cos()] if wraps else [2 * along - 1]
