@@ -13,6 +13,7 @@ COMMANDS = {
     "train": "train a model",
     "evaluate": "score a trained model beside the cheap baselines",
     "predict": "forecast and reconstruct from sensor readings",
+    "reproduce": "train and score every method in a published table",
 }
 BAD_INPUT = 2
 

@@ -1,0 +1,1 @@
+"""Measuring the fused kernels beside plain PyTorch."""

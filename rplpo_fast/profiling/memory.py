@@ -1,0 +1,30 @@
+"""Peak memory of a call, as torch's allocator sees it."""
+
+import os
+from itertools import accumulate
+
+import torch
+
+from rplpo_fast.profiling.timing import Call
+
+
+def peak_memory(call: Call, device: torch.device) -> int:
+    """The most bytes that `call` held at once, beyond those held before it."""
+    return _peak_on_cuda(call, device) if device.type == "cuda" else _peak_on_cpu(call)
+
+
+def _peak_on_cuda(call: Call, device: torch.device) -> int:
+    torch.cuda.reset_peak_memory_stats(device)
+    held = torch.cuda.memory_allocated(device)
+    call()
+    return torch.cuda.max_memory_allocated(device) - held
+
+
+def _peak_on_cpu(call: Call) -> int:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces itself on stderr
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        call()
+    assert profile.kineto_results is not None
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(accumulate((event.nbytes() for event in events), initial=0))

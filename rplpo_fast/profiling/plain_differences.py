@@ -1,0 +1,100 @@
+"""Central differences as a careful person writes them in plain PyTorch."""
+
+from collections.abc import Iterable
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from rplpo_fast.boundary import Dirichlet
+from rplpo_fast.grid import Grid
+
+# By order: the weights of the neighbours 1, 2, ... cells away.
+FIRST = {2: (1 / 2,), 4: (2 / 3, -1 / 12), 6: (3 / 4, -3 / 20, 1 / 60)}
+SECOND = {2: (1.0,), 4: (4 / 3, -1 / 12), 6: (3 / 2, -3 / 20, 1 / 90)}
+
+
+class Differences:
+    """Differences of (..., x, y) tensors: by `torch.roll` on an axis without ghost cells, and by
+    slicing a padded tensor on one with them. Each form is the faster where it is used.
+
+    Derivatives take padded tensors and give unpadded ones, so they nest only without ghost cells.
+    """
+
+    def __init__(self, grid: Grid, order: int) -> None:
+        self.order, self.radius = order, order // 2
+        self.axes = range(-grid.ndim, 0)
+        self.shape, self.spacing = grid.shape, grid.spacing
+        self.ghost_rules = {
+            axis: rules
+            for axis, rules in zip(self.axes, grid.boundary, strict=True)
+            if rules[0] not in ("periodic", "interior")
+        }
+
+    def pad(self, values: Tensor, field: str | None = None, normal_to: int | None = None) -> Tensor:
+        """Add the ghost cells of a field, or of a coefficient if no field is named."""
+        for axis, (low, high) in self.ghost_rules.items():
+            near = values.narrow(axis, 0, self.radius)
+            far = values.narrow(axis, -self.radius, self.radius)
+            odd = axis == normal_to
+            below = _ghosts(near.flip(axis), values.narrow(axis, 0, 1), low, field, odd)
+            above = _ghosts(far.flip(axis), values.narrow(axis, -1, 1), high, field, odd)
+            values = torch.cat([below, values, above], axis)
+        return values
+
+    def inner(self, f: Tensor) -> Tensor:
+        """A padded tensor without its ghost cells."""
+        return self._neighbour(f, self.axes[0], 0)
+
+    def first(self, f: Tensor, axis: int) -> Tensor:
+        """The first derivative along an axis."""
+        return _combine(
+            (
+                weight / self.spacing[axis],
+                self._neighbour(f, axis, k) - self._neighbour(f, axis, -k),
+            )
+            for k, weight in enumerate(FIRST[self.order], 1)
+        )
+
+    def x(self, f: Tensor) -> Tensor:
+        """The first derivative along x."""
+        return self.first(f, self.axes[0])
+
+    def y(self, f: Tensor) -> Tensor:
+        """The first derivative along y."""
+        return self.first(f, self.axes[1])
+
+    def laplacian(self, f: Tensor) -> Tensor:
+        """The sum of the second derivatives."""
+        rings = [
+            (weight / self.spacing[axis] ** 2, axis, k)
+            for axis in self.axes
+            for k, weight in enumerate(SECOND[self.order], 1)
+        ]
+        centre = (-2 * sum(weight for weight, _, _ in rings), self.inner(f))
+        around = [
+            (weight, self._neighbour(f, axis, k) + self._neighbour(f, axis, -k))
+            for weight, axis, k in rings
+        ]
+        return _combine([centre, *around])
+
+    def _neighbour(self, f: Tensor, axis: int, offset: int) -> Tensor:
+        for padded in self.ghost_rules:
+            start = self.radius + (offset if padded == axis else 0)
+            f = f.narrow(padded, start, self.shape[padded])
+        return f if offset == 0 or axis in self.ghost_rules else f.roll(-offset, axis)
+
+
+def _combine(terms: Iterable[tuple[float, Tensor]]) -> Tensor:
+    (weight, first), *rest = terms
+    return reduce(lambda total, term: total.add(term[1], alpha=term[0]), rest, weight * first)
+
+
+def _ghosts(mirror: Tensor, edge: Tensor, rule: object, field: str | None, odd: bool) -> Tensor:
+    if field is None:
+        return mirror
+    if rule == "outflow":
+        return edge.expand_as(mirror)
+    if isinstance(rule, Dirichlet) and (value := rule.of(field)) is not None:
+        return 2 * value - mirror
+    return -mirror if odd else mirror

@@ -1,0 +1,65 @@
+"""Timing rival implementations side by side."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+Call = Callable[[], object]
+
+TURN_SECONDS = 0.02  # long enough to refill the caches that the last candidate emptied
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds per call: the median and the quartiles on either side of it."""
+
+    median: float
+    low: float
+    high: float
+    calls: int
+
+
+def time_together(
+    candidates: Mapping[str, Call], device: torch.device, seconds: float = 1.0, rounds: int = 5
+) -> dict[str, Timing]:
+    """Time the candidates in turns, so that a machine's changing load falls on all alike.
+
+    Each is first called to compile and warm it. The turns then go on for `seconds` in all,
+    and for at least `rounds` rounds.
+    """
+    repeats = {name: _calls_per_turn(call, device) for name, call in candidates.items()}
+    turns: dict[str, list[float]] = {name: [] for name in candidates}
+    deadline, done = time.perf_counter() + seconds, 0
+    while done < rounds or time.perf_counter() < deadline:
+        for name, call in candidates.items():
+            turns[name].append(seconds_per_call(call, device, repeats[name]))
+        done += 1
+    return {name: _summarise(turns[name], done * repeats[name]) for name in candidates}
+
+
+def seconds_per_call(call: Call, device: torch.device, repeats: int = 1) -> float:
+    """Call back to back, as a training loop does, and wait for the device only at the ends."""
+    _synchronise(device)
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    _synchronise(device)
+    return (time.perf_counter() - start) / repeats
+
+
+def _calls_per_turn(call: Call, device: torch.device) -> int:
+    call()
+    return max(1, round(TURN_SECONDS / seconds_per_call(call, device)))
+
+
+def _summarise(turns: list[float], calls: int) -> Timing:
+    median, low, high = np.quantile(turns, [0.5, 0.25, 0.75]).tolist()
+    return Timing(median, low, high, calls)
+
+
+def _synchronise(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
