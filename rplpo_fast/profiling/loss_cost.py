@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from rplpo_fast import PDELoss
+from rplpo_fast.loss import PDELoss
 from rplpo_fast.profiling.memory import peak_memory
 from rplpo_fast.profiling.plain import PlainLoss
 from rplpo_fast.profiling.timing import Timing, time_together

@@ -1,0 +1,275 @@
+"""A slow float64 solver that shares no code, weight or tableau with the package.
+
+An equation here is a function of `(ops, *fields, **coefficients)`. `ops` has the names of the
+package's vocabulary, so a test can hand one function to both.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+TABLEAUX = {
+    "euler": ([[]], [1]),
+    "rk2": ([[], [1 / 2]], [0, 1]),
+    "rk3": ([[], [1 / 2], [-1, 2]], [1 / 6, 2 / 3, 1 / 6]),
+    "rk4": ([[], [1 / 2], [0, 1 / 2], [0, 0, 1]], [1 / 6, 1 / 3, 1 / 3, 1 / 6]),
+    "rk5": (
+        [
+            [],
+            [1 / 4],
+            [1 / 8, 1 / 8],
+            [0, -1 / 2, 1],
+            [3 / 16, 0, 0, 9 / 16],
+            [-3 / 7, 2 / 7, 12 / 7, -12 / 7, 8 / 7],
+        ],
+        [7 / 90, 0, 32 / 90, 12 / 90, 32 / 90, 7 / 90],
+    ),
+}
+
+
+def weights(derivative, order):
+    """Offset to weight, from the closed form for central differences."""
+    r, f = order // 2, math.factorial
+    ring = {
+        k: derivative * (-1) ** (k + 1) * f(r) ** 2 / (k**derivative * f(r - k) * f(r + k))
+        for k in range(1, r + 1)
+    }
+    return ring | {-k: (-1) ** derivative * weight for k, weight in ring.items()}
+
+
+class Ops:
+    """The vocabulary on (batch, *space) tensors. Differences wrap around their array."""
+
+    abs, sqrt, exp, log = torch.abs, torch.sqrt, torch.exp, torch.log
+    sin, cos, tanh, where = torch.sin, torch.cos, torch.tanh, torch.where
+
+    def __init__(self, spacing, order, points=None):
+        self.spacing, self.order, self.points = spacing, order, points
+        self.axes = range(len(spacing))
+
+    def derivative(self, f, axis, degree):
+        ring = weights(degree, self.order).items()
+        total = sum(weight * (f.roll(-k, 1 + axis) - f) for k, weight in ring)
+        return total / self.spacing[axis] ** degree
+
+    def dx(self, f):
+        return self.derivative(f, 0, 1)
+
+    def dy(self, f):
+        return self.derivative(f, 1, 1)
+
+    def dz(self, f):
+        return self.derivative(f, 2, 1)
+
+    def dxx(self, f):
+        return self.derivative(f, 0, 2)
+
+    def dyy(self, f):
+        return self.derivative(f, 1, 2)
+
+    def dzz(self, f):
+        return self.derivative(f, 2, 2)
+
+    def laplacian(self, f):
+        return sum(self.derivative(f, axis, 2) for axis in self.axes)
+
+    def diffusion(self, a, u):
+        return sum(
+            weight * (a + a.roll(-k, 1 + axis)) / 2 * (u.roll(-k, 1 + axis) - u) / h**2
+            for axis, h in enumerate(self.spacing)
+            for k, weight in weights(2, self.order).items()
+        )
+
+    def maximum(self, a, b):
+        return torch.maximum(a, torch.as_tensor(b, dtype=a.dtype))
+
+    def minimum(self, a, b):
+        return torch.minimum(a, torch.as_tensor(b, dtype=a.dtype))
+
+    def coordinates(self):
+        return self.points
+
+
+def burgers(o, u, *, nu):
+    return [nu * o.laplacian(u) - sum(o.derivative(u**2 / 2, axis, 1) for axis in o.axes)]
+
+
+def wave(o, phi, psi, *, c):
+    return psi, c**2 * o.laplacian(phi)
+
+
+def navier_stokes(o, u, v, *, nu, fx=0, fy=0):
+    return [nu * o.laplacian(w) - u * o.dx(w) - v * o.dy(w) + f for w, f in [(u, fx), (v, fy)]]
+
+
+def artificial_compressibility(o, u, v, p, *, beta, **flow):
+    du, dv = navier_stokes(o, u, v, **flow)
+    return du - o.dx(p), dv - o.dy(p), -beta * (o.dx(u) + o.dy(v))
+
+
+def linear_shallow_water(o, u, v, h, *, g, depth, f):
+    return f * v - g * o.dx(h), -f * u - g * o.dy(h), -depth * (o.dx(u) + o.dy(v))
+
+
+def rplpo_shallow_water(o, u, v, h, *, g, nu, f, bottom):
+    mx = -o.dx(h * u**2 + g * h**2 / 2) - o.dy(h * u * v) + g * h * o.dx(bottom)
+    my = -o.dx(h * u * v) - o.dy(h * v**2 + g * h**2 / 2) + g * h * o.dy(bottom)
+    mass = -o.dx(h * u) - o.dy(h * v)
+    return mx - f * v + nu * o.laplacian(u), my + f * u + nu * o.laplacian(v), mass
+
+
+def nonlinear_shallow_water(o, hu, hv, h, **coefficients):
+    """For wet cells only."""
+    return rplpo_shallow_water(o, hu / h, hv / h, h, **coefficients)
+
+
+def shallow_water(o, h, qx, qy, *, g, bed, min_depth=1e-3):
+    depth = o.maximum(h, min_depth)
+    return (
+        -o.dx(qx) - o.dy(qy),
+        -o.dx(qx**2 / depth) - o.dy(qx * qy / depth) - g * h * o.dx(h + bed),
+        -o.dx(qx * qy / depth) - o.dy(qy**2 / depth) - g * h * o.dy(h + bed),
+    )
+
+
+VECTORS = {
+    artificial_compressibility: [("u", "v")],
+    linear_shallow_water: [("u", "v")],
+    rplpo_shallow_water: [("u", "v")],
+    nonlinear_shallow_water: [("hu", "hv")],
+    shallow_water: [("qx", "qy")],
+}
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An equation on a grid, with a scheme. States are (batch, field, *space), on the CPU."""
+
+    function: object
+    shape: tuple
+    extent: tuple
+    boundary: object = "periodic"
+    dt: float = 0.01
+    scheme: object = "rk4"  # a name, or (a, b)
+    order: int = 4
+    substeps: int = 1
+    coefficients: dict = field(default_factory=dict)
+    nesting: int = 1  # how deep the equation's derivatives go
+    vectors: tuple = ()
+
+    @property
+    def fields(self):
+        code = self.function.__code__
+        return code.co_varnames[1 : code.co_argcount]
+
+    @property
+    def spacing(self):
+        return [length / cells for length, cells in zip(self.extent, self.shape, strict=True)]
+
+    @property
+    def radius(self):
+        return self.nesting * self.order // 2
+
+    def rules(self, axis):
+        rule = self.boundary["xyz"[axis]] if isinstance(self.boundary, dict) else self.boundary
+        return rule if isinstance(rule, tuple) else (rule, rule)
+
+    def points(self, ghosts=0):
+        """The coordinates of every cell, a tensor of the grid's shape for each axis."""
+        lines = [
+            (np.arange(-ghosts, cells + ghosts) + 0.5 * (self.rules(axis)[0] != "periodic")) * h
+            for axis, (cells, h) in enumerate(zip(self.shape, self.spacing, strict=True))
+        ]
+        return [torch.tensor(points) for points in np.meshgrid(*lines, indexing="ij")]
+
+    def tendency(self, state, **given):
+        padded = [self._pad(state[:, i], name) for i, name in enumerate(self.fields)]
+        coefficients = {
+            name: self._pad(self._spread(value, len(state)), None)
+            for name, value in (self.coefficients | given).items()
+        }
+        ops = Ops(self.spacing, self.order, self.points(self.radius))
+        rates = self.function(ops, *padded, **coefficients)
+        rates = torch.stack([rate + torch.zeros_like(padded[0]) for rate in rates], 1)
+        rates = rates[(..., *[slice(self.radius, self.radius + n) for n in self.shape])]
+        return self._project(rates) if self.function is navier_stokes else rates
+
+    def step(self, state, **given):
+        rows, ends = TABLEAUX[self.scheme] if isinstance(self.scheme, str) else self.scheme
+        h = self.dt / self.substeps
+        for _ in range(self.substeps):
+            slopes = []
+            for row in rows:
+                stage = state + h * sum(a * k for a, k in zip(row, slopes, strict=True))
+                slopes.append(self.tendency(stage, **given))
+            state = state + h * sum(b * k for b, k in zip(ends, slopes, strict=True))
+        return state
+
+    def rollout(self, state, steps, **given):
+        frames = [state]
+        for _ in range(steps):
+            frames.append(self.step(frames[-1], **given))
+        return torch.stack(frames, 1)
+
+    def residual(self, before, after, **given):
+        if self.scheme == "crank_nicolson":
+            rates = self.tendency(before, **given) + self.tendency(after, **given)
+            return (after - before - self.dt / 2 * rates) * self.valid()
+        return (after - self.step(before, **given)) * self.valid()
+
+    def loss(self, before, after, **given):
+        return self.residual(before, after, **given)[..., self.valid()].square().mean()
+
+    def trajectory(self, frames, **given):
+        pairs = zip(frames.unbind(1)[:-1], frames.unbind(1)[1:], strict=True)
+        return torch.stack([self.loss(*pair, **given) for pair in pairs]).mean()
+
+    def valid(self):
+        """The cells that no stage's stencil joins to an "interior" side."""
+        tableau = TABLEAUX.get(self.scheme) if isinstance(self.scheme, str) else self.scheme
+        margin = self.radius * (len(tableau[1]) * self.substeps if tableau else 1)
+        inside = [
+            slice(margin * (low == "interior"), cells - margin * (high == "interior"))
+            for cells, (low, high) in zip(self.shape, map(self.rules, range(3)), strict=False)
+        ]
+        valid = torch.zeros(self.shape, dtype=torch.bool)
+        valid[tuple(inside)] = True
+        return valid
+
+    def _spread(self, value, batch):
+        value = torch.as_tensor(value, dtype=torch.float64)
+        if value.ndim == 1:
+            value = value.view(-1, *[1] * len(self.shape))
+        return value.expand(batch, *self.shape)
+
+    def _pad(self, values, name):
+        for axis, cells in enumerate(self.shape):
+            below = [self._ghost(values, name, axis, i) for i in range(-self.radius, 0)]
+            above = [self._ghost(values, name, axis, cells + i) for i in range(self.radius)]
+            values = torch.cat([*below, values, *above], 1 + axis)
+        return values
+
+    def _ghost(self, values, name, axis, i):
+        """The layer of cells at position `i`, outside the grid. Coefficients have no name."""
+        cells, rule = self.shape[axis], self.rules(axis)[i > 0]
+        if rule == "periodic":
+            return values.narrow(1 + axis, i % cells, 1)
+        if rule == "outflow" and name:
+            return values.narrow(1 + axis, 0 if i < 0 else cells - 1, 1)
+        mirror = values.narrow(1 + axis, -1 - i if i < 0 else 2 * cells - 1 - i, 1)
+        face = getattr(rule, "value", None)
+        face = face.get(name) if isinstance(face, dict) else face
+        if name and face is not None:
+            return 2 * face - mirror
+        vectors = VECTORS.get(self.function, self.vectors)
+        return -mirror if any(vector[axis] == name for vector in vectors) else mirror
+
+    def _project(self, rates):
+        """Remove the least-squares fit of a discrete gradient, with dense matrices and no FFT."""
+        ops = Ops(self.spacing, self.order)
+        spikes = torch.eye(math.prod(self.shape), dtype=torch.float64).view(-1, *self.shape)
+        gradients = torch.stack([ops.dx(spikes), ops.dy(spikes)], 1).flatten(1)
+        fit = rates.flatten(1) @ torch.linalg.pinv(gradients, rtol=1e-10) @ gradients
+        return rates - fit.view_as(rates)

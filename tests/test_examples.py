@@ -1,0 +1,39 @@
+"""Each example, run at a small size, shows what it says it shows."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+from problems import assert_close
+
+
+def run_example(name, **sizes):
+    return runpy.run_path(Path(__file__).parents[1] / "examples" / f"{name}.py")["main"](**sizes)
+
+
+def test_the_swapped_loss_gives_the_same_curve():
+    plain, fused = run_example("swap_the_loss", size=16, steps=40)
+    assert fused == pytest.approx(plain, rel=1e-4)
+    assert fused[-1] < 0.5 * fused[0]
+
+
+def test_physics_loss_keeps_its_values():
+    by_hand, fused = run_example("replace_physics_loss", size=16)
+    assert_close(fused, by_hand)
+
+
+def test_the_pde_loss_helps_a_neuraloperator_fno():
+    pytest.importorskip("neuralop")
+    errors = run_example("neuraloperator_fno", size=16, steps=80)
+    assert errors["data and PDE"] < 0.8 * errors["data alone"]
+
+
+def test_a_viscosity_and_a_bed_are_recovered():
+    viscosity, bed_error = run_example("recover_coefficients", size=16)
+    assert viscosity == pytest.approx(0.01, rel=0.01)
+    assert bed_error < 1e-3
+
+
+def test_a_missing_frame_is_filled_in_three_dimensions():
+    interpolated, refined = run_example("three_dimensions", size=12)
+    assert refined < 0.01 * interpolated

@@ -1,0 +1,151 @@
+"""`generate`, `train`, `evaluate` and `reproduce`, as a user types them."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from training_cases import TINY, TINY_FLAGS, wave_states
+
+import rplpo_fast as rf
+from rplpo_fast.cli import evaluate, main, reproduce
+from rplpo_fast.data.dataset import Dataset
+from rplpo_fast.training.run import RunFolder
+
+SIZE = "--resolution 12 --frames 8 --train 6 --unlabelled 2 --validation 2 --test 2 --device cpu"
+QUICK = [*TINY_FLAGS, "--backend=torch", "--no-progress"]
+
+
+def command(text, *more):
+    return main([*text.split(), *map(str, more)])
+
+
+def read(path):
+    with open(path) as file:
+        return json.load(file)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "wave.h5"
+    assert command(f"generate wave {SIZE} --out", path) == 0
+    return path
+
+
+@pytest.fixture(autouse=True)
+def here(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(data, tmp_path)
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    monkeypatch.setattr(RunFolder, "save_curves", lambda *_: None)
+    monkeypatch.setattr(evaluate, "plot_results", lambda *_: None)
+
+
+def test_train_fills_a_run_folder_and_evaluate_agrees(tmp_path, capsys, request):
+    assert command("train wave.h5 --sensor-stride 2 --noise 0.1", *TINY_FLAGS) == 0
+    run, printed = tmp_path / "runs" / "wave-rplpo", capsys.readouterr()
+    assert "2/2" in printed.err
+    for row in ("model", "persistence", "extrapolation", "ridge", "bicubic", "spline"):
+        assert row in printed.out
+    files = "checkpoint.pt curves.png forecast.png metrics.json model.pt scores.json states.png"
+    assert sorted(path.name for path in run.iterdir()) == files.split()
+    request.getfixturevalue("no_pictures")
+    assert command("evaluate --device cpu --out again", run) == 0
+    for row, scores in read(run / "metrics.json")["test"].items():
+        assert read("again/scores.json")[row] == pytest.approx(scores)
+    assert command("evaluate --noise 0 --out clean", run) == 0
+    errors = [
+        read(f"{name}/scores.json")["extrapolation"]["one_step"] for name in ("clean", "again")
+    ]
+    assert errors[0] < 0.1 * errors[1]
+
+
+def test_flags_win_over_a_config_file_which_wins_over_the_preset(tmp_path, no_pictures):
+    (tmp_path / "run.toml").write_text(
+        'data = "wave.h5"\nout = "run"\npreset = "small"\ngamma = 0.5\nseed = 7\n'
+        'learning-rate = 0.002\nobserve = ["phi"]\ncuda_graph = false\norder = 2\n'
+        'learn = ["c"]\n[set]\nc = 0.5\n[typical]\npsi = [0, 2]\n'
+    )
+    assert command("train --config run.toml --seed 0", *QUICK) == 0
+    settings = read("run/metrics.json")["settings"]
+    expected = {"gamma": 0.5, "seed": 0, "learning_rate": 0.002, "schedule": "one-cycle"}
+    assert {name: settings[name] for name in expected} == expected and not settings["cuda_graph"]
+    model = rf.load("run")
+    assert model.solver.order == 2 and model.std[1] == 2
+    assert 0 < abs(model.solver.equation.coefficients["c"] - 0.5) < 0.1
+
+
+def test_a_users_file_and_equation_and_a_run_that_outlives_both(tmp_path, no_pictures, capsys):
+    (tmp_path / "my_pde.py").write_text(
+        "import rplpo_fast as rf\n@rf.equation\ndef mine(a, b, *, c):\n"
+        "    return b, c**2 * rf.laplacian(a)\n"
+    )
+    np.save("frames.npy", wave_states(10).numpy())
+    np.save("later.npy", wave_states(2, seed=1).numpy())
+    layout = "--axes trajectory,t,field,x,y"
+    physics = "--equation my_pde.py:mine --set c=1 --extent 1 --boundary periodic --dt 0.02"
+    assert (
+        command(f"train frames.npy -o run {layout} {physics} --unlabelled-data later.npy", *QUICK)
+        == 0
+    )
+    (tmp_path / "my_pde.py").unlink()
+    assert command(f"evaluate run later.npy {layout}") == 0
+    assert "ridge" in read("run/scores.json")
+    (tmp_path / "frames.npy").unlink()
+    capsys.readouterr()
+    assert command(f"evaluate run later.npy {layout}") == 0
+    assert "ridge" not in read("run/scores.json") and "no ridge" in capsys.readouterr().err
+
+
+def test_a_transformer_is_scored_on_another_layout(no_pictures):
+    assert command("train wave.h5 -o run --encoder transformer --sensor-stride 4", *QUICK) == 0
+    assert command("evaluate run --sensor-stride 2") == 0
+    trained, denser = read("run/metrics.json")["test"], read("run/scores.json")
+    assert denser["model"]["epsilon"] < 0.7 * trained["model"]["epsilon"]
+
+
+def test_a_diverging_run_exits_with_1(no_pictures, capsys):
+    assert command("train wave.h5 --learning-rate 1e6", *QUICK) == 1
+    assert "diverged in epoch 1" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("generate wave", "wave.h5 exists"),
+        ("train", "name the data"),
+        ("train absent.h5", "absent.h5"),
+        ("train wave.h5 --dt 0.1", "leave out --dt"),
+        ("train wave.h5 --method fno --gamma 1", "no setting 'gamma'"),
+        ("train wave.h5 --labelled 7", "there are 6"),
+        ("train wave.h5 --learn nu", "no coefficient 'nu'"),
+        ("train wave.h5 --config wave.h5", "not TOML"),
+        ("train wave.h5 --config bad.toml", "bad.toml: unrecognized arguments: --epoch=3"),
+        ("evaluate absent", "absent"),
+    ],
+)
+def test_bad_input_gets_one_line(text, message, tmp_path, capsys):
+    (tmp_path / "bad.toml").write_text("epoch = 3")
+    assert command(text) == 2
+    error = capsys.readouterr().err
+    assert message in error and error.count("\n") == 1
+    assert not (tmp_path / "runs").exists()
+
+
+def test_reproduce_averages_seeds_and_does_not_train_twice(no_pictures, monkeypatch):
+    small = reproduce.train.task_class("fno").Settings.PRESETS["small"]
+    monkeypatch.setitem(small, "width", TINY["width"])
+    monkeypatch.setattr(reproduce, "generate", lambda _: Dataset.load("wave.h5"))
+    text = (
+        "reproduce rplpo -o table --systems wave --methods fno --preset small --epochs 1 --seeds 2"
+    )
+    assert command(text) == 0
+    runs = [read(f"table/wave-fno-{seed}/metrics.json") for seed in (0, 1)]
+    row = read("table/tables.json")["wave"][0]
+    assert row["one_step"] == pytest.approx(np.mean([r["test"]["model"]["one_step"] for r in runs]))
+    assert row["paper"] == 0.111
+    assert command(text) == 0
+    assert read("table/wave-fno-0/metrics.json")["epochs"] == runs[0]["epochs"]
