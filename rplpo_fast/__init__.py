@@ -1,1 +1,53 @@
 """Fused PDE losses and solvers for PyTorch, and the models built on them."""
+
+import importlib
+from typing import Any
+
+from rplpo_fast import equations
+from rplpo_fast.boundary import Dirichlet
+from rplpo_fast.definition import Equation, TracingError, equation
+from rplpo_fast.grid import Grid
+from rplpo_fast.loss import PDELoss, SteadyLoss
+from rplpo_fast.schemes import Tableau
+from rplpo_fast.solver import Solver
+from rplpo_fast.vocabulary import (
+    abs,
+    coordinates,
+    cos,
+    diffusion,
+    dx,
+    dxx,
+    dy,
+    dyy,
+    dz,
+    dzz,
+    exp,
+    laplacian,
+    log,
+    maximum,
+    minimum,
+    sin,
+    sqrt,
+    tanh,
+    where,
+)
+
+# Imported on first use, so that a script that wants only the loss does not wait for them.
+_LAZY = {
+    "Sensors": "rplpo_fast.sensors",
+    "check": "rplpo_fast.diagnosis",
+    "fit": "rplpo_fast.training",
+    "load": "rplpo_fast.training",
+    "read": "rplpo_fast.readers",
+    "wall_loss": "rplpo_fast.walls",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_LAZY]

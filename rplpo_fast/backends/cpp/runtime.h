@@ -1,0 +1,215 @@
+// What every generated kernel shares. It follows the definitions of T, LIBM, NDIM, ARRAYS,
+// UNIFORMS, TOTALS and MAXIMA. It includes next to nothing, so that kernels compile quickly.
+#include <limits.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#if defined(__AVX512F__)
+constexpr int BYTES = 64;
+#elif defined(__AVX__)
+constexpr int BYTES = 32;
+#else
+constexpr int BYTES = 16;
+#endif
+constexpr int W = BYTES / sizeof(T);  // lanes
+typedef T V __attribute__((vector_size(BYTES)));
+typedef T Unaligned __attribute__((vector_size(BYTES), aligned(sizeof(T)), may_alias));
+typedef decltype(V{} < V{}) Lanes;
+
+INLINE V splat(T x) { return x - V{}; }
+INLINE Lanes iota() {
+  Lanes lanes{};
+#pragma GCC unroll 16
+  for (int i = 0; i < W; ++i) lanes[i] = i;
+  return lanes;
+}
+
+// Scratch rows have room for a whole vector past their end. Callers' rows take a lane count.
+INLINE V load(const T* p) { return *(const Unaligned*)p; }
+INLINE void store(T* p, V v) { *(Unaligned*)p = v; }
+#if defined(__AVX512F__)
+INLINE V load_some(const T* p, int lanes) {
+  return AVX512(loadup)(p, V{}, (1u << lanes) - 1);
+}
+INLINE void store_some(T* p, V v, int lanes) { AVX512(storeup)(p, v, (1u << lanes) - 1); }
+#elif defined(__AVX__)
+INLINE V load_some(const T* p, int lanes) { return AVX(maskload)((const V*)p, iota() < lanes); }
+INLINE void store_some(T* p, V v, int lanes) { AVX(maskstore)((V*)p, iota() < lanes, v); }
+#else
+INLINE V load_some(const T* p, int lanes) {
+  V v{};
+  for (int i = 0; i < lanes; ++i) v[i] = p[i];
+  return v;
+}
+INLINE void store_some(T* p, V v, int lanes) {
+  for (int i = 0; i < lanes; ++i) p[i] = v[i];
+}
+#endif
+INLINE V load(const T* p, int lanes) { return lanes >= W ? load(p) : load_some(p, lanes); }
+INLINE void store(T* p, V v, int lanes) { lanes >= W ? store(p, v) : store_some(p, v, lanes); }
+INLINE int clamp_lanes(long lanes) { return lanes < 0 ? 0 : lanes < W ? lanes : W; }
+
+// `into`, with lane source[i] of `from` in each lane i where `take` holds.
+INLINE V insert(V into, V from, Lanes take, Lanes source) {
+#if defined(__clang__)
+#pragma unroll
+  for (int i = 0; i < W; ++i) into[i] = take[i] ? from[source[i]] : into[i];
+  return into;
+#else
+  return __builtin_shuffle(into, from, take ? source + W : iota());
+#endif
+}
+
+// Arrays whose F fields lie on the last axis.
+template <int F>
+INLINE V load_field(const T* p, int field, int lanes) {
+  const Lanes element = iota() * F + field;
+  V v{};
+#pragma GCC unroll 8
+  for (int k = 0; k < F; ++k)
+    v = insert(v, load(p + k * W, clamp_lanes(lanes * F - k * W)), element / W == k, element % W);
+  return v;
+}
+template <int F>
+INLINE void store_fields(T* p, const V (&fields)[F], int lanes) {
+#pragma GCC unroll 8
+  for (int k = 0; k < F; ++k) {
+    const Lanes element = iota() + k * W;
+    V v{};
+#pragma GCC unroll 8
+    for (int f = 0; f < F; ++f) v = insert(v, fields[f], element % F == f, element / F);
+    store(p + k * W, v, clamp_lanes(lanes * F - k * W));
+  }
+}
+
+// glibc has vector forms of these, but declares them only under -ffast-math.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define VECTORISED(minor) __attribute__((const)) VECTORISED_##minor
+#define VECTORISED_22 __attribute__((simd("notinbranch")))
+#if __GLIBC_MINOR__ >= 35
+#define VECTORISED_35 VECTORISED_22
+#else
+#define VECTORISED_35
+#endif
+#else
+#define VECTORISED(minor)
+#endif
+#define LANEWISE(call)                               \
+  alignas(BYTES) T x[W], y[W], out[W];               \
+  store(x, a), store(y, b);                          \
+  _Pragma("omp simd simdlen(W)") for (int i = 0; i < W; ++i) out[i] = call; \
+  return load(out);
+#define FUNCTION(name, minor)                                    \
+  extern "C" T LIBM(name)(T) noexcept VECTORISED(minor);         \
+  INLINE double name##_of(double a) { return __builtin_##name(a); } \
+  INLINE V name##_of(V a, V b = V{}) { LANEWISE(LIBM(name)(x[i])) }
+FUNCTION(exp, 22) FUNCTION(log, 22) FUNCTION(sin, 22) FUNCTION(cos, 22) FUNCTION(tanh, 35)
+extern "C" T LIBM(pow)(T, T) noexcept VECTORISED(22);
+INLINE double pow_of(double a, double b) { return __builtin_pow(a, b); }
+INLINE V pow_of(V a, V b) { LANEWISE(LIBM(pow)(x[i], y[i])) }
+INLINE double sqrt_of(double a) { return __builtin_sqrt(a); }
+INLINE V sqrt_of(V a, V b = V{}) { LANEWISE(LIBM(__builtin_sqrt)(x[i])) }
+INLINE double abs_of(double a) { return __builtin_fabs(a); }
+INLINE V abs_of(V a) { return (V)((Lanes)a & ~(Lanes)splat(-0.0)); }
+
+#ifdef _OPENMP
+extern "C" int omp_get_thread_num() noexcept, omp_get_num_threads() noexcept;
+#else
+INLINE int omp_get_thread_num() { return 0; }
+INLINE int omp_get_num_threads() { return 1; }
+#endif
+
+struct Array {
+  T* data;
+  long batch, time, field, cell[NDIM];  // strides
+};
+struct Launch {
+  long threads, together;  // whether all threads work on each sample, or each on its own
+  long batch, times, frames, substeps;
+  T* scratch;
+  long scratch_each;
+  T* totals;  // (sample, thread if together, total)
+  Array arrays[ARRAYS];
+};
+struct Worker {
+  long rank, team, frames, substeps, t, n;
+  T* scratch;
+  Array arrays[ARRAYS];  // pointing at the sample
+  T uniforms[UNIFORMS + 1];
+  double totals[TOTALS + 1];
+
+  // This thread's part of `count` items.
+  long begin(long count) const { return team == 1 ? 0 : count * rank / team; }
+  long end(long count) const { return team == 1 ? count : count * (rank + 1) / team; }
+  void wait() const {
+    if (team > 1) {
+#pragma omp barrier
+    }
+  }
+};
+
+// A total, lane by lane. Sums move to float64 before T's rounding can build up.
+struct Total {
+  V lanes{};
+  INLINE V counted(V v, int count) { return count >= W ? v : iota() < count ? v : V{}; }
+  __attribute__((always_inline)) void take(V v, int count) {
+    v = counted(v, count);
+    lanes = MAXIMA ? (v > lanes ? v : lanes) : lanes + v;
+  }
+  __attribute__((always_inline)) void flush(double& total) {
+    total = reduce(lanes, total);
+    lanes = V{};
+  }
+  __attribute__((noinline)) static double reduce(V v, double total) {
+    for (int half = W / 2; half; half /= 2) {
+      const V other = insert(v, v, iota() >= 0, iota() ^ half);
+      v = MAXIMA ? (other > v ? other : v) : v + other;
+    }
+    return MAXIMA ? (v[0] > total ? v[0] : total) : total + v[0];
+  }
+};
+constexpr long FLUSH_EVERY = 64;  // vectors
+
+static void set_uniforms(Worker&, const double* numbers);
+static bool setup_varies(const Worker&);
+static void setup(Worker&);
+static void body(Worker&);
+
+static void work(const Launch& launch, const double* numbers, long thread, long threads) {
+  Worker w{0, 1, launch.frames, launch.substeps};
+  const long samples = launch.batch * launch.times, parts = launch.together ? launch.threads : 1;
+  long begin = 0, end = samples;
+  w.scratch = launch.scratch;
+  if (launch.together) {
+    w.rank = thread, w.team = threads;
+  } else {
+    begin = samples * thread / threads, end = samples * (thread + 1) / threads;
+    w.scratch += thread * launch.scratch_each;
+  }
+  for (long sample = begin; sample < end; ++sample) {
+    for (int i = 0; i < ARRAYS; ++i) {
+      Array& array = w.arrays[i] = launch.arrays[i];
+      array.data += sample / launch.times * array.batch + sample % launch.times * array.time;
+    }
+    for (double& total : w.totals) total = 0;
+    set_uniforms(w, numbers);
+    if (sample == begin || setup_varies(w)) setup(w);
+    body(w);
+    for (int i = 0; i < TOTALS; ++i)
+      launch.totals[(sample * parts + w.rank) * TOTALS + i] = w.totals[i];
+  }
+}
+
+extern "C" void run(const Launch* launch, const double* numbers) {
+#pragma omp parallel num_threads(launch->threads) if (launch->threads > 1)
+  {
+#if defined(__x86_64__)
+    // Subnormals, in spare lanes or in a cotangent that dies away, are slow: count them as zero.
+    const unsigned control = __builtin_ia32_stmxcsr();
+    __builtin_ia32_ldmxcsr(control | 0x8040);
+#endif
+    work(*launch, numbers, omp_get_thread_num(), omp_get_num_threads());
+#if defined(__x86_64__)
+    __builtin_ia32_ldmxcsr(control);
+#endif
+  }
+}

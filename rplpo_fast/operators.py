@@ -1,0 +1,182 @@
+"""Calls as differentiable torch operations.
+
+Eagerly a call is an `autograd.Function`, which costs the least. Under `torch.compile` it is the
+operator `rplpo_fast::forward`. Both wrap the same two functions of `fused`.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from rplpo_fast import fused
+from rplpo_fast.backends.launch import empty_state
+from rplpo_fast.fused import Gradients, Result
+from rplpo_fast.problem import PROBLEMS, Call
+from rplpo_fast.unfused import Unfused
+
+
+def evaluate(call: Call, tensors: Sequence[Tensor]) -> Tensor:
+    if call.backend == "torch" or is_transformed():
+        return Unfused(call, tensors).value()
+    if call.problem.incompressible:
+        return _Projected(call, tensors).value()
+    return _fused(call, tensors)
+
+
+def stable_substeps(call: Call, tensors: Sequence[Tensor]) -> int:
+    if call.backend == "torch" or is_transformed():
+        unfused = Unfused(call, tensors)
+        return unfused.stable_substeps(unfused.physical(unfused.starts()))
+    return fused.stable_substeps(call, tensors)
+
+
+def is_transformed() -> bool:
+    """Whether `torch.func` or forward-mode differentiation is at work."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def _fused(call: Call, tensors: Sequence[Tensor]) -> Tensor:
+    needs = [t.requires_grad for t in tensors] if torch.is_grad_enabled() else []
+    if torch.compiler.is_compiling():
+        return _forward_op(list(tensors), needs, call.problem.key, *call[1:])[0]
+    if any(needs):
+        return _Fused.apply(call, *tensors)
+    return fused.forward(call, tensors, ()).value
+
+
+class _Projected(Unfused):
+    """An incompressible flow: fused tendencies, with a projection after each."""
+
+    def unprojected(self, state: Tensor) -> Tensor:
+        return _fused(self._instant(), [state, *self.coefficient_tensors])
+
+    def stable_substeps(self, state: Tensor) -> int:
+        return fused.stable_substeps(self._instant(), [state, *self.coefficient_tensors])
+
+    def _instant(self) -> Call:
+        """The call for the tendency of a state that is in physical units already."""
+        neutral = {"mean": 0.0, "std": 1.0}
+        numbers = [neutral.get(name.rstrip("0123456789"), x) for name, x in self.numbers.items()]
+        problem, backend, kinds = self.problem, self.call.backend, self.call.kinds
+        return Call(problem, backend, "instant", "field", kinds, False, numbers, 1, 1)
+
+
+def _pull_back(
+    call: Call, tensors: Sequence[Tensor], needs: Sequence[bool], result: Result, seed: Tensor
+) -> Gradients:
+    """Gradients that can be differentiated in turn. Saved ones would drop second-order terms."""
+    with torch.enable_grad():
+        # Aliases, or a path from one input to another would be counted here and by the caller.
+        inputs = [t.view_as(t) for t in tensors]
+        value = Unfused(call, inputs, result.substeps).value()
+    wanted = [t for t, needed in zip(inputs, needs, strict=True) if needed]
+    if not value.requires_grad:
+        return [None] * len(tensors)
+    found = iter(torch.autograd.grad(value, wanted, seed, create_graph=True, allow_unused=True))
+    return [next(found) if needed else None for needed in needs]
+
+
+class _Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: Call, *tensors: Tensor) -> Tensor:
+        value, ctx.substeps, ctx.gradients = fused.forward(call, tensors, ctx.needs_input_grad[1:])
+        ctx.call = call
+        ctx.save_for_backward(value if call.form == "rollout" else None, *tensors)
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, seed: Tensor) -> tuple[Tensor | None, ...]:
+        value, *tensors = ctx.saved_tensors
+        arguments = ctx.call, tensors, ctx.needs_input_grad[1:], Result(value, ctx.substeps), seed
+        batched = torch._C._functorch.is_legacy_batchedtensor(seed) or is_transformed()
+        if torch.is_grad_enabled() or batched:
+            return None, *_pull_back(*arguments)
+        # The forward kernel's gradients are handed over, not copied; a second pass recomputes them.
+        gradients, ctx.gradients = ctx.gradients or fused.backward(*arguments), None
+        if ctx.call.head == "all" and not (seed.is_cpu and seed.item() == 1):
+            torch._foreach_mul_([g for g in gradients if g is not None], seed)
+        return None, *gradients
+
+
+_CALL = (
+    "str problem, str backend, str form, str head, str kinds, bool weighted, float[] numbers, "
+    "int substeps, int steps"
+)
+
+
+def _call(problem: str, *rest: Any) -> Call:
+    return Call(PROBLEMS[problem], *rest)
+
+
+def _present(gradients: Gradients | None) -> list[Tensor]:
+    return [g for g in gradients or [] if g is not None]
+
+
+@torch.library.custom_op(
+    "rplpo_fast::forward",
+    mutates_args=(),
+    schema=f"(Tensor[] tensors, bool[] needs, {_CALL}) -> Tensor[]",
+)
+def _forward_op(tensors: list[Tensor], needs: list[bool], *call: Any) -> list[Tensor]:
+    """The value, each frame's substeps and, for a scalar loss, the gradients that are needed."""
+    value, substeps, gradients = fused.forward(_call(*call), tensors, needs)
+    return [value, torch.tensor(substeps, dtype=torch.int64, device="cpu"), *_present(gradients)]
+
+
+@torch.library.custom_op(
+    "rplpo_fast::backward",
+    mutates_args=(),
+    schema=f"(Tensor[] tensors, bool[] needs, Tensor? value, Tensor counts, Tensor seed, {_CALL})"
+    " -> Tensor[]",
+)
+def _backward_op(
+    tensors: list[Tensor], needs: list[bool], value: Any, counts: Tensor, seed: Tensor, *call: Any
+) -> list[Tensor]:
+    result = Result(value, counts.tolist())
+    return _present(fused.backward(_call(*call), tensors, needs, result, seed))
+
+
+def _empty_gradients(call: Call, tensors: list[Tensor], needs: list[bool]) -> list[Tensor]:
+    states = len(call.unpack(tensors)[0])
+    return [
+        empty_state(t, call.problem.ndim, t.shape) if i < states else t.new_empty(t.shape)
+        for i, (t, needed) in enumerate(zip(tensors, needs, strict=False))
+        if needed
+    ]
+
+
+@_forward_op.register_fake
+def _(tensors: list[Tensor], needs: list[bool], *arguments: Any) -> list[Tensor]:
+    call = _call(*arguments)
+    counts = torch.empty(call.steps, dtype=torch.int64, device="cpu")
+    gradients = _empty_gradients(call, tensors, needs) if call.head == "all" else []
+    return [fused.empty_value(call, tensors[0]), counts, *gradients]
+
+
+@_backward_op.register_fake
+def _(tensors: list[Tensor], needs: list[bool], *arguments: Any) -> list[Tensor]:
+    return _empty_gradients(_call(*arguments[3:]), tensors, needs)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    tensors, ctx.needs, *ctx.call = inputs
+    value, counts, *gradients = output
+    ctx.mark_non_differentiable(counts, *gradients)
+    ctx.set_materialize_grads(False)
+    frames = value if _call(*ctx.call).form == "rollout" else None
+    ctx.save_for_backward(*(gradients or [frames, counts, *tensors]))
+
+
+def _differentiate(ctx: Any, seeds: list[Tensor]) -> tuple[Any, ...]:
+    if _call(*ctx.call).head == "all":
+        found = iter([seeds[0] * gradient for gradient in ctx.saved_tensors])
+    else:
+        frames, counts, *tensors = ctx.saved_tensors
+        found = iter(_backward_op(tensors, ctx.needs, frames, counts, seeds[0], *ctx.call))
+    return [next(found) if needed else None for needed in ctx.needs], *[None] * (1 + len(ctx.call))
+
+
+_forward_op.register_autograd(_differentiate, setup_context=_save)

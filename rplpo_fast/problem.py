@@ -1,0 +1,86 @@
+"""An equation on a grid with a scheme: all that shapes a kernel, and none of the values."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from rplpo_fast.definition import field_symbol
+from rplpo_fast.schemes import Tableau
+from rplpo_fast.stencil.derivatives import jacobian_terms
+from rplpo_fast.stencil.ghosts import Sides
+from rplpo_fast.stencil.graph import Node
+from rplpo_fast.stencil.listing import Listing
+
+PROBLEMS: dict[str, Problem] = {}  # by key, which is how a torch operator names one
+
+
+@dataclass(eq=False)
+class Problem:
+    """Make one with `Problem.shared`, so that modules of one structure share their kernels."""
+
+    shape: tuple[int, ...]
+    order: int
+    tendencies: tuple[Node, ...]
+    coefficients: tuple[Node, ...]  # symbols
+    sides: tuple[Sides, ...]  # of each field, then of each coefficient
+    tableau: Tableau | None  # None for Crank–Nicolson
+    standardised: bool
+    incompressible: bool
+    constants: tuple[str, ...]  # the numbers that a module fixes, dt first
+
+    def __post_init__(self) -> None:
+        self.ndim = len(self.shape)
+        self.fields = tuple(map(field_symbol, range(len(self.tendencies))))
+        self.periodic = tuple(low.kind == "wrap" for low, _ in self.sides[0])
+        self.listing = Listing(self.tendencies, self.fields + self.coefficients, self.ndim)
+        self.radius = self.listing.radius
+        self.jacobian = jacobian_terms(self.tendencies, self.fields)
+        factors = [term.factor for term in self.jacobian]
+        self.factor_listing = Listing(factors, self.fields + self.coefficients, self.ndim)
+        # "share" is one over the number of values that a mean is taken of.
+        self.numbers = (*self.constants, *(c.data for c in self.coefficients), "share")
+        structure = repr((self, self.numbers, self.listing.lines, self.listing.results))
+        self.key = hashlib.sha256(structure.encode()).hexdigest()
+
+    @staticmethod
+    def shared(*parts: Any) -> Problem:
+        problem = Problem(*parts)
+        return PROBLEMS.setdefault(problem.key, problem)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Problem.shared, tuple(getattr(self, part.name) for part in fields(self))
+
+
+class Call(NamedTuple):
+    """What to compute from a list of tensors: the states, a weight if any, then coefficients.
+
+    form: "pair" (before, after) and "trajectory" (frames) give a time step's residual; "instant"
+        gives a state's tendency; "step" and "rollout" advance a state.
+    head: "field" returns that as it is, "each" its weighted square sum by (batch, field), and
+        "all" the total of those.
+    kinds: a letter for each coefficient: "n" a number, "s" a tensor with one value a sample,
+        "f" a field. A tensor's last axes are the grid's, and before them come none, (batch),
+        (batch, field) or (batch, time, field). Axes of size 1 broadcast.
+    """
+
+    problem: Problem
+    backend: str
+    form: str
+    head: str
+    kinds: str
+    weighted: bool
+    numbers: Sequence[float]
+    substeps: int  # 0 decides from the state
+    steps: int
+
+    def unpack(
+        self, tensors: Sequence[Tensor]
+    ) -> tuple[Sequence[Tensor], Tensor | None, Sequence[Tensor]]:
+        states = 2 if self.form == "pair" else 1
+        weight = tensors[states] if self.weighted else None
+        return tensors[:states], weight, tensors[states + self.weighted :]

@@ -1,0 +1,94 @@
+"""Stepping an equation forward in time, differentiably."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from rplpo_fast import operators
+from rplpo_fast.definition import Equation
+from rplpo_fast.grid import Grid
+from rplpo_fast.module import EquationModule
+from rplpo_fast.operands import PerField
+from rplpo_fast.schemes import Tableau
+from rplpo_fast.unfused import by_field
+
+
+class Solver(EquationModule):
+    """Advances (batch, field, *grid) states by `dt`. The options are those of `PDELoss`."""
+
+    def __init__(
+        self,
+        equation: Equation,
+        grid: Grid,
+        dt: float,
+        *,
+        scheme: str | Tableau = "rk4",
+        order: int = 4,
+        substeps: int | str = "auto",
+        backend: str = "auto",
+        fields: Sequence[str] | None = None,
+        channels_last: bool = False,
+        mean: PerField | None = None,
+        std: PerField | None = None,
+    ) -> None:
+        super().__init__(
+            equation,
+            grid,
+            dt,
+            scheme=scheme,
+            order=order,
+            substeps=substeps,
+            backend=backend,
+            fields=fields,
+            channels_last=channels_last,
+            mean=mean,
+            std=std,
+        )
+        if not self._tableau:
+            raise ValueError(
+                'Crank–Nicolson is implicit, so it gives a loss but no step; use scheme="rk4"'
+            )
+        self._main = self._discretise(self._traced)
+
+    def forward(self, state: Tensor, /, **coefficients: Any) -> Tensor:
+        """The state `dt` later."""
+        return self._advance("step", self._state(state, "state"), 1, coefficients)
+
+    def rollout(self, state: Tensor, steps: int, **coefficients: Any) -> Tensor:
+        """The frames (batch, steps + 1, field, *grid), starting with `state`.
+
+        The backward pass keeps only these frames, and recomputes the stages between them.
+        """
+        if not isinstance(steps, numbers.Integral) or steps < 0:
+            raise ValueError(f"steps must be a whole number, 0 or more; got {steps!r}")
+        state = self._state(state, "state")
+        if steps == 0:
+            return self._in_callers_layout(state[:, None].clone())
+        return self._advance("rollout", state, int(steps), coefficients)
+
+    def tendency(self, state: Tensor, /, **coefficients: Any) -> Tensor:
+        """The time derivative of `state`."""
+        state, values = self._state(state, "state"), self._coefficients(coefficients)
+        slope = self._run(operators.evaluate, self._main, "instant", "field", [state], values)
+        if "std" in self._per_field:
+            slope = slope / by_field(self._per_field["std"], slope, self._grid.ndim)
+        return self._in_callers_layout(slope)
+
+    def _advance(self, form: str, state: Tensor, steps: int, given: Mapping[str, Any]) -> Tensor:
+        if self._equation.constraints:
+            raise ValueError(
+                f"{self._equation.name} gives no time derivative for {self._equation.constraints}, "
+                f"so it has a loss but no step"
+            )
+        if any("interior" in pair for pair in self._grid.boundary):
+            raise ValueError(
+                'an "interior" boundary leaves the edge cells undefined, so it has a loss but no '
+                'step; use "outflow", "wall" or rf.Dirichlet'
+            )
+        values = self._coefficients(given)
+        result = self._run(
+            operators.evaluate, self._main, form, "field", [state], values, steps=steps
+        )
+        return self._in_callers_layout(result)

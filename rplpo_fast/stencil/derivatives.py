@@ -1,0 +1,128 @@
+"""Differentiation: one table of partial derivatives, walked backwards or forwards."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import NamedTuple
+
+from rplpo_fast.stencil.differences import largest_symbol
+from rplpo_fast.stencil.graph import (
+    CONDITIONS,
+    ONE,
+    ZERO,
+    Node,
+    Operand,
+    dependents,
+    pointwise,
+    stencil,
+    value,
+    walk,
+    where,
+)
+
+
+def _larger(a: Node, b: Node) -> tuple[Node, Node]:
+    """The partial derivatives of max(a, b). A tie is shared, as in torch."""
+    tie = where(a == b, 0.5, 0)
+    return where(a > b, 1, tie), where(b > a, 1, tie)
+
+
+# op -> (result, *arguments) -> the derivative by each argument
+PARTIALS: dict[str, Callable[..., tuple[Operand, ...]]] = {
+    "add": lambda y, a, b: (1, 1),
+    "sub": lambda y, a, b: (1, -1),
+    "neg": lambda y, a: (-1,),
+    "mul": lambda y, a, b: (b, a),
+    "div": lambda y, a, b: (1 / b, -(y * (1 / b))),
+    "pow": lambda y, a, b: (
+        where(b == 0, 0, b * a ** (b - 1)),
+        where(a == 0, 0, y * pointwise("log", a)),
+    ),
+    "sqrt": lambda y, a: (0.5 / y,),
+    "exp": lambda y, a: (y,),
+    "log": lambda y, a: (1 / a,),
+    "sin": lambda y, a: (pointwise("cos", a),),
+    "cos": lambda y, a: (-pointwise("sin", a),),
+    "tanh": lambda y, a: (1 - y * y,),
+    "abs": lambda y, a: (where(a > 0, 1, where(a < 0, -1, 0)),),
+    "maximum": lambda y, a, b: _larger(a, b),
+    "minimum": lambda y, a, b: _larger(b, a),
+    "where": lambda y, condition, a, b: (0, where(condition, 1, 0), where(condition, 0, 1)),
+}
+
+
+def _partials(node: Node, active: set[Node]) -> list[tuple[Node, Node]]:
+    if node.op in CONDITIONS or not node.args:
+        return []
+    factors = map(value, PARTIALS[node.op](node, *node.args))
+    return [(arg, factor) for arg, factor in zip(node.args, factors, strict=True) if arg in active]
+
+
+def is_singular(root: Node) -> bool:
+    """Whether finite fields can make `root` infinite or NaN."""
+
+    def can_fail(node: Node) -> bool:
+        if node.op == "div":
+            return node.args[1].op != "maximum"  # a divisor with a floor
+        return node.op in ("sqrt", "log", "pow", "exp")
+
+    return any(can_fail(node) and not node.uniform for node in walk([root]))
+
+
+def _times(cotangent: Node, factor: Node) -> Node:
+    # The cotangent is 0 in cells that the forward pass never used, such as ghost cells, and there
+    # the factor may be undefined.
+    product = cotangent * factor
+    return where(cotangent != 0, product, 0) if is_singular(factor) else product
+
+
+def pullback(
+    outputs: Sequence[Node], cotangents: Sequence[Node], inputs: Sequence[Node]
+) -> list[Node]:
+    """The cotangents of `inputs`, in gather form: each stencil becomes its transpose."""
+    active = dependents(outputs, inputs)
+    sums: defaultdict[Node, Node] = defaultdict(lambda: ZERO)
+    for output, cotangent in zip(outputs, cotangents, strict=True):
+        sums[output] += cotangent
+    for node in reversed(walk(outputs)):
+        if node not in active or sums[node] is ZERO:
+            continue
+        if node.op == "stencil":
+            axis, taps = node.data
+            sums[node.args[0]] += stencil(sums[node], axis, [(-k, w) for k, w in taps])
+        else:
+            for arg, factor in _partials(node, active):
+                sums[arg] += _times(sums[node], factor)
+    return [sums[leaf] for leaf in inputs]
+
+
+class JacobianTerm(NamedTuple):
+    """One part of d output[row] / d input[column]: at most `gain * |factor|` on any mode."""
+
+    row: int
+    column: int
+    gain: float
+    factor: Node
+
+
+def jacobian_terms(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[JacobianTerm]:
+    """Linearise `outputs` with frozen coefficients, into pointwise factors times stencils."""
+    active = dependents(outputs, inputs)
+    # node -> (input, the stencils passed on the way) -> factor
+    linear: defaultdict[Node, dict[tuple[int, tuple], Node]] = defaultdict(dict)
+    for column, leaf in enumerate(inputs):
+        linear[leaf][column, ()] = ONE
+    for node in walk(outputs):
+        terms = linear[node]
+        if node.op == "stencil":
+            for (column, chain), factor in linear[node.args[0]].items():
+                terms[column, (*chain, node.data)] = factor
+        elif node in active:
+            for arg, partial in _partials(node, active):
+                for key, factor in linear[arg].items():
+                    terms[key] = terms.get(key, ZERO) + factor * partial
+    return [
+        JacobianTerm(row, column, prod(largest_symbol(taps) for _, taps in chain), factor)
+        for row, output in enumerate(outputs)
+        for (column, chain), factor in linear[output].items()
+    ]

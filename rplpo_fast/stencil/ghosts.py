@@ -1,0 +1,29 @@
+"""The boundary table: which cell each ghost cell copies, and with what sign and offset."""
+
+from typing import Literal, NamedTuple
+
+
+class Side(NamedTuple):
+    """ghost = sign * (the cell that `kind` picks) + offset. A sign of 0 makes ghosts zero."""
+
+    kind: Literal["wrap", "mirror", "edge"]
+    sign: int = 1
+    offset: str | None = None  # the name of a number
+
+
+Sides = tuple[tuple[Side, Side], ...]  # (low, high), by axis
+
+
+def source_cell(kind: str, ghost: int, size: int) -> int:
+    """The cell that index `ghost`, outside range(size), copies."""
+    if kind == "wrap":
+        return ghost % size
+    if kind == "mirror":
+        ghost = -1 - ghost if ghost < 0 else 2 * size - 1 - ghost
+    return min(max(ghost, 0), size - 1)
+
+
+def ghost_cells(pair: tuple[Side, Side], size: int, width: int) -> list[tuple[int, int, Side]]:
+    """(ghost, source, side) for the `width` ghost cells at each end of an axis."""
+    ends = zip(pair, (range(-width, 0), range(size, size + width)), strict=True)
+    return [(g, source_cell(side.kind, g, size), side) for side, ghosts in ends for g in ghosts]

@@ -1,0 +1,266 @@
+"""The expression graph. Nodes are interned, so equal subexpressions are one object.
+
+Simplification never regroups a sum, which would cost digits in float32. It drops zeros and ones,
+moves signs, and merges factors that are the same in every cell.
+"""
+
+from __future__ import annotations
+
+import numbers
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from fractions import Fraction
+from typing import Any, NoReturn
+
+UNIFORM_LEAVES = frozenset({"const", "number", "scalar"})
+CONDITIONS = frozenset({"lt", "le", "eq", "ne", "and", "or", "not"})
+MAX_EXPANDED_POWER = 16
+
+_interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
+_interning = threading.Lock()
+
+
+class Node:
+    """A value in every cell of a grid: a leaf, a pointwise operation or a stencil."""
+
+    __slots__ = ("__weakref__", "args", "data", "op", "uniform")
+    __array_ufunc__ = None  # makes NumPy's scalars defer to the operators below
+
+    op: str
+    args: tuple[Node, ...]
+    data: Any
+    uniform: bool  # the same in every cell
+
+    def __new__(cls, op: str, args: tuple[Node, ...] = (), data: Hashable = None) -> Node:
+        key = (op, data, *map(id, args))
+        with _interning:
+            node = _interned.get(key)
+            if node is None:
+                node = _interned[key] = super().__new__(cls)
+                node.op, node.args, node.data = op, args, data
+                node.uniform = all(a.uniform for a in args) if args else op in UNIFORM_LEAVES
+        return node
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Node, (self.op, self.args, self.data)
+
+    def __repr__(self) -> str:
+        return f"<traced {self.op}>"
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "a traced value differs from cell to cell, so `if`, `and`, `or`, `min` and `max` "
+            "cannot test it; use rf.where(condition, a, b), `&`, `|`, rf.minimum or rf.maximum"
+        )
+
+    __hash__ = object.__hash__
+
+    # fmt: off
+    def __add__(self, other: Operand) -> Node: return add(self, value(other))
+    def __radd__(self, other: Operand) -> Node: return add(value(other), self)
+    def __sub__(self, other: Operand) -> Node: return sub(self, value(other))
+    def __rsub__(self, other: Operand) -> Node: return sub(value(other), self)
+    def __mul__(self, other: Operand) -> Node: return mul(self, value(other))
+    def __rmul__(self, other: Operand) -> Node: return mul(value(other), self)
+    def __truediv__(self, other: Operand) -> Node: return div(self, value(other))
+    def __rtruediv__(self, other: Operand) -> Node: return div(value(other), self)
+    def __pow__(self, other: Operand) -> Node: return power(value(self), value(other))
+    def __rpow__(self, other: Operand) -> Node: return power(value(other), value(self))
+    def __neg__(self) -> Node: return neg(value(self))
+    def __pos__(self) -> Node: return self
+    def __abs__(self) -> Node: return pointwise("abs", self)
+    def __lt__(self, other: Operand) -> Node: return pointwise("lt", self, other)
+    def __le__(self, other: Operand) -> Node: return pointwise("le", self, other)
+    def __gt__(self, other: Operand) -> Node: return pointwise("lt", other, self)
+    def __ge__(self, other: Operand) -> Node: return pointwise("le", other, self)
+    def __eq__(self, other: Operand) -> Node: return pointwise("eq", self, other)  # type: ignore[override]
+    def __ne__(self, other: Operand) -> Node: return pointwise("ne", self, other)  # type: ignore[override]
+    def __and__(self, other: Operand) -> Node: return Node("and", (truth(self), truth(other)))
+    def __or__(self, other: Operand) -> Node: return Node("or", (truth(self), truth(other)))
+    def __invert__(self) -> Node: return Node("not", (truth(self),))
+    # fmt: on
+
+
+Operand = Node | float
+Taps = tuple[tuple[int, float], ...]  # (offset, weight), by rising offset
+
+
+def const(number: float | Fraction) -> Node:
+    return Node("const", data=float(number))
+
+
+def number(name: str) -> Node:
+    """A float64 that arrives when the kernel runs."""
+    return Node("number", data=name)
+
+
+def symbol(name: str) -> Node:
+    """A field or a coefficient, before it is known where it is stored."""
+    return Node("symbol", data=name)
+
+
+ZERO, ONE = const(0), const(1)
+
+
+def value(operand: Operand) -> Node:
+    """`operand` as a numeric node. A condition counts as 1 where it holds and 0 elsewhere."""
+    if isinstance(operand, Node):
+        return Node("where", (operand, ONE, ZERO)) if operand.op in CONDITIONS else operand
+    if isinstance(operand, numbers.Real):
+        return const(float(operand))
+    raise TypeError(
+        f"an equation computes with its arguments and with numbers, but got a "
+        f"{type(operand).__name__}; pass it in as a keyword-only coefficient"
+    )
+
+
+def truth(operand: Operand) -> Node:
+    is_condition = isinstance(operand, Node) and operand.op in CONDITIONS
+    return operand if is_condition else value(operand) != 0  # type: ignore[return-value]
+
+
+def pointwise(op: str, *operands: Operand) -> Node:
+    return Node(op, tuple(map(value, operands)))
+
+
+def where(condition: Operand, if_true: Operand, if_false: Operand) -> Node:
+    a, b = value(if_true), value(if_false)
+    return a if a is b else Node("where", (truth(condition), a, b))
+
+
+def split_factor(node: Node) -> tuple[Node, Node]:
+    """`node` as a uniform factor and the rest."""
+    if node.uniform:
+        return node, ONE
+    if node.op == "mul" and node.args[0].uniform:
+        return node.args[0], node.args[1]
+    return (const(-1), node.args[0]) if node.op == "neg" else (ONE, node)
+
+
+def neg(a: Node) -> Node:
+    return mul(const(-1), a)
+
+
+def add(a: Node, b: Node) -> Node:
+    a = value(a)
+    if a is ZERO or b is ZERO:
+        return b if a is ZERO else a
+    if a.op == b.op == "const":
+        return const(a.data + b.data)
+    if b.op == "neg":
+        return Node("sub", (a, b.args[0]))
+    return Node("sub", (b, a.args[0])) if a.op == "neg" else Node("add", (a, b))
+
+
+def sub(a: Node, b: Node) -> Node:
+    a, b = value(a), value(b)
+    if a is ZERO or b.op in ("const", "neg"):
+        return add(a, neg(b))
+    return Node("sub", (a, b))
+
+
+def mul(a: Node, b: Node) -> Node:
+    a, b = value(a), value(b)
+    if (b.uniform and not a.uniform) or b.op == "const":
+        a, b = b, a
+    if a.op == b.op == "const":
+        return const(a.data * b.data)
+    if a.uniform and not b.uniform:
+        factor, b = split_factor(b)
+        a = mul(a, factor)
+    if a is ZERO or a is ONE:
+        return ZERO if a is ZERO else b
+    if a.op == "const" and a.data == -1:
+        return b.args[0] if b.op == "neg" else Node("neg", (b,))
+    return Node("mul", (a, b))
+
+
+def div(a: Node, b: Node) -> Node:
+    a, b = value(a), value(b)
+    if b.op == "const":
+        return mul(a, const(1 / b.data))
+    if b.uniform and not a.uniform:
+        return mul(div(ONE, b), a)
+    return ZERO if a is ZERO else Node("div", (a, b))
+
+
+def power(base: Node, exponent: Node) -> Node:
+    n = exponent.data
+    if exponent.op != "const" or abs(n) > MAX_EXPANDED_POWER or (2 * n) % 1:
+        return Node("pow", (base, exponent))
+    if n < 0:
+        return 1 / base**-n
+    if n % 1:  # the derivative of x * sqrt(x) is undefined at 0, that of a power is not
+        return pointwise("sqrt", base) if n == 0.5 else Node("pow", (base, exponent))
+    if n < 2:
+        return base if n else ONE
+    half = base ** (n // 2)
+    return half * half * base if n % 2 else half * half
+
+
+def stencil(operand: Node, axis: int, taps: Iterable[tuple[int, Fraction | float]]) -> Node:
+    """The weighted sum of `operand` over neighbours along `axis`."""
+    taps = sorted((offset, Fraction(weight)) for offset, weight in taps if weight)
+    if operand.uniform:
+        return const(round(sum(weight for _, weight in taps), 12)) * operand
+    # With the nearest tap's weight taken out, a stencil and its transpose are often one node.
+    _, lead = min(taps, key=lambda tap: (tap[0] <= 0, abs(tap[0])))
+    factor, rest = split_factor(operand)
+    shape = tuple((offset, float(weight / lead)) for offset, weight in taps)
+    return const(lead) * factor * Node("stencil", (rest,), (axis, shape))
+
+
+def add_all(terms: Iterable[Node]) -> Node:
+    return sum(terms, start=ZERO)
+
+
+_CONSTRUCTORS: dict[str, Callable[..., Node]] = {
+    "add": add,
+    "sub": sub,
+    "mul": mul,
+    "div": div,
+    "neg": neg,
+    "where": where,
+}
+
+
+def rebuild(node: Node, args: Sequence[Node]) -> Node:
+    """`node` with other arguments, simplified."""
+    if all(new is old for new, old in zip(args, node.args, strict=True)):
+        return node
+    if node.op == "stencil":
+        return stencil(args[0], *node.data)
+    construct = _CONSTRUCTORS.get(node.op)
+    return construct(*args) if construct else Node(node.op, tuple(args))
+
+
+def walk(roots: Iterable[Node]) -> list[Node]:
+    """Every node that `roots` depend on, each after its arguments."""
+    order: dict[Node, None] = {}
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            order[node] = None
+        elif node not in order:
+            stack.append((node, True))
+            stack.extend((arg, False) for arg in reversed(node.args))
+    return list(order)
+
+
+def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    new = dict(replacements)
+    for node in walk(roots):
+        if node not in new:
+            new[node] = rebuild(node, [new[arg] for arg in node.args])
+    return [new[root] for root in roots]
+
+
+def dependents(roots: Iterable[Node], leaves: Iterable[Node]) -> set[Node]:
+    """`leaves`, and the nodes under `roots` that depend on one of them."""
+    found = set(leaves)
+    for node in walk(roots):
+        if any(arg in found for arg in node.args):
+            found.add(node)
+    return found

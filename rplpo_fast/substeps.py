@@ -1,0 +1,33 @@
+"""How many substeps keep an explicit step stable, from a bound on the Jacobian's spectrum."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rplpo_fast.problem import Call
+
+MAX_SUBSTEPS = 10_000
+
+
+def stable_count(call: Call, factors: Sequence[float]) -> int:
+    """`factors` holds the largest size of each of the Jacobian's pointwise factors."""
+    problem, dt = call.problem, call.numbers[0]
+    assert problem.tableau
+    if not math.isfinite(sum(factors)):
+        return 1  # the state is not finite, and no count would make the result so
+    bound = [[0.0] * len(problem.fields) for _ in problem.fields]
+    for (row, column, gain, _), factor in zip(problem.jacobian, factors, strict=True):
+        bound[row][column] += gain * factor * dt / problem.tableau.reach
+    # The spectral radius lies between the least and the greatest row sum.
+    sums = [sum(row) for row in bound]
+    count = max(1, math.ceil(max(sums)))
+    if count > max(1, math.ceil(min(sums))):
+        count = max(1, math.ceil(np.abs(np.linalg.eigvals(bound)).max()))
+    if count > MAX_SUBSTEPS:
+        raise ValueError(
+            f"a stable step of dt={dt:g} from this state needs {count:,} substeps, above the limit "
+            f"of {MAX_SUBSTEPS:,}. Check the units of the state, coefficients, extent and dt; for a "
+            f'stiff equation use scheme="crank_nicolson" in the loss, or give `substeps` a number'
+        )
+    return count
