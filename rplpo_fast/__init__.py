@@ -34,10 +34,16 @@ from rplpo_fast.vocabulary import (
 
 # Imported on first use, so that a script that wants only the loss does not wait for them.
 _LAZY = {
+    "Dataset": "rplpo_fast.data.dataset",
+    "Diverged": "rplpo_fast.training.loop",
+    "Experiment": "rplpo_fast.training.experiment",
+    "Observed": "rplpo_fast.data.observed",
     "Sensors": "rplpo_fast.sensors",
     "check": "rplpo_fast.diagnosis",
-    "fit": "rplpo_fast.training",
-    "load": "rplpo_fast.training",
+    "evaluate": "rplpo_fast.evaluation.scores",
+    "fit": "rplpo_fast.training.methods",
+    "generate": "rplpo_fast.data.generate",
+    "load": "rplpo_fast.training.methods",
     "read": "rplpo_fast.readers",
     "wall_loss": "rplpo_fast.walls",
 }
