@@ -46,7 +46,8 @@ def test_scores_match_their_definitions_and_ridge_solves_a_linear_system():
     )
 
     def error(estimate, truth):
-        return ((estimate - truth).flatten(1).norm(dim=1) / truth.flatten(1).norm(dim=1)).mean()
+        errors = (estimate - truth).flatten(1).norm(dim=1) / truth.flatten(1).norm(dim=1)
+        return errors.mean().item()
 
     standard = model.standardise(readings)
     histories = readings.unfold(1, 4, 1).movedim(-1, 2).flatten(0, 1)

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from rplpo_fast.definition import Equation
 from rplpo_fast.grid import Grid
-from rplpo_fast.profiling.plain_differences import FIRST, Differences
-from rplpo_fast.profiling.plain_tendencies import TENDENCIES, Tendency
+from rplpo_fast.profiling.plain_differences import FIRST, Differences, WallDifferences
+from rplpo_fast.profiling.plain_tendencies import TENDENCIES, Tendency, prepare
 from rplpo_fast.schemes import SCHEMES
 
 
@@ -30,8 +30,9 @@ class PlainSolver:
         tendency: Tendency | None = None,
     ) -> None:
         self.terms = tendency or TENDENCIES[equation.name]
-        self.coefficients = dict(equation.coefficients)
-        self.differences = Differences(grid, order)
+        basin = equation.name == "shallow_water" and grid.boundary == (("wall", "wall"),) * 2
+        self.differences = (WallDifferences if basin else Differences)(grid, order)
+        self.coefficients = prepare(self.differences, equation.coefficients)
         self.fields, self.field_axis = equation.fields, -grid.ndim - 1
         self.normal_to = {
             field: axis - grid.ndim
@@ -63,7 +64,7 @@ class PlainSolver:
             for name, values in zip(self.fields, state.unbind(self.field_axis), strict=True)
         ]
         rates = self.terms(self.differences, *fields, **self.coefficients)
-        stacked = torch.stack(rates, self.field_axis)
+        stacked = torch.stack(list(rates), self.field_axis)
         return self.projection(stacked) if self.projection else stacked
 
     def rollout(self, state: Tensor, steps: int) -> Tensor:

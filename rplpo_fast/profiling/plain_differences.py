@@ -1,6 +1,7 @@
 """Central differences as a careful person writes them in plain PyTorch."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import reduce
 
 import torch
@@ -56,13 +57,17 @@ class Differences:
             for k, weight in enumerate(FIRST[self.order], 1)
         )
 
-    def x(self, f: Tensor) -> Tensor:
-        """The first derivative along x."""
+    def x(self, f: Tensor, odd: bool = False) -> Tensor:
+        """The first derivative along x. Only `WallDifferences` needs to know if `f` is `odd`."""
         return self.first(f, self.axes[0])
 
-    def y(self, f: Tensor) -> Tensor:
+    def y(self, f: Tensor, odd: bool = False) -> Tensor:
         """The first derivative along y."""
         return self.first(f, self.axes[1])
+
+    def divergence(self, along_x: Tensor, along_y: Tensor) -> Tensor:
+        """The divergence of a flux in 2-D."""
+        return self.x(along_x) + self.y(along_y)
 
     def laplacian(self, f: Tensor) -> Tensor:
         """The sum of the second derivatives."""
@@ -83,6 +88,34 @@ class Differences:
             start = self.radius + (offset if padded == axis else 0)
             f = f.narrow(padded, start, self.shape[padded])
         return f if offset == 0 or axis in self.ghost_rules else f.roll(-offset, axis)
+
+
+class WallDifferences(Differences):
+    """First differences between four walls, padding each operand along one axis only.
+
+    That compiles to faster code than padding the fields, but each operand's parity must be given.
+    """
+
+    def __init__(self, grid: Grid, order: int) -> None:
+        super().__init__(replace(grid, boundary="periodic"), order)
+        self.along_x = Differences(replace(grid, boundary={"x": "wall", "y": "periodic"}), order)
+        self.along_y = Differences(replace(grid, boundary={"x": "periodic", "y": "wall"}), order)
+
+    def x(self, f: Tensor, odd: bool = False) -> Tensor:
+        return self.along_x.x(self.along_x.pad(f, "operand", -2 if odd else None))
+
+    def y(self, f: Tensor, odd: bool = False) -> Tensor:
+        return self.along_y.y(self.along_y.pad(f, "operand", -1 if odd else None))
+
+
+def each(operator: Callable[..., Tensor], *operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    """`map(operator, *operands)` over 2-D fields.
+
+    Stacking them is slower eagerly, but lets torch.compile store fluxes and vectorise its loops.
+    """
+    if not torch.compiler.is_compiling():
+        return list(map(operator, *operands))
+    return operator(*[torch.stack(list(fields), -3) for fields in operands]).unbind(-3)
 
 
 def _combine(terms: Iterable[tuple[float, Tensor]]) -> Tensor:

@@ -3,14 +3,15 @@
 Each takes the differences, the padded fields and the coefficients, and gives a tensor per field.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from rplpo_fast.profiling.plain_differences import Differences
+from rplpo_fast.profiling.plain_differences import Differences, each
 
-Fields = tuple[Tensor, ...]
+Fields = Sequence[Tensor]
 Tendency = Callable[..., Fields]
 Value = Tensor | float
 
@@ -29,14 +30,14 @@ def wave(d: Differences, phi: Tensor, psi: Tensor, *, c: Value) -> Fields:
 def artificial_compressibility(
     d: Differences, u: Tensor, v: Tensor, p: Tensor, *, nu: Value, beta: Value, **force: Value
 ) -> Fields:
-    ux, vy = d.x(u), d.y(v)
-    du, dv = _momentum(d, u, v, ux, vy, nu, **force)
-    return du - d.x(p), dv - d.y(p), -beta * (ux + vy)
+    by_x, by_y = each(d.x, [u, v, p]), each(d.y, [u, v, p])
+    du, dv = _momentum(d, u, v, by_x, by_y, nu, **force)
+    return du - by_x[2], dv - by_y[2], -beta * (by_x[0] + by_y[1])
 
 
 def navier_stokes(d: Differences, u: Tensor, v: Tensor, *, nu: Value, **force: Value) -> Fields:
     """The tendency before its projection."""
-    return _momentum(d, u, v, d.x(u), d.y(v), nu, **force)
+    return _momentum(d, u, v, each(d.x, [u, v]), each(d.y, [u, v]), nu, **force)
 
 
 def linear_shallow_water(
@@ -46,13 +47,13 @@ def linear_shallow_water(
 
 
 def rplpo_shallow_water(
-    d: Differences, u: Tensor, v: Tensor, h: Tensor, **coefficients: Value
+    d: Differences, u: Tensor, v: Tensor, h: Tensor, **coefficients: Any
 ) -> Fields:
     return _shallow_water_fluxes(d, u, v, h, h * u, h * v, **coefficients)
 
 
 def nonlinear_shallow_water(
-    d: Differences, hu: Tensor, hv: Tensor, h: Tensor, *, min_depth: float, **coefficients: Value
+    d: Differences, hu: Tensor, hv: Tensor, h: Tensor, *, min_depth: float, **coefficients: Any
 ) -> Fields:
     depth = h.clamp(min=min_depth)
     return _shallow_water_fluxes(d, hu / depth, hv / depth, h, hu, hv, **coefficients)
@@ -63,35 +64,53 @@ def shallow_water(
 ) -> Fields:
     depth = h.clamp(min=min_depth)
     u, v = qx / depth, qy / depth
-    surface = h + (d.pad(bed) if isinstance(bed, Tensor) else bed)
+    surface = h + bed
     cross, weight = qx * v, g * d.inner(h)
     return (
-        -d.x(qx) - d.y(qy),
-        -d.x(qx * u) - d.y(cross) - weight * d.x(surface),
-        -d.x(cross) - d.y(qy * v) - weight * d.y(surface),
+        -d.x(qx, odd=True) - d.y(qy, odd=True),
+        -d.x(qx * u) - d.y(cross, odd=True) - weight * d.x(surface),
+        -d.x(cross, odd=True) - d.y(qy * v) - weight * d.y(surface),
     )
 
 
+def prepare(d: Differences, coefficients: Mapping[str, Any]) -> dict[str, Any]:
+    """The coefficients with what never changes done once: the bottom's slope, the bed's ghosts."""
+    prepared = dict(coefficients)
+    if isinstance(bottom := prepared.pop("bottom", None), Tensor):
+        prepared["slope"] = d.x(d.pad(bottom)), d.y(d.pad(bottom))
+    if isinstance(bed := prepared.get("bed"), Tensor):
+        prepared["bed"] = d.pad(bed)
+    return prepared
+
+
 def _momentum(
-    d: Differences, u: Tensor, v: Tensor, ux: Tensor, vy: Tensor, nu: Value, fx: Value, fy: Value
+    d: Differences,
+    u: Tensor,
+    v: Tensor,
+    by_x: Fields,
+    by_y: Fields,
+    nu: Value,
+    fx: Value,
+    fy: Value,
 ) -> Fields:
-    du = nu * d.laplacian(u) - d.inner(u) * ux - d.inner(v) * d.y(u)
-    dv = nu * d.laplacian(v) - d.inner(u) * d.x(v) - d.inner(v) * vy
+    spread = each(d.laplacian, [u, v])
+    du, dv = (nu * spread[i] - d.inner(u) * by_x[i] - d.inner(v) * by_y[i] for i in range(2))
     unforced = not torch.is_tensor(fx) and not torch.is_tensor(fy) and fx == fy == 0
     return (du, dv) if unforced else (du + fx, dv + fy)
 
 
 def _shallow_water_fluxes(
-    d: Differences, *fields: Tensor, g: Value, nu: Value, f: Value, bottom: Value
+    d: Differences, *fields: Tensor, g: Value, nu: Value, f: Value, slope: Fields = ()
 ) -> Fields:
     u, v, h, hu, hv = fields
     pressure, cross = 0.5 * g * h * h, hu * v
-    du = nu * d.laplacian(u) - d.x(hu * u + pressure) - d.y(cross) - f * d.inner(v)
-    dv = nu * d.laplacian(v) - d.x(cross) - d.y(hv * v + pressure) + f * d.inner(u)
-    if isinstance(bottom, Tensor):
-        bottom, depth = d.pad(bottom), d.inner(h)
-        du, dv = du.addcmul(depth, g * d.x(bottom)), dv.addcmul(depth, g * d.y(bottom))
-    return du, dv, -d.x(hu) - d.y(hv)
+    out = each(d.divergence, [hu * u + pressure, cross, hu], [cross, hv * v + pressure, hv])
+    spread = each(d.laplacian, [u, v])
+    du = nu * spread[0] - out[0] - f * d.inner(v)
+    dv = nu * spread[1] - out[1] + f * d.inner(u)
+    if slope:
+        du, dv = du + d.inner(h) * (g * slope[0]), dv + d.inner(h) * (g * slope[1])
+    return du, dv, -out[2]
 
 
 TENDENCIES: dict[str, Tendency] = {

@@ -10,6 +10,7 @@ import torch
 Call = Callable[[], object]
 
 TURN_SECONDS = 0.02  # long enough to refill the caches that the last candidate emptied
+GLIBC_LARGEST_THRESHOLD = 31 * 2**20
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ def time_together(
     Each is first called to compile and warm it. The turns then go on for `seconds` in all,
     and for at least `rounds` rounds.
     """
+    _settle_allocator()
     repeats = {name: _calls_per_turn(call, device) for name, call in candidates.items()}
     turns: dict[str, list[float]] = {name: [] for name in candidates}
     deadline, done = time.perf_counter() + seconds, 0
@@ -48,6 +50,15 @@ def seconds_per_call(call: Call, device: torch.device, repeats: int = 1) -> floa
         call()
     _synchronise(device)
     return (time.perf_counter() - start) / repeats
+
+
+def _settle_allocator() -> None:
+    """Free one large block, as any training process soon does.
+
+    Until then glibc hands freed pages back to the system, and faulting them in again can double
+    the time of plain PyTorch on small grids, which would flatter the fused kernels.
+    """
+    torch.empty(GLIBC_LARGEST_THRESHOLD, dtype=torch.uint8)
 
 
 def _calls_per_turn(call: Call, device: torch.device) -> int:
