@@ -24,6 +24,7 @@ class Sensors(nn.Module):
 
     Attributes:
         positions: (sensor, axis) coordinates, in float64.
+        places: the same counted in cells from the first grid point.
         cells: (sensor, axis) indices of each sensor's nearest grid point.
         lattice: the layout's shape, if the sensors form a lattice listed last axis fastest.
     """
@@ -73,6 +74,7 @@ class Sensors(nn.Module):
 
     def _place(self, places: Tensor) -> None:
         """Build the look-up tables from (sensor, axis) positions counted in cells."""
+        self.places = places
         self.positions = _first_point(self.grid) + places * _per_axis(self.grid.spacing)
         self.cells = _inside(self.grid, places.round().long())
         self.lattice = _lattice(places)
@@ -167,13 +169,16 @@ def _fractional_cells(grid: Grid, positions: Any) -> Tensor:
             f"{low.tolist()} to {high.tolist()}; change the grid's origin or extent"
         )
     places = (points - _first_point(grid)) / spacing
-    return torch.where((places - places.round()).abs() < ON_POINT, places.round(), places)
+    places = torch.where((places - places.round()).abs() < ON_POINT, places.round(), places)
+    return torch.where(torch.tensor(grid.periodic), places % torch.tensor(grid.shape), places)
 
 
 def _inside(grid: Grid, cells: Tensor) -> Tensor:
     """Indices wrapped on periodic axes and held at the edge on the others."""
     shape = torch.tensor(grid.shape)
-    return torch.where(torch.tensor(grid.periodic), cells % shape, cells.clamp(0 * shape, shape - 1))
+    return torch.where(
+        torch.tensor(grid.periodic), cells % shape, cells.clamp(0 * shape, shape - 1)
+    )
 
 
 def _surroundings(grid: Grid, places: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,1 @@
+"""Preset systems, their generation, and the file format of data sets."""

@@ -1,0 +1,110 @@
+"""Trajectories with the solver that made them, in an HDF5 file that describes itself."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import h5py
+import torch
+from torch import Tensor
+
+from rplpo_fast.atomic import atomic_path
+from rplpo_fast.data.description import describe_solver, rebuild_solver
+from rplpo_fast.solver import Solver
+
+FORMAT = "rplpo-fast dataset"
+VERSION = 1
+NOT_SPLITS = ("grid", "coefficients")
+
+
+@dataclass
+class Dataset:
+    """Named splits of named arrays. A split's "states" are (trajectory, time, field, x, y)."""
+
+    solver: Solver
+    splits: dict[str, dict[str, Tensor]]
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+    def states(self, split: str) -> Tensor:
+        if split not in self.splits:
+            raise ValueError(f"the data set has no {split} split, only {', '.join(self.splits)}")
+        return self.splits[split]["states"]
+
+    def save(self, path: str | Path) -> None:
+        """Write the file, whole or not at all."""
+        solver, description = self.solver, describe_solver(self.solver)
+        axes = "xyz"[: solver.grid.ndim]
+        arrays = {
+            **self.splits,
+            "grid": dict(zip(axes, solver.grid.coordinates(), strict=True)),
+            "coefficients": description.pop("tensors"),
+        }
+        with atomic_path(path) as draft, h5py.File(draft, "w", track_order=True) as file:
+            file.attrs.update(
+                format=FORMAT,
+                version=VERSION,
+                axes=["trajectory", "time", "field", *axes],
+                fields=list(solver.fields),
+                dt=solver.dt,
+                solver=json.dumps(description),
+                attributes=json.dumps(self.attributes),
+            )
+            for group, members in arrays.items():
+                file.create_group(group)
+                for name, values in members.items():
+                    file[group][name] = values.detach().cpu().numpy()
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Dataset":
+        with _opened(path) as file:
+            splits = {name: _arrays(file[name]) for name in file if name not in NOT_SPLITS}
+            return cls(_solver(file), splits, json.loads(file.attrs["attributes"]))
+
+    @staticmethod
+    def load_solver(path: str | Path) -> Solver:
+        """The file's solver, without reading its trajectories."""
+        with _opened(path) as file:
+            return _solver(file)
+
+    @staticmethod
+    def load_attributes(path: str | Path) -> dict[str, Any]:
+        with _opened(path) as file:
+            return json.loads(file.attrs["attributes"])
+
+    @staticmethod
+    def is_dataset(path: str | Path) -> bool:
+        """Whether `path` is a readable file in this format, of any version."""
+        try:
+            with h5py.File(path, "r") as file:
+                return str(file.attrs.get("format")) == FORMAT
+        except OSError:
+            return False
+
+
+@contextmanager
+def _opened(path: str | Path) -> Iterator[h5py.File]:
+    Path(path).stat()  # says plainly if there is no such file
+    if not Dataset.is_dataset(path):
+        raise ValueError(f"{path} is damaged, or is not a data set from `rplpo-fast generate`")
+    try:
+        with h5py.File(path, "r") as file:
+            if file.attrs["version"] != VERSION:
+                raise ValueError(
+                    f"{path} has format version {file.attrs['version']}, and this release reads "
+                    f"version {VERSION}; upgrade rplpo_fast"
+                )
+            yield file
+    except (KeyError, OSError, json.JSONDecodeError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
+
+
+def _arrays(group: h5py.Group) -> dict[str, Tensor]:
+    return {name: torch.as_tensor(values[()]) for name, values in group.items()}
+
+
+def _solver(file: h5py.File) -> Solver:
+    description = json.loads(file.attrs["solver"])
+    return rebuild_solver({**description, "tensors": _arrays(file["coefficients"])})

@@ -1,0 +1,126 @@
+"""Solving a preset from random starts, and keeping only the trajectories that stay sound."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rplpo_fast.data.dataset import Dataset
+from rplpo_fast.data.presets import DT, PRESETS, Preset
+from rplpo_fast.grid import Grid
+from rplpo_fast.solver import Solver
+
+COUNTS = {"train": 300, "unlabelled": 100, "validation": 30, "test": 50}
+MOST_BYTES = 16 * 2**30  # a data set is held in memory
+BATCH_VALUES = 2**23
+BLOW_UP = 1e3  # times the start's largest value
+SPARE_DRAWS = 10
+
+
+class _TooFewSubsteps(Exception):
+    def __init__(self, needed: int) -> None:
+        self.needed = needed
+
+
+def generate(
+    preset: str,
+    *,
+    counts: Mapping[str, int] | None = None,
+    resolution: int | None = None,
+    frames: int = 14,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+) -> Dataset:
+    """Solve a preset in float64, and keep `frames` frames of each trajectory in float32.
+
+    `counts` changes the number of trajectories in any split. A trajectory that blows up or runs
+    dry is drawn again, and `attributes["redrawn"]` says how many were.
+    """
+    if preset not in PRESETS:
+        raise ValueError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
+    system, counts = PRESETS[preset], {**COUNTS, **(counts or {})}
+    size = system.resolution if resolution is None else resolution
+    _check_request(counts, frames, size, seed)
+    grid = Grid((size, size), extent=(1.0, 1.0), boundary="periodic")
+    substeps = 1
+    while True:  # one number of substeps, which the file records, must serve every frame
+        solver = Solver(system.equation(grid), grid, DT, substeps=substeps).to(device)
+        try:
+            solved = {
+                split: _solve(system, solver, counts[split], frames, _generator(seed, key), device)
+                for key, split in enumerate(COUNTS)
+                if counts[split]
+            }
+            break
+        except _TooFewSubsteps as shortfall:
+            substeps = shortfall.needed
+    splits = {split: {"states": states} for split, (states, _) in solved.items()}
+    redrawn = sum(failures for _, failures in solved.values())
+    return Dataset(solver.cpu(), splits, {"preset": preset, "seed": seed, "redrawn": redrawn})
+
+
+def _check_request(counts: Mapping[str, int], frames: int, size: int, seed: int) -> None:
+    if set(counts) != set(COUNTS) or min(counts.values()) < 0 or not any(counts.values()):
+        raise ValueError(
+            f"the splits are {', '.join(COUNTS)}; none may be negative, nor all empty: {counts}"
+        )
+    if frames < 2 or seed < 0:
+        raise ValueError(f"frames must be at least 2 and seed at least 0, not {frames} and {seed}")
+    needed = sum(counts.values()) * frames * 3 * size**2 * 4
+    if needed > MOST_BYTES:
+        raise ValueError(
+            f"these data could take {needed / 2**30:.0f} GiB, and the limit is "
+            f"{MOST_BYTES // 2**30}; ask for fewer trajectories, frames or cells"
+        )
+
+
+def _generator(seed: int, split: int) -> torch.Generator:
+    """A stream for each split, so that the test set does not depend on the others' sizes."""
+    state = np.random.SeedSequence([seed, split]).generate_state(1)
+    return torch.Generator().manual_seed(int(state[0]))
+
+
+@torch.no_grad()
+def _solve(
+    system: Preset,
+    solver: Solver,
+    count: int,
+    frames: int,
+    generator: torch.Generator,
+    device: str | torch.device,
+) -> tuple[Tensor, int]:
+    """`count` sound trajectories, and the number of others that were drawn on the way."""
+    states = torch.empty(count, frames, len(solver.fields), *solver.grid.shape, dtype=torch.float32)
+    batch = max(1, BATCH_VALUES // states[0].numel())
+    kept = failures = 0
+    while kept < count:
+        draws = min(batch, count - kept)
+        starts = torch.stack([system.start(solver.grid, generator) for _ in range(draws)])
+        starts = starts.to(device)
+        _check_substeps(solver, starts)
+        solved = solver.rollout(starts, frames - 1)
+        sound = solved[_is_sound(solved, system.depth)]
+        _check_substeps(solver, sound.flatten(0, 1))
+        states[kept : kept + len(sound)] = sound
+        kept, failures = kept + len(sound), failures + draws - len(sound)
+        if failures > count + SPARE_DRAWS:
+            raise ValueError(
+                f"{failures} of {kept + failures} trajectories blew up or ran dry within "
+                f"{frames} frames; ask for fewer frames or a higher resolution"
+            )
+    return states, failures
+
+
+def _check_substeps(solver: Solver, states: Tensor) -> None:
+    needed = solver.stable_substeps(states) if len(states) else 1
+    if needed > int(solver.substeps):
+        raise _TooFewSubsteps(needed)
+
+
+def _is_sound(trajectories: Tensor, depth: int | None) -> Tensor:
+    peaks = trajectories.flatten(2).abs().amax(2)
+    sound = (peaks <= BLOW_UP * peaks[:, :1]).all(1)  # false for NaN too
+    if depth is not None:
+        sound &= (trajectories[:, :, depth] > 0).flatten(1).all(1)
+    return sound

@@ -1,0 +1,79 @@
+"""Trajectories as sensors see them, and the pieces that they are cut into."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Observed:
+    """One split of the data, in physical units, with NaN for whatever is not known.
+
+    Attributes:
+        readings: (trajectory, time, field, sensor), as a model gets them.
+        clean: the same without noise or gaps, where that is known.
+        states: (trajectory, time, field, x, y), where those are known.
+    """
+
+    readings: Tensor
+    clean: Tensor | None = None
+    states: Tensor | None = None
+
+    def __getitem__(self, index: Any) -> "Observed":
+        clean, states = (
+            None if part is None else part[index] for part in (self.clean, self.states)
+        )
+        return Observed(self.readings[index], clean, states)
+
+    def split(self, fraction: float, history: int) -> "tuple[Observed, Observed | None]":
+        """Hold out the last trajectories or, where they are too few, the end of each.
+
+        Nothing is held out of data that could not spare a history and one frame after it.
+        """
+        if not 0 <= fraction < 1:
+            raise ValueError(f"the part held out must be at least 0 and below 1, not {fraction}")
+        trajectories, frames = self.readings.shape[:2]
+        held = round(trajectories * fraction)
+        if 0 < held < trajectories:
+            return self[:-held], self[-held:]
+        tail = max(math.ceil(frames * fraction), history + 1)
+        if fraction and history + 1 <= frames / 3 and frames - tail > history:
+            return self[:, :-tail], self[:, -tail:]
+        return self, None
+
+
+class Pieces(nn.Module):
+    """Runs of `frames` consecutive frames of (trajectory, time, ...) data, `stride` apart.
+
+    The last piece of a trajectory ends at its last frame, so that no frame is left out.
+    """
+
+    data: Tensor
+    starts: Tensor
+    span: Tensor
+
+    def __init__(self, data: Tensor, frames: int, stride: int = 1) -> None:
+        super().__init__()
+        last = data.shape[1] - frames
+        if last < 0:
+            raise ValueError(f"{frames} frames are needed, but trajectories have {data.shape[1]}")
+        starts = torch.tensor([*range(0, last, stride), last], device=data.device)
+        self.register_buffer("data", data, persistent=False)
+        self.register_buffer("starts", starts, persistent=False)
+        self.register_buffer("span", torch.arange(frames, device=data.device), persistent=False)
+
+    def __len__(self) -> int:
+        return len(self.data) * len(self.starts)
+
+    def forward(self, index: Tensor) -> Tensor:
+        """The pieces numbered `index`, as (batch, frames, ...)."""
+        trajectory, piece = index // len(self.starts), index % len(self.starts)
+        return self.data[trajectory[:, None], self.starts[piece, None] + self.span]
+
+    def spread(self, most: int) -> Tensor:
+        """The numbers of all the pieces, or of a fixed draw of `most` of them, in order."""
+        drawn = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))[:most]
+        return drawn.sort().values.to(self.data.device)

@@ -1,0 +1,1 @@
+"""Errors of a trained model, beside those of cheap baselines."""

@@ -1,0 +1,99 @@
+"""Forecasts and reconstructions that need no network. Any model should be read beside them."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from rplpo_fast import interpolation
+from rplpo_fast.data.observed import Pieces
+from rplpo_fast.evaluation.metrics import forecast_error
+from rplpo_fast.interpolation import fill_gaps
+from rplpo_fast.sensors import Sensors
+
+PENALTIES = [10.0**power for power in range(-12, 2)]  # over the features' mean square
+MOST_FEATURES = 5000  # of a history, past which ridge regression is no longer cheap
+MOST_PAIRS = 20_000
+TRIAL_HISTORIES = 256
+
+
+def _repeat(advance: Callable[[Tensor], Tensor], history: Tensor, steps: int) -> Tensor:
+    """Forecast by feeding each step's result back into the history."""
+    frames = list(fill_gaps(history).double().unbind(1))
+    for _ in range(steps):
+        frames.append(advance(torch.stack(frames[-history.shape[1] :], 1)))
+    return torch.stack(frames[history.shape[1] :], 1)
+
+
+def extrapolation(history: Tensor, steps: int, degree: int = 3) -> Tensor:
+    """Extend the polynomial in time through each sensor's latest readings."""
+    points = min(degree + 1, history.shape[1])
+    weights = {back: -((-1) ** back) * math.comb(points, back) for back in range(1, points + 1)}
+
+    def advance(frames: Tensor) -> Tensor:
+        return torch.stack([weight * frames[:, -back] for back, weight in weights.items()]).sum(0)
+
+    return _repeat(advance, history, steps)
+
+
+persistence = partial(extrapolation, degree=0)
+
+
+class Ridge:
+    """A linear map from a history to the next change, fitted to standardised readings.
+
+    The penalty is chosen for each horizon, by how well a fit to `readings` forecasts `held_out`.
+    """
+
+    def __init__(self, readings: Tensor, held_out: Tensor, history: int) -> None:
+        self.held_out, self.history = held_out, history
+        pieces = Pieces(readings, history + 1)
+        index = pieces.spread(MOST_PAIRS)
+        histories = fill_gaps(pieces(index)[:, :-1]).double()
+        following = Pieces(fill_gaps(readings), history + 1)(index)[:, -1]
+        features = self._features(histories)
+        self.spectrum, self.basis = torch.linalg.eigh(features.T @ features)
+        self.projected = self.basis.T @ (features.T @ (following - histories[:, -1]).flatten(1))
+        self.chosen: dict[int, Tensor] = {}
+
+    def __call__(self, history: Tensor, steps: int) -> Tensor:
+        if steps not in self.chosen:
+            fits = (self._weights(penalty) for penalty in PENALTIES)
+            self.chosen[steps] = min(fits, key=partial(self._trial_error, steps=steps))
+        return self._forecast(self.chosen[steps], history, steps)
+
+    @staticmethod
+    def _features(histories: Tensor) -> Tensor:
+        return torch.nn.functional.pad(histories.flatten(1), (0, 1), value=1.0)
+
+    def _weights(self, penalty: float) -> Tensor:
+        divisors = self.spectrum.clamp(min=0) + penalty * self.spectrum.mean()
+        return self.basis @ (self.projected / divisors[:, None])
+
+    def _forecast(self, weights: Tensor, history: Tensor, steps: int) -> Tensor:
+        def advance(frames: Tensor) -> Tensor:
+            return frames[:, -1] + (self._features(frames) @ weights).view_as(frames[:, -1])
+
+        return _repeat(advance, history, steps)
+
+    def _trial_error(self, weights: Tensor, steps: int) -> float:
+        data, forecast = self.held_out, partial(self._forecast, weights)
+        steps = min(steps, data.shape[1] - self.history)
+        error = forecast_error(forecast, data, data, self.history, steps, TRIAL_HISTORIES)
+        return math.inf if math.isnan(error) else error
+
+
+def interpolations(sensors: Sensors) -> dict[str, Callable[[Tensor], Tensor]]:
+    """The ways from (..., sensor) to (..., x, y) that suit this layout, by name."""
+    ways: dict[str, Callable[[Tensor], Tensor]] = {
+        "nearest": partial(interpolation.nearest, sensors)
+    }
+    if sensors.lattice is not None and sensors.grid.ndim == 2:
+        # As images, which is how the paper's Table 9 enlarges them.
+        for mode in ("nearest", "bilinear", "bicubic"):
+            ways[mode] = partial(interpolation.resized, sensors, mode=mode)
+    if sensors.lattice is not None:
+        ways["spline"] = partial(interpolation.spline, sensors)
+    return {**ways, "kriging": partial(interpolation.kriged, sensors)}

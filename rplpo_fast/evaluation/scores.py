@@ -1,0 +1,135 @@
+"""A model's errors on held-out data, beside the cheap baselines'."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from rplpo_fast.data.observed import Observed, Pieces
+from rplpo_fast.definition import equation
+from rplpo_fast.evaluation import baselines, metrics
+from rplpo_fast.interpolation import fill_gaps
+from rplpo_fast.solver import Solver
+from rplpo_fast.stencil.graph import Node
+from rplpo_fast.vocabulary import dx, dy
+
+if TYPE_CHECKING:
+    from rplpo_fast.training.forecaster import Forecaster
+
+Scores = dict[str, dict[str, float]]
+MOST_HISTORIES = 4096
+MOST_STATE_VALUES = 2**24
+FLOWS = ("artificial_compressibility", "navier_stokes")  # whose flow statistics are reported
+
+
+@torch.no_grad()
+def evaluate(
+    model: Forecaster, test: Observed, train: Observed | None = None, steps: int = 10
+) -> Scores:
+    """Errors by row ("model", then each baseline) and by column.
+
+    Each is a relative L2 error, averaged over histories, on fields standardised as in training:
+    "one_step" and "step_N" of the readings and, where `test` has states, "epsilon" of the
+    reconstruction. "epsilon_physical" is not standardised. Ridge regression needs `train`.
+    """
+    readings = model.checked(test.readings, "the test readings").cpu()
+    if steps < 1 or readings.shape[1] <= model.history:
+        raise ValueError(
+            f"scoring needs at least 1 step and {model.history + 1} frames, "
+            f"not {steps} and {readings.shape[1]}"
+        )
+    steps = min(steps, readings.shape[1] - model.history)
+    truth = readings if test.clean is None else test.clean.cpu()
+    inputs, targets = model.standardise(readings.double()), model.standardise(truth.double())
+    scores = {
+        name: _forecast_scores(forecast, inputs, targets, model.history, steps)
+        for name, forecast in _forecasters(model, train).items()
+    }
+    if test.states is not None:
+        states = test.states.cpu()
+        extra = [_reconstruction_scores(model, readings, states)]
+        if model.solver.equation.name in FLOWS and model.sensors.grid.ndim == 2 and steps > 1:
+            extra.append(_flow_scores(model, readings, states, steps))
+        for name, row in (item for table in extra for item in table.items()):
+            scores.setdefault(name, {}).update(row)
+    return scores
+
+
+def _forecasters(model: Forecaster, train: Observed | None) -> dict[str, metrics.Forecast]:
+    def forecast(history: Tensor, steps: int) -> Tensor:
+        return model.standardise(model.forecast(model.physical(history), steps))
+
+    ways: dict[str, metrics.Forecast] = {
+        "model": forecast,
+        "persistence": baselines.persistence,
+        "extrapolation": baselines.extrapolation,
+    }
+    features = model.history * len(model.mean) * len(model.sensors)
+    if train is not None and features <= baselines.MOST_FEATURES:
+        readings = model.standardise(train.readings.cpu().double())
+        fitted, held_out = Observed(readings).split(0.1, model.history)
+        trial = (held_out or fitted).readings
+        ways["ridge"] = baselines.Ridge(fitted.readings, trial, model.history)
+    return ways
+
+
+def _forecast_scores(
+    forecast: metrics.Forecast, inputs: Tensor, targets: Tensor, history: int, steps: int
+) -> dict[str, float]:
+    return {
+        metrics.step_name(horizon): metrics.forecast_error(
+            forecast, inputs, targets, history, horizon, MOST_HISTORIES
+        )
+        for horizon in sorted({1, steps})
+    }
+
+
+def _windows(readings: Tensor, states: Tensor, history: int, steps: int) -> tuple[Tensor, Tensor]:
+    """Histories, and the states from each one's last frame to `steps` later."""
+    inputs, truths = Pieces(readings, history + steps), Pieces(states[:, history - 1 :], steps + 1)
+    affordable = MOST_STATE_VALUES // (states[0, 0].numel() * (steps + 1))
+    index = inputs.spread(min(MOST_HISTORIES, max(affordable, 1)))
+    return inputs(index)[:, :history], truths(index)
+
+
+def _reconstruction_scores(model: Forecaster, readings: Tensor, states: Tensor) -> Scores:
+    histories, truths = _windows(readings, states, model.history, 0)
+    truth, ndim = truths[:, 0], model.sensors.grid.ndim
+    latest = fill_gaps(model.standardise(histories))[:, -1]
+
+    def scores(estimate: Tensor) -> dict[str, float]:
+        standardised = model.standardise(estimate, ndim), model.standardise(truth, ndim)
+        return {
+            "epsilon": metrics.mean_error(*standardised),
+            "epsilon_physical": metrics.mean_error(estimate, truth),
+        }
+
+    rows = {"model": scores(model.reconstruct(histories))}
+    for name, interpolate in baselines.interpolations(model.sensors).items():
+        rows[name] = scores(model.physical(interpolate(latest), ndim))
+    return rows
+
+
+@equation
+def _divergence(u: Node, v: Node) -> tuple[Node, Node]:
+    return dx(u) + dy(v), 0 * v
+
+
+def _flow_scores(model: Forecaster, readings: Tensor, states: Tensor, steps: int) -> Scores:
+    """Mean absolute divergence, and the errors of turbulent energy and of its spectrum."""
+    histories, truths = _windows(readings, states, model.history, steps)
+    solver = model.solver
+    velocity = [solver.fields.index(name) for name in ("u", "v")]
+    truth, forecast = (
+        frames[:, 1:, velocity] for frames in (truths, model.rollout(histories, steps))
+    )
+    stencil = Solver(_divergence, solver.grid, solver.dt, order=solver.order, backend="torch")
+
+    def divergence(frames: Tensor) -> dict[str, float]:
+        return {"divergence": float(stencil.tendency(frames.flatten(0, 1))[:, 0].abs().mean())}
+
+    statistics = {"energy": metrics.turbulent_energy, "spectrum": metrics.energy_spectrum}
+    errors = {name: metrics.mean_error(of(forecast), of(truth)) for name, of in statistics.items()}
+    return {"model": {**divergence(forecast), **errors}, "truth": divergence(truth)}

@@ -1,0 +1,1 @@
+"""One training loop, and the methods that run on it."""

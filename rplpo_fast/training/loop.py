@@ -1,0 +1,146 @@
+"""The training loop that every method shares."""
+
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm.auto import tqdm
+
+from rplpo_fast.training import processes
+from rplpo_fast.training.run import Record, RunFolder
+from rplpo_fast.training.step import Stepper
+from rplpo_fast.training.task import Task, seeded
+
+RUNAWAY = 1e6  # a loss this many times the untrained model's has diverged, finite or not
+SAVING_SHARE = 0.05  # checkpoints are as frequent as this share of the run's time allows
+
+
+class Diverged(ArithmeticError):
+    """Training has blown up."""
+
+
+def train(
+    task: Task,
+    folder: str | Path | None = None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = False,
+    source: dict[str, Any] | None = None,
+) -> list[dict[str, Any]]:
+    """Train a task, leave its model at the best epoch, and return each epoch's figures.
+
+    Every epoch seeds its own randomness, so a run that is resumed ends as an unbroken one does.
+    `source` says where the data came from, and is kept with the metrics.
+    """
+    if resume and folder is None:
+        raise ValueError("to resume a run, give its folder")
+    device = processes.choose_device(task.settings.device)
+    processes.join(device)
+    first = processes.rank() == 0
+    run = RunFolder(folder, task, source) if folder is not None and first else None
+    checkpoint = processes.from_first(run.open(resume, overwrite) if run else None)
+    trainer = _Trainer(task.to(device), run, checkpoint)
+    status = "interrupted"
+    try:
+        with torch.enable_grad():
+            trainer.run_epochs(progress and first)
+        status = "finished"
+    except Diverged as error:
+        status = f"diverged: {error}"
+        raise
+    finally:
+        trainer.finish(status)
+    return trainer.record.epochs
+
+
+class _Trainer:
+    def __init__(self, task: Task, run: RunFolder | None, checkpoint: dict[str, Any] | None):
+        self.task, self.run = task, run
+        self.settings = task.settings
+        self.step = Stepper(task)
+        self.record = Record()
+        self.next_save = 0.0
+        if checkpoint is not None:
+            task.load_state_dict(checkpoint["weights"])
+            self.step.load_moments(checkpoint["moments"])
+            self.record = Record(**checkpoint["record"])
+
+    def run_epochs(self, show: bool) -> None:
+        done, total = len(self.record.epochs), self.settings.epochs
+        with tqdm(total=total, initial=done, unit="epoch", disable=not show) as bar:
+            for epoch in range(done, total):
+                start = time.perf_counter()
+                with seeded(self.settings.seed, epoch, processes.rank(), device=self.step.device):
+                    row = self._train_epoch(epoch)
+                    self._stop_if_diverged(row)
+                    row["validation"] = self._validate()
+                self._keep({**row, "seconds": time.perf_counter() - start})
+                shown = {"loss": row["losses"]["loss"], **row["validation"]}
+                bar.set_postfix(shown, refresh=False)
+                bar.update()
+
+    def _train_epoch(self, epoch: int) -> dict[str, Any]:
+        stage = self.task.stage(epoch)
+        self.step.begin(stage)
+        with seeded(self.settings.seed, epoch, 0, 1):  # the same order in every process
+            order = torch.randperm(stage.samples)
+        batches = order.to(self.step.device).split(stage.batch_size)
+        sums = torch.zeros((), device=self.step.device)
+        for number, batch in enumerate(batches):
+            losses = self.step(batch, (epoch + number / len(batches)) / self.settings.epochs)
+            sums = sums + len(batch) * torch.stack(list(losses.values()))
+            if self.record.first_loss is None:
+                self.record.first_loss = float(processes.mean(losses["loss"].clone()))
+        means = (processes.mean(sums) / stage.samples).tolist()
+        named = dict(zip(losses, means, strict=True))
+        return {"epoch": epoch + 1, "stage": stage.name, "losses": named}
+
+    def _stop_if_diverged(self, row: dict[str, Any]) -> None:
+        losses, first = row["losses"], abs(self.record.first_loss or math.inf)
+        broken = [name for name, value in losses.items() if not math.isfinite(value)]
+        if broken:
+            cause = f"these losses are not finite: {', '.join(broken)}"
+        elif not torch.stack([weight.isfinite().all() for weight in self.step.trainable]).all():
+            cause = "the weights are not finite"
+        elif losses["loss"] > RUNAWAY * first:
+            cause = f"the loss grew from {first:.3g} to {losses['loss']:.3g}"
+        else:
+            return
+        kept = "; the last good checkpoint is kept" if self.run and self.record.epochs else ""
+        raise Diverged(
+            f"in epoch {row['epoch']} ({row['stage']}) {cause}. Lower learning_rate, "
+            f"set clip, or raise the solver's substeps{kept}"
+        )
+
+    @torch.no_grad()
+    def _validate(self) -> dict[str, float]:
+        self.task.eval()
+        return {name: float(value) for name, value in self.task.validate().items()}
+
+    def _keep(self, row: dict[str, Any]) -> None:
+        """Add a sound epoch to the record, and to the folder if a checkpoint is due."""
+        record = self.record
+        record.epochs.append(row)
+        error = next(iter(row["validation"].values()), math.inf)
+        if error < record.best_error or record.best_error == math.inf:
+            record.best_epoch = row["epoch"]
+            record.best_error = error if math.isfinite(error) else math.inf
+            weights = self.task.model.state_dict()
+            record.best_weights = {name: value.clone() for name, value in weights.items()}
+        start = time.perf_counter()
+        if self.run and (start >= self.next_save or row["epoch"] == self.settings.epochs):
+            self.run.save_checkpoint(record, self.step.moments())
+            self.run.save_results(record, "running")
+            self.next_save = start + (time.perf_counter() - start) / SAVING_SHARE
+
+    def finish(self, status: str) -> None:
+        self.step.release()
+        self.task.eval()
+        if self.record.best_weights is not None:
+            self.task.model.load_state_dict(self.record.best_weights)
+        if self.run and (self.record.epochs or status.startswith("diverged")):
+            self.run.save_results(self.record, status)
+            self.run.save_curves(self.record)
