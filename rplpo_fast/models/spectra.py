@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-MOST_MODES_FOR_MATRICES = 64
+MOST_MODES_FOR_MATRICES = 100  # on a CPU the two meet near 90 modes in 2-D, and 180 in 1-D
 
 
 class Spectrum(nn.Module):

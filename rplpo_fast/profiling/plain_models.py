@@ -1,6 +1,6 @@
-"""The networks and RPLPO's training step as plain PyTorch would have them, to measure against.
+"""The networks and their PDE loss as plain PyTorch would have them, to measure against.
 
-Each network is built from one of ours and computes the same function with the same weights.
+Each is built from one of ours and computes the same function with the same weights.
 """
 
 import copy
@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rplpo_fast.loss import PDELoss
 from rplpo_fast.models import FNO, UNetEncoder
 from rplpo_fast.models.fno import FourierLayer
 from rplpo_fast.models.layers import Convolution, Dropout
+from rplpo_fast.profiling.plain import PlainLoss
 
 
 class PlainFNO(nn.Module):
@@ -50,7 +52,7 @@ class PlainFourierLayer(nn.Module):
         self.pointwise = nn.Conv2d(width, width, 1)
         self.pointwise.weight = nn.Parameter(layer.pointwise.weight.detach()[..., None, None])
         self.pointwise.bias = layer.pointwise.bias
-        weight = torch.complex(layer.real, layer.imaginary).detach()
+        weight = torch.stack([layer.real, layer.imaginary], dim=-1).detach()  # for fused Adam
         weight = weight.unflatten(0, layer.spectrum.counts).transpose(0, 1)
         self.weight = nn.Parameter(weight.contiguous())  # mode first: `einsum` need not copy it
 
@@ -58,7 +60,8 @@ class PlainFourierLayer(nn.Module):
         rows, columns = self.weight.shape[:2]
         sizes = [(rows + 1) // 2, x.shape[2] - rows, rows // 2]
         low, unused, high = torch.fft.rfft2(x)[..., :columns].split(sizes, dim=2)
-        mixed = torch.einsum("biyx,yxio->boyx", torch.cat([low, high], dim=2), self.weight)
+        weight = torch.view_as_complex(self.weight)
+        mixed = torch.einsum("biyx,yxio->boyx", torch.cat([low, high], dim=2), weight)
         low, high = mixed.split(sizes[::2], dim=2)
         spectrum = torch.cat([low, torch.zeros_like(unused), high], dim=2)
         return torch.fft.irfft2(spectrum, s=x.shape[2:]) + self.pointwise(x)
@@ -78,3 +81,19 @@ def plain_unet(encoder: UNetEncoder) -> UNetEncoder:
             circular.weight, circular.bias = ours.weight, ours.bias
             plain.set_submodule(name, circular)
     return plain
+
+
+class PlainStandardisedLoss(nn.Module):
+    """A `PDELoss` on standardised 2-D states, by `torch.roll`. Build it on its final device."""
+
+    def __init__(self, loss: PDELoss, mean: Tensor, std: Tensor, scale: Tensor) -> None:
+        super().__init__()
+        self.loss = PlainLoss(loss.equation, loss.grid, loss.dt, int(loss.substeps), scale=scale)
+        self.equation = loss.equation
+        self.mean, self.std = mean[:, None, None], std[:, None, None]
+
+    def forward(self, before: Tensor, after: Tensor) -> Tensor:
+        return self.loss(before * self.std + self.mean, after * self.std + self.mean)
+
+    def trajectory(self, frames: Tensor) -> Tensor:
+        return self.loss.trajectory(frames * self.std + self.mean)

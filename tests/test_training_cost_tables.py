@@ -1,0 +1,36 @@
+"""The plain PyTorch that training is measured against does the same work as ours."""
+
+import pytest
+import torch
+
+from rplpo_fast.profiling.training_cost import PAIRS, measure_steps, nswe, tables, twin_tasks
+
+SMALL = {"channels": 8, "multipliers": (1, 2), "blocks": 1, "width": 8, "dropout": 0.0}
+
+
+@pytest.mark.parametrize("method", ["fno-star", "rplpo"])
+def test_the_plain_step_has_our_losses_and_gradients(method, device):
+    results = []
+    for task in twin_tasks(nswe(32), method, torch.device(device), **SMALL):
+        stage = task.stage(0)
+        assert stage.samples == stage.batch_size and PAIRS % stage.samples == 0
+        losses = stage.losses(torch.arange(stage.samples, device=device), None)
+        losses["loss"].backward()
+        results.append(
+            (losses, task.model.encoder.position.grad, task.model.transition.lift.weight.grad)
+        )
+    (losses, *gradients), (plain_losses, *plain_gradients) = results
+    torch.testing.assert_close(losses, plain_losses, rtol=1e-3, atol=0)
+    for ours, plain in zip(gradients, plain_gradients, strict=True):
+        assert (ours - plain).norm() < 1e-3 * plain.norm()
+
+
+def test_the_fused_solver_and_the_fno_hold_less_memory_than_plain_ones(device):
+    measured = measure_steps(32, torch.device(device))
+    assert measured["solver"].peak < measured["solver"].plain_peak
+    assert measured["transition"].peak < measured["transition"].plain_peak
+
+
+def test_a_size_that_would_not_fit_in_memory_is_refused_at_once():
+    with pytest.raises(ValueError, match="sizes from 8 to 128"):
+        tables([32, 512], torch.device("cpu"))
