@@ -99,7 +99,7 @@ WITHOUT_COORDINATES = ("array.npy", "tensor.pt")
 
 def as_flags(arguments):
     flags = [f"--variable={name}" for name in arguments.get("variables", ())]
-    return flags + [f"--axes={arguments['axes']}"] * ("axes" in arguments)
+    return [*flags, f"--axes={arguments['axes']}"] if "axes" in arguments else flags
 
 
 def write_log(path, readings, names, times, positions, seed=0):

@@ -36,12 +36,14 @@ def read_arrays(path: Path, variables: Variables, request: Request) -> Recording
     points = {axis: _points(variables, axis, size[axis], labels.get(axis)) for axis in size}
     values, coordinates = _ascending(values, [points[axis] for axis in place if axis in SPACE])
     times = None if points["t"] is None else points["t"][index["t"]]
+    step = _file_step(variables, times, frames, required=request.dt is None)
     return Recording(
         path,
         values,
         fields,
-        dt=_time_step(variables, times, frames, request.dt),
-        start=np.zeros(len(trajectories)) if times is None else times[:1].repeat(len(trajectories)),
+        dt=step if request.dt is None else request.dt * frames.step,
+        file_step=step,
+        start=None if times is None else times[:1].repeat(len(trajectories)),
         trajectories=trajectories,
         frames=frames,
         available=available,
@@ -170,20 +172,20 @@ def _ascending(
     return values, tuple(coordinates)
 
 
-def _time_step(
-    variables: Variables, times: np.ndarray | None, frames: range, given: float | None
+def _file_step(
+    variables: Variables, times: np.ndarray | None, frames: range, required: bool
 ) -> float | None:
-    if given is not None:
-        return given * frames.step
+    """The step between the chosen frames. Uneven times are refused if the step is `required`."""
     if times is None or len(times) < 2:
         stored = variables.get("dt")
-        is_number = stored is not None and math.prod(stored.shape) == 1
-        return float(stored.whole().item()) * frames.step if stored and is_number else None
+        if stored is None or math.prod(stored.shape) != 1:
+            return None
+        return float(stored.whole().item()) * frames.step
     seconds = as_seconds(times)
-    if (frame := first_uneven(seconds)) is not None or seconds[1] < seconds[0]:
-        frame = frame or 1
+    frame = first_uneven(seconds) if seconds[1] > seconds[0] else 1
+    if frame is not None and required:
         raise Unsuitable(
             f"its times do not rise in even steps: frame {frames[frame]} is at {times[frame]}, "
             f"after {times[frame - 1]}; take an even part with --frames, or give --dt"
         )
-    return mean_step(seconds)
+    return mean_step(seconds) if frame is None else None

@@ -25,7 +25,8 @@ def open_hdf5(path: Path) -> Iterator[Variables]:
         elif "x-coordinate" in file and "t-coordinate" in file:
             yield _pdebench_arrays(file)
         else:
-            yield {name: _variable(dataset) for name, dataset in _datasets(file).items()}
+            variables = {name: _variable(dataset) for name, dataset in _datasets(file).items()}
+            yield _time_step_attribute(file) | variables
 
 
 @contextmanager
@@ -60,10 +61,17 @@ def _variable(dataset: h5py.Dataset) -> Variable:
     return Variable(dataset.shape, dataset.__getitem__, _well_labels(dataset) or _labels(dataset))
 
 
+def _time_step_attribute(file: h5py.File) -> Variables:
+    dt = np.asarray(file.attrs.get("dt", ""))
+    return {"dt": Variable(dt.shape, lambda _: dt)} if dt.dtype.kind in "iuf" else {}
+
+
 def _labels(dataset: h5py.Dataset) -> tuple[str, ...] | None:
-    if "DIMENSION_LABELS" not in dataset.attrs:
-        return None
-    return tuple(dimension.label for dimension in dataset.dims)
+    """HDF5's own labels, or the file's `axes` attribute, which our data sets have."""
+    if "DIMENSION_LABELS" in dataset.attrs:
+        return tuple(dimension.label for dimension in dataset.dims)
+    axes = np.asarray(dataset.file.attrs.get("axes", ()))
+    return tuple(axes.astype(str).tolist()) if axes.shape == (dataset.ndim,) else None
 
 
 def _well_labels(dataset: h5py.Dataset) -> tuple[str, ...] | None:

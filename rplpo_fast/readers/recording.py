@@ -66,8 +66,10 @@ class Recording:
     #: A name for each field, or None where the file gives none.
     fields: tuple[str | None, ...]
     dt: float | None
-    #: The time of each trajectory's first frame: numbers, or dates if the file has dates.
-    start: np.ndarray
+    #: The step of the file's own times, if it has any, whatever `dt` was given as.
+    file_step: float | None
+    #: The time of each trajectory's first frame, as numbers or dates, if the file has times.
+    start: np.ndarray | None
     #: Which of the file's trajectories and frames these are, and how many of each it has.
     trajectories: range
     frames: range

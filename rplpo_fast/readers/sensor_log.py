@@ -47,6 +47,7 @@ def read_log(path: Path, request: Request) -> Recording:
         torch.from_numpy(values).movedim(0, 2)[chosen, as_slice(frames)],
         tuple(fields),
         dt=dt and dt * frames.step,
+        file_step=step and step * frames.step,
         start=later(times[first_rows][chosen], frames.start * (step or 0)),
         trajectories=trajectories,
         frames=frames,

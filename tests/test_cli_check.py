@@ -1,0 +1,172 @@
+import argparse
+
+import numpy as np
+import pytest
+import scipy.io
+import torch
+from user_files import WITHOUT_COORDINATES, WRITERS, as_flags, write_log
+
+import rplpo_fast as rf
+from rplpo_fast.cli import main, physics
+
+NAMES = ["h", "qx", "qy"]
+GRID = rf.Grid((12, 10), (6.0, 4.0), {"x": "wall", "y": "periodic"}, origin=(-3.0, 1.0))
+X, Y = (points.numpy() for points in GRID.coordinates())
+BED = 0.1 * np.cos(X)[:, None] + 0 * Y
+OWN_EQUATION = """
+import rplpo_fast as rf
+
+@rf.equation
+def heat(u, *, kappa):
+    return kappa * rf.laplacian(u)
+"""
+
+
+@pytest.fixture(scope="module")
+def frames():
+    start = torch.zeros(2, 3, *GRID.shape, dtype=torch.float64)
+    bumps = np.exp(-(X[:, None] ** 2)) * np.sin(np.pi * Y / 2)
+    start[:, 0] = torch.tensor(1 - BED + np.multiply.outer([0.1, 0.2], bumps))
+    equation = rf.equations.shallow_water(g=9.81, bed=torch.tensor(BED))
+    return rf.Solver(equation, GRID, 0.02, backend="torch").rollout(start, 3).numpy()
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        status = main(["check", *" ".join(words).split(), "--backend=torch"])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def basin(check, tmp_path, frames):
+    """Save the frames under a name, and return the flags that check them."""
+
+    def save(name):
+        arguments = WRITERS[name](tmp_path / name, frames, NAMES, 0.02 * np.arange(4), X, Y)
+        np.save("bed.npy", BED)
+        return " ".join(
+            [
+                name,
+                *as_flags(arguments),
+                "--equation shallow_water --set g=9.81,bed=bed.npy --boundary x=wall,y=periodic",
+                "--extent 6 4 --dt 0.02" * (name in WITHOUT_COORDINATES),
+            ]
+        )
+
+    return save
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_fits(check, basin, name):
+    status, out, _ = check(basin(name), "--tolerance 1e-6")
+    assert status == 0 and "dt 0.02, 12 × 10 cells over 6 × 4" in out
+
+
+def test_a_flag_overrides_the_file_and_the_residual_is_drawn(check, basin, tmp_path):
+    status, out, _ = check(basin("maps.nc"), "--dt 0.01 --plot where.png")
+    assert status == 1 and "use dt=0.02" in out
+    assert (tmp_path / "where.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_users_own_equation_on_a_matlab_file_with_time_last(check, tmp_path):
+    (tmp_path / "my_pde.py").write_text(OWN_EQUATION)
+    x, t = np.arange(64) / 4, 0.1 * np.arange(9)
+    solution = np.sin(np.pi * x / 4)[:, None] * np.exp(-0.1 * (np.pi / 4) ** 2 * t)
+    scipy.io.savemat("heat.mat", {"usol": solution + 0j, "x": x, "t": t})
+    flags = "heat.mat --variable usol --axes x,t --equation my_pde.py:heat --set kappa=0.1"
+    assert check(flags, "--extent 16 --boundary periodic --dt 0.1")[0] == 0
+    assert check(flags, "--extent 16 --boundary periodic --dt 0.05")[0] == 1
+
+
+def test_coefficients_by_trajectory_follow_the_selection(check, basin):
+    flags = basin("pdebench.h5")
+    np.save("g.npy", [1.0, 9.81])
+    assert check(flags, "--set g=g.npy --trajectories 1")[0] == 0
+    assert check(flags, "--set g=g.npy --trajectories 0")[0] == 1
+
+
+def test_a_mask_leaves_out_cells_without_values(check, basin, frames):
+    flags = basin("array.npy") + " --order 2 --scheme euler --tolerance 0.5"
+    holed = frames.copy()
+    holed[..., 0, 0] = np.nan
+    np.save("array.npy", holed)
+    np.save("wet.npy", np.isfinite(holed[0, 0, 0]))
+    assert check(flags)[0] == 2
+    assert check(flags, "--mask wet.npy")[0] == 0
+
+
+def test_a_generated_data_set_needs_no_flags(check):
+    assert (
+        main(
+            [
+                "generate",
+                "basin",
+                *["-o", "data.h5", "--resolution", "24", "--frames", "3", "--train", "1", "--validation", "1", "--test", "2", "--unlabelled", "1"],
+            ]
+        )
+        == 0
+    )
+    assert check("data.h5 --tolerance 0.5")[0] == 0
+    assert check("data.h5 --tolerance 0.5 --set g=1")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--equation nonsense", "--equation must be my_pde.py:name or one of"),
+        ("--equation absent.py:heat", "absent.py: there is no such file"),
+        ("--equation my_pde.py:cold", "no @rf.equation named 'cold'; it has heat"),
+        ("--equation broken.py:heat", "broken.py, line 2: NameError"),
+        ("--equation burgers", "it holds 3 fields"),
+        ("--fields h,_,_", "it lacks qx, qy"),
+        ("--set gravity=1", "no coefficient 'gravity'"),
+        ("--set g", "NAME=VALUE"),
+        ("--set g=nan", "finite"),
+        ("--set g=1O", "1O"),
+        ("--extent 1,2,3", "--extent takes one number"),
+        ("--shape 8", "its frames are (12, 10)"),
+        ("--boundary open", "'open'"),
+        ("--boundary dirichlet", "dirichlet:0"),
+        ("--dt 0", "positive"),
+        ("--frames 2", "at least two frames"),
+        ("--frames a:b", "START:STOP:STEP"),
+        ("--substeps many", "substeps"),
+        ("--plot where.doc", ".png"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_two(check, basin, tmp_path, flags, cause):
+    (tmp_path / "my_pde.py").write_text(OWN_EQUATION)
+    (tmp_path / "broken.py").write_text("\nheat = undefined\n")
+    status, out, error = check(basin("pdebench.h5"), flags)
+    assert (status, out, error.count("\n")) == (2, "", 1) and cause in error
+
+
+def test_what_the_file_does_not_say_is_asked_for(check, frames):
+    np.save("u.npy", frames[0, :, 0])
+    flags = "u.npy --equation burgers --set nu=1"
+    for flag, value in [("--axes", "t,x,y"), ("--boundary", "wall"), ("--extent", 1), ("--dt", 1)]:
+        status, _, error = check(flags)
+        assert status == 2 and flag in error
+        flags += f" {flag} {value}"
+    write_log("log.csv", frames[:, :, :1, 0, :2], ["u"], range(4), [[0, 0], [1, 1]])
+    assert "sensor readings" in check("log.csv --equation burgers")[2]
+
+
+def test_the_grid_has_the_file_s_own_points(basin):
+    basin("maps.nc")
+    parser = argparse.ArgumentParser()
+    physics.add_equation_flags(parser)
+    options = parser.parse_args(["--boundary", "x=wall,y=periodic"])
+    assert physics.make_grid(options, rf.read("maps.nc", variables="h")) == GRID
+
+
+def test_boundaries_by_axis_side_and_field():
+    assert physics.parse_boundary("x=outflow/dirichlet:-1.5,y=dirichlet:u=0:v=1") == {
+        "x": ("outflow", rf.Dirichlet(-1.5)),
+        "y": rf.Dirichlet({"u": 0, "v": 1}),
+    }
