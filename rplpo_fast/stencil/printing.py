@@ -24,9 +24,14 @@ class Printer:
     """Collects one assignment for each distinct node. `leaf` spells a node or returns None."""
 
     def __init__(
-        self, spellings: Mapping[str, str], assignment: str, leaf: Callable[[Node], str | None]
+        self,
+        spellings: Mapping[str, str],
+        assignment: str,
+        leaf: Callable[[Node], str | None],
+        prefix: str = "v",
     ) -> None:
         self.spellings, self.assignment, self.leaf = spellings, assignment, leaf
+        self.prefix = prefix
         self.names: dict[Node, str] = {}
         self.lines: list[str] = []
 
@@ -34,7 +39,7 @@ class Printer:
         """The variable that holds `node`."""
         if node not in self.names:
             text = self.leaf(node) or self.spellings[node.op].format(*map(self, node.args))
-            name = self.names[node] = f"v{len(self.names)}"
+            name = self.names[node] = f"{self.prefix}{len(self.names)}"
             self.lines.append(self.assignment.format(name, text))
         return self.names[node]
 

@@ -1,0 +1,69 @@
+"""The compiled extension in csrc/, which an installation may lack, or have for the host only."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from functools import cache
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from rplpo_fast.backends.launch import UnavailableError
+from rplpo_fast.stencil.program import Fill, Fold
+
+HOST = -1  # in place of a GPU's index
+
+
+@cache
+def load() -> ModuleType:
+    try:
+        return importlib.import_module("rplpo_fast._walls")
+    except ImportError as error:
+        raise UnavailableError(
+            f"it was not built, which takes a C++ compiler when the package is installed ({error})"
+        ) from error
+
+
+def check(device: int) -> None:
+    """Raise `UnavailableError` unless the extension runs on the host, or on that GPU."""
+    if reason := load().obstacle(device):
+        raise UnavailableError(reason)
+
+
+def serves(tensor: Tensor) -> bool:
+    return (tensor.is_cpu or tensor.is_cuda) and _runs_on(tensor.get_device())
+
+
+@cache
+def _runs_on(device: int) -> bool:
+    try:
+        check(device)
+    except UnavailableError:
+        return False
+    return True
+
+
+def device_and_stream(tensor: Tensor) -> tuple[int, int]:
+    """Where work on `tensor` belongs. `torch.cuda.current_stream` costs as much as a launch."""
+    device = tensor.get_device()
+    return device, 0 if device == HOST else torch._C._cuda_getCurrentRawStream(device)
+
+
+def ghost_update(
+    statement: Fill | Fold,
+    widths: Sequence[int],
+    shape: Sequence[int],
+    strides: Sequence[int],
+    origin: int,
+    volume: int,
+    itemsize: int,
+) -> Callable[..., None]:
+    """A fill or a fold of scratch fields, each `volume` long with its first cell at `origin`.
+
+    It takes (device, stream, address, each, count, fields, offsets): `count` samples `each` apart,
+    which field each of the statement's buffers is, and every side's offset.
+    """
+    pairs = [pair for sides in statement.buffers.values() for pair in sides]
+    table = [(side.kind == "edge", side.sign) for pair in pairs for side in pair]
+    fold = isinstance(statement, Fold)
+    return load().GhostUpdate(fold, shape, strides, widths, origin, volume, itemsize, table)

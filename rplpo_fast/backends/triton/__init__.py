@@ -1,0 +1,123 @@
+"""The GPU back end: generated Triton kernels, in a small-grid and a large-grid form."""
+
+import math
+import os
+from functools import cache, lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rplpo_fast.backends import extension
+from rplpo_fast.backends.launch import Launch, UnavailableError, array_strides, check_scratch
+from rplpo_fast.backends.triton import compiler, uniforms
+from rplpo_fast.backends.triton.source import LargeGrid, SmallGrid, Source
+from rplpo_fast.stencil.program import Array, Program, places
+
+# The form follows from the grid alone, so that a new batch size compiles nothing.
+SMALL_GRID_CELLS = int(os.environ.get("RPLPO_FAST_SMALL_GRID_CELLS", "10000"))
+# The large-grid form takes as many samples at once as keep one substep's scratch in L2.
+CHUNK_BYTES = int(os.environ.get("RPLPO_FAST_CHUNK_BYTES", str(24 * 2**20)))
+MAX_CHUNK_BYTES = 2**29  # over all substeps, in either form, unless one sample needs more
+MAX_CHUNK = 65_535  # CUDA's limit on a grid's second axis
+
+
+def check() -> None:
+    if compiler.INTERPRETED:
+        return
+    if torch.version.hip or not torch.cuda.is_available():
+        raise UnavailableError("torch finds no NVIDIA GPU")
+    compiler.current_target()
+
+
+def source(program: Program, launch: Launch) -> str:
+    return _source(program, launch.arrays["before"]).text()
+
+
+def run(program: Program, launch: Launch) -> Tensor:
+    """Run `program` and return its totals by (sample, part, total)."""
+    state = launch.arrays["before"]
+    if compiler.INTERPRETED and (state.is_cpu or state.is_cuda):
+        with np.errstate(all="ignore"):  # idle threads divide by zero
+            return _run(program, launch, state)
+    if not state.is_cuda:
+        raise UnavailableError(
+            f"the triton back end runs on CUDA tensors, but these are on {state.device}; move "
+            f'them, use backend="auto", or set TRITON_INTERPRET=1 to test kernels on the CPU'
+        )
+    with torch.cuda.device(state.device):  # Triton loads and launches on the current device
+        return _run(program, launch, state)
+
+
+def _source(program: Program, state: Tensor) -> SmallGrid | LargeGrid:
+    bits = 8 * state.element_size()
+    if math.prod(program.shape) <= SMALL_GRID_CELLS:
+        return SmallGrid(program, bits)
+    return LargeGrid(program, bits, extension.serves(state))
+
+
+class _Kernels:
+    """A program, ready to launch on tensors of one type and device."""
+
+    def __init__(self, program: Program, dtype: torch.dtype, device: torch.device) -> None:
+        check()
+        self.source = source = _source(program, torch.empty(0, dtype=dtype, device=device))
+        names = compiler.load(source.text())
+        if not compiler.INTERPRETED:
+            names |= compiler.compile_kernels(source, names, compiler.current_target())
+        layout = source.layout
+        for name, statement in source.tables.items():
+            widths = layout.stored(statement.widths)
+            geometry = layout.shape, layout.strides, layout.origin, layout.volume
+            names[name] = extension.ghost_update(statement, widths, *geometry, dtype.itemsize)
+        self.launch = names["launch"]
+        self.setup_arrays = {p.name for p in places(program.setup) if isinstance(p, Array)}
+        self.uniforms = lru_cache(maxsize=64)(self._uniforms)
+
+    def _uniforms(self, numbers: tuple[float, ...]) -> list[float]:
+        named = dict(zip(self.source.program.numbers, numbers, strict=True))
+        return uniforms.evaluate([node for node, _ in self.source.uniforms], named)
+
+
+_kernels = cache(_Kernels)
+
+
+def _run(program: Program, launch: Launch, state: Tensor) -> Tensor:
+    """Only torch's allocator and the current stream are used, so a CUDA graph can capture this."""
+    kernels = _kernels(program, state.dtype, state.device)
+    source, samples = kernels.source, launch.batch * launch.times
+    each = source.layout.volume * program.scratch_fields(launch.substeps)
+    check_scratch(each * state.element_size(), launch.substeps)
+    chunk = _chunk(source, samples, each)
+    scratch = state.new_empty(chunk * each)
+    allocate = state.new_empty if isinstance(source, SmallGrid) else state.new_zeros
+    totals = allocate(samples, source.parts, program.totals)
+    arguments, setup_varies = [_pointer(scratch), each, _pointer(totals)], False
+    for name in program.arrays:
+        tensor = launch.arrays[name]
+        strides = array_strides(tensor.shape, tensor.stride(), len(program.shape))
+        setup_varies |= name in kernels.setup_arrays and any(strides[:2])
+        arguments += (_pointer(tensor), *strides)
+    arguments += kernels.uniforms(tuple(launch.numbers))
+    where = (*extension.device_and_stream(state), scratch.data_ptr())
+    for first in range(0, samples, chunk):
+        count, setup = min(chunk, samples - first), setup_varies or not first
+        kernels.launch(
+            *where, count, setup, launch.times, launch.frames, launch.substeps, first, *arguments
+        )
+    return totals
+
+
+def _chunk(source: Source, samples: int, each: int) -> int:
+    """How many samples have scratch at once. The chunks come out as even as they can."""
+    itemsize = source.bits // 8
+    most = min(MAX_CHUNK, MAX_CHUNK_BYTES // max(each * itemsize, 1))
+    if isinstance(source, LargeGrid):
+        working = source.layout.volume * source.program.scratch_fields(1) * itemsize
+        most = min(most, CHUNK_BYTES // working) if working else most
+    return math.ceil(samples / math.ceil(samples / max(most, 1)))
+
+
+def _pointer(tensor: Tensor) -> Tensor | int:
+    """Given an address, a launch need not ask the driver about it."""
+    return tensor if compiler.INTERPRETED else tensor.data_ptr()

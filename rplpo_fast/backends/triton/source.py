@@ -1,0 +1,205 @@
+"""Printing a program as Triton kernels and the host function `launch` that starts them.
+
+In the small-grid form one kernel does everything: a block of threads has a sample to itself, loops
+over the tiles of each pass, and meets at a barrier after it. In the large-grid form each pass is a
+kernel with a block for each tile, and the loops are in `launch`.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from textwrap import indent
+
+from rplpo_fast.backends.triton.cells import CellWriter, Uniforms, stride_names, uniform_name
+from rplpo_fast.backends.triton.passes import Layout, Pass, passes
+from rplpo_fast.backends.triton.tiling import Tiling
+from rplpo_fast.stencil.graph import number, walk
+from rplpo_fast.stencil.program import Fill, Fold, Loop, Program, Statement, Sweep, When, flatten
+
+HEADER = "import triton\nimport triton.language as tl\nfrom triton.language.extra import libdevice"
+BARRIER = "tl.debug_barrier()"
+COUNTERS = ["t = 0", "n = 0"]
+WARP = 32
+
+
+def _suite(header: str, lines: Sequence[str]) -> str:
+    return header + ":\n" + indent("\n".join(lines or ["pass"]), "    ")
+
+
+class Source:
+    """What the two forms share. A subclass says how passes are called and how tiles are visited."""
+
+    threads: int  # in a block. A tile has exactly as many cells, so no two threads share one
+    parts = 1  # of each sample's totals
+    brick: tuple[int, ...] = ()
+
+    def __init__(self, program: Program, bits: int) -> None:
+        self.program, self.bits, self.layout = program, bits, Layout(program)
+        statements = flatten(program.setup + program.body)
+        self.passes = {statement: passes(statement, self.layout) for statement in statements}
+        self.uniforms: Uniforms = {}
+        self.functions: dict[str, str] = {}  # body -> name
+        self.kernels: dict[str, dict[str, str]] = {}  # name -> the type of each argument
+        self.tables: dict[str, Fill | Fold] = {}  # what `launch` calls in the extension
+
+    def parameters(self) -> dict[str, str]:
+        """The name and type of all that a kernel may take. `launch` takes all but `t` and `n`."""
+        pointer = f"*fp{self.bits}"
+        types = dict.fromkeys(("t", "n", "times", "frames", "substeps"), "i32")
+        types |= {"first": "i64", "scratch": pointer, "each": "i64", "totals": pointer}
+        for array in self.program.arrays:
+            types[array] = pointer
+            types |= dict.fromkeys(stride_names(array, len(self.program.shape)), "i64")
+        return types | {name: f"fp{bits}" for (_, bits), name in self.uniforms.items()}
+
+    def signature(self, body: str) -> dict[str, str]:
+        """A launch costs more with each argument, so a function takes only those that it uses."""
+        words = set(re.findall(r"\w+", re.sub(r"#.*", "", body)))
+        return {name: kind for name, kind in self.parameters().items() if name in words}
+
+    def module(self, launch: Sequence[str], *kernels: str) -> str:
+        functions = [
+            self.jit(name, self.signature(body), [body]) for body, name in self.functions.items()
+        ]
+        arguments = ["device", "stream", "address", "count", "setup", *list(self.parameters())[2:]]
+        host = _suite(f"def launch({', '.join(arguments)})", launch)
+        return "\n\n\n".join([HEADER, *functions, *kernels, host]) + "\n"
+
+    @staticmethod
+    def jit(name: str, signature: dict[str, str], lines: Sequence[str]) -> str:
+        return _suite(f"@triton.jit\ndef {name}({', '.join(signature)})", lines)
+
+    def block(self, statements: Sequence[Statement]) -> list[str]:
+        """Control flow reads the same in a kernel and on the host."""
+        lines = []
+        for statement in statements:
+            match statement:
+                case Loop(v, count, body, reverse):  # Triton 3.6 cannot interpret such a `range`
+                    start, step = (f"{count} - 1", "-=") if reverse else ("0", "+=")
+                    header = f"while {v} >= 0" if reverse else f"while {v} < {count}"
+                    lines += [
+                        f"{v} = {start}",
+                        _suite(header, [*self.block(body), f"{v} {step} 1"]),
+                    ]
+                case When(condition, body, otherwise):
+                    lines.append(_suite(f"if {condition}", self.block(body)))
+                    lines += [_suite("else", self.block(otherwise))] if otherwise else []
+                case _:
+                    lines += self.statement(statement)
+        return lines
+
+    def statement(self, statement: Sweep | Fill | Fold) -> list[str]:
+        lines = []
+        for work in self.passes[statement]:
+            tiling = self.tiling(work)
+            body = "\n".join(self.body(work, tiling))
+            kind = type(statement).__name__.lower()
+            name = self.functions.setdefault(body, f"{kind}{len(self.functions)}")
+            lines += self.call(name, self.signature(body), tiling.tiles)
+        return lines
+
+    def tiling(self, work: Pass) -> Tiling:
+        return Tiling(work.box, self.threads, self.brick)
+
+    def body(self, work: Pass, tiling: Tiling) -> list[str]:
+        cells = CellWriter(self.program, self.layout, self.bits, self.uniforms, tiling)
+        once, each, after = cells.once, cells.each, []
+        for i, value in cells.write(work).items():
+            total, counted = f"total{i}", f"tl.where(live, {value}, 0)" if tiling.inside else value
+            address = f"totals + part * {self.program.totals} + {i}"
+            once.append(f"{total} = tl.full(({self.threads},), 0, tl.float{self.bits})")
+            if self.program.reduction == "sum":
+                each.append(f"{total} += {counted}")
+                combined = f"tl.load({address}) + tl.sum({total}, 0)"
+            else:
+                each.append(f"{total} = tl.where({counted} > {total}, {value}, {total})")
+                combined = f"tl.maximum(tl.load({address}), tl.max({total}, 0))"
+            after.append(f"tl.store({address}, {combined})")  # no other block has this part
+        return [*self.place(), *once, *self.visit(tiling.tiles, each), *after]
+
+    def place(self) -> list[str]:
+        """Code that sets `local`, `sample` and `part`, all in 64 bits."""
+        raise NotImplementedError
+
+    def visit(self, tiles: int, lines: list[str]) -> list[str]:
+        raise NotImplementedError
+
+    def call(self, name: str, signature: dict[str, str], tiles: int) -> list[str]:
+        raise NotImplementedError
+
+
+class SmallGrid(Source):
+    def text(self) -> str:
+        self.threads = self._threads()
+        totals = self.program.totals
+        clear = [f"tl.store(totals + part * {totals} + {i}, 0)" for i in range(totals)]
+        start = [*self.place(), *clear, BARRIER] if totals else []
+        lines = [*start, *COUNTERS, *self.block(self.program.setup + self.program.body)]
+        signature = self.signature("\n".join(lines))
+        self.kernels["whole"] = signature = {
+            k: v for k, v in signature.items() if k not in ("t", "n")
+        }
+        launch = f"whole[count, 1, 1]({', '.join(signature)}, stream=stream)"
+        return self.module([launch], self.jit("whole", signature, lines))
+
+    def _threads(self) -> int:
+        """As many as there are cells and registers for: a block has 65,536 registers in all."""
+        works = [work for works in self.passes.values() for work in works]
+        reads = max(sum(node.op == "read" for node in walk(work.values)) for work in works)
+        words = reads * self.bits // 32
+        most = 1024 if words <= 40 else 512 if words <= 90 else 256
+        return min(most, max(WARP, 1 << (math.prod(self.program.shape) - 1).bit_length()))
+
+    def place(self) -> list[str]:
+        return ["local = tl.program_id(0).to(tl.int64)", "sample = first + local", "part = sample"]
+
+    def visit(self, tiles: int, lines: list[str]) -> list[str]:
+        return [_suite(f"for tile in range({tiles})", lines)]
+
+    def call(self, name: str, signature: dict[str, str], tiles: int) -> list[str]:
+        return [f"{name}({', '.join(signature)})", BARRIER]
+
+
+class LargeGrid(Source):
+    threads = 256
+    BRICKS = ((), (8, 32), (2, 4, 32))  # by number of axes; a warp reads one whole cache line
+
+    def __init__(self, program: Program, bits: int, extension: bool) -> None:
+        super().__init__(program, bits)
+        self.extension, self.brick = extension, self.BRICKS[len(program.shape) - 1]
+        counted = [work for works in self.passes.values() for work in works if work.totals]
+        self.parts = max((self.tiling(work).tiles for work in counted), default=1)
+
+    def text(self) -> str:
+        setup = _suite("if setup", self.block(self.program.setup))
+        return self.module([*COUNTERS, setup, *self.block(self.program.body)])
+
+    def statement(self, statement: Sweep | Fill | Fold) -> list[str]:
+        if isinstance(statement, Sweep) or not (self.extension and self.passes[statement]):
+            return super().statement(statement)
+        name = f"extension_{type(statement).__name__.lower()}{len(self.tables)}"
+        self.tables[name] = statement
+        fields = ["{} + {}".format(*self.program.position(buffer)) for buffer in statement.buffers]
+        offsets = [
+            uniform_name(self.uniforms, number(side.offset), 64) if side.offset else "0.0"
+            for sides in statement.buffers.values()
+            for pair in sides
+            for side in pair
+        ]
+        lists = f"[{', '.join(fields)}], [{', '.join(offsets)}]"
+        return [f"{name}(device, stream, address, each, count, {lists})"]
+
+    def place(self) -> list[str]:
+        return [
+            "tile = tl.program_id(0)",
+            "local = tl.program_id(1).to(tl.int64)",
+            "sample = first + local",
+            f"part = sample * {self.parts} + tile",
+        ]
+
+    def visit(self, tiles: int, lines: list[str]) -> list[str]:
+        return lines
+
+    def call(self, name: str, signature: dict[str, str], tiles: int) -> list[str]:
+        self.kernels[name] = signature
+        return [f"{name}[{tiles}, count, 1]({', '.join(signature)}, stream=stream)"]
