@@ -110,8 +110,12 @@ def test_read_million_row_log(compare, keep, tmp_path, rows):
     start = time.perf_counter()
     rf.read(path)
     keep("seconds", time.perf_counter() - start, at_most=3)
-    peers = {"library": lambda: pandas.read_csv(path)}
-    compare(lambda: rf.read(path), peers, limits={"library": 1.5})
+    table = {"index": "time", "columns": "sensor", "values": list(readings)}
+    peers = {
+        "read_csv": lambda: pandas.read_csv(path),
+        "read_csv and pivot": lambda: pandas.read_csv(path).pivot(**table),
+    }
+    compare(lambda: rf.read(path), peers, limits=dict.fromkeys(peers, 1.5))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

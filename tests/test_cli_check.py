@@ -101,16 +101,8 @@ def test_a_mask_leaves_out_cells_without_values(check, basin, frames):
 
 
 def test_a_generated_data_set_needs_no_flags(check):
-    assert (
-        main(
-            [
-                "generate",
-                "basin",
-                *["-o", "data.h5", "--resolution", "24", "--frames", "3", "--train", "1", "--validation", "1", "--test", "2", "--unlabelled", "1"],
-            ]
-        )
-        == 0
-    )
+    counts = "--train 1 --validation 1 --test 2 --unlabelled 1"
+    assert main(f"generate basin -o data.h5 --resolution 24 --frames 3 {counts}".split()) == 0
     assert check("data.h5 --tolerance 0.5")[0] == 0
     assert check("data.h5 --tolerance 0.5 --set g=1")[0] == 1
 

@@ -47,7 +47,7 @@ def draw_forecast(forecast: Forecast) -> Figure:
             if forecast.grid.ndim == 2:
                 panel.scatter(*forecast.positions.T, s=12, c="white", edgecolors="black")
         _draw_courses(panels[2], forecast.history[0, :, index], forecast.readings[0, :, index])
-        panels[2].set_title(f"{name} at sensors: read (dots), forecast")
+        panels[2].set_title(f"{name} at sensors (dots: readings)")
     return figure
 
 

@@ -17,7 +17,7 @@ FORMULA = re.compile(r"^(?=\s*[=+@-])(?!-[\d.]+$)")
 
 @dataclass(frozen=True)
 class Forecast:
-    """Arrays (trajectory, step, field, ...) in physical units. Step 0 is the last reading's time."""
+    """Arrays (trajectory, step, field, ...) in physical units. Step 0 is at the last reading."""
 
     fields: tuple[str, ...]
     grid: Grid

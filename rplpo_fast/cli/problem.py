@@ -155,7 +155,7 @@ def _sensors_at(recording: Recording, grid: Grid, observed: list[bool] | None) -
 
 
 def _placed(recording: Recording, options: Options) -> Recording:
-    """The recording with the positions of --positions: by name if both have names, else in order."""
+    """The recording with --positions, matched by name if its sensors have names, else in order."""
     if (file := getattr(options, "positions", None)) is None:
         return recording
     positions, names = read_positions(file)
@@ -203,7 +203,7 @@ def _case(recording: Recording, sensors: Sensors, solver: Solver) -> Case:
     if values.shape[3:] != expected:
         kind = "sensors" if recording.at_sensors else "cells"
         raise ValueError(
-            f"{recording.path}: it has {tuple(values.shape[3:])} {kind}, where {expected} are needed"
+            f"{recording.path}: it has {tuple(values.shape[3:])} {kind}, not {expected}"
         )
     if values.isinf().any():
         raise ValueError(f"{recording.path}: it has infinite values; store NaN for a bad reading")

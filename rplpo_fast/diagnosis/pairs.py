@@ -26,7 +26,7 @@ class Misfit(NamedTuple):
 
 @dataclass(frozen=True)
 class Pairs:
-    """Physical frames (pair, field, *space), with each pair's coefficients, mask and frame number."""
+    """Physical frames (pair, field, *space), with each pair's coefficients, mask and frame."""
 
     before: Tensor
     after: Tensor

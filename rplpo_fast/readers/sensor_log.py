@@ -1,6 +1,7 @@
 """A CSV log with a row per time and sensor, in any order."""
 
 import math
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +39,7 @@ def read_log(path: Path, request: Request) -> Recording:
     values = np.full((len(fields), runs, length, sensors), np.nan)
     for name, target in zip(fields, values, strict=True):
         _place(table, name, slot, target.reshape(-1), request.missing)
-    if np.isnan(values).all():
+    if all(np.isnan(field).all() for field in values):
         raise Unsuitable(f"every cell of {', '.join(fields)} is empty")
     trajectories, frames = request.select(runs, length, len(fields) * sensors)
     chosen, dt = as_slice(trajectories), request.dt or step
@@ -91,14 +92,19 @@ def _coordinates(table: Table) -> np.ndarray:
 
 def _distinct(*keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number the rows by their sorted distinct keys; also return the first row with each number."""
-    factorize = optional_library("pandas").factorize  # hashing: several times np.unique's speed
-    codes, distinct = factorize(keys[0], sort=True)
+    # Hashing has several times np.unique's speed, if its table starts small enough for the cache.
+    factorize = partial(optional_library("pandas").factorize, sort=True, size_hint=2**16)
+    codes, distinct = factorize(keys[0])
     for key in keys[1:]:
-        minor, values = factorize(key, sort=True)
-        codes, distinct = factorize(codes * len(values) + minor, sort=True)
-    first_rows = np.full(len(distinct), len(codes))
-    np.minimum.at(first_rows, codes, np.arange(len(codes)))
-    return codes, first_rows
+        minor, values = factorize(key)
+        codes, distinct = factorize(codes * len(values) + minor)
+    return codes, _first_rows(codes, len(distinct))
+
+
+def _first_rows(codes: np.ndarray, count: int) -> np.ndarray:
+    rows = np.full(count, len(codes))
+    np.minimum.at(rows, codes, np.arange(len(codes)))
+    return rows
 
 
 def _sensors(table: Table) -> tuple[np.ndarray, np.ndarray | None, tuple[str, ...] | None]:
@@ -117,8 +123,7 @@ def _sensors(table: Table) -> tuple[np.ndarray, np.ndarray | None, tuple[str, ..
     if not has_positions:
         return sensor, None, tuple(names)
     places = _coordinates(table)
-    rows = np.full(len(names), len(sensor))
-    np.minimum.at(rows, sensor, np.arange(len(sensor)))
+    rows = _first_rows(sensor, len(names))
     for axis in places.T:
         if (moved := axis != axis[rows][sensor]).any():
             row = moved.argmax()

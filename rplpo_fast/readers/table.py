@@ -19,6 +19,7 @@ LONGEST_LINE = 2**16
 ENCODING = "utf-8-sig"
 UNIT = re.compile(r"\s*[(\[].*[)\]]$")
 DATE_LIKE = re.compile(r"\d[-/:]\d|\d\.\d+\.\d")
+LABELS = ("trajectory", "sensor")  # names even where they are digits: "1.10" is not "1.1"
 COLUMN_ROLES = {"date": "t", "id": "sensor"}
 
 
@@ -35,14 +36,14 @@ class Table:
         self._decimal_comma = separator != "," and bool(re.search(r"\d,\d", "".join(start[line:])))
         self._headings = _name_columns(header, renames)
         _refuse_cut_row(path, separator, len(header))
-        frame = self._parse(path, line, separator)
+        frame = self._parse(path, line, separator, f"{separator} " in "".join(start))
         frame.index += line + 1
         first = frame.iloc[:, next(iter(self._headings.values()))]
         self._frame = frame.dropna(how="all") if first.hasnans else frame
         if self._frame.empty:
             raise Unsuitable("it has a header but no rows")
 
-    def _parse(self, path: Path, line: int, separator: str) -> Any:
+    def _parse(self, path: Path, line: int, separator: str, is_spaced: bool) -> Any:
         errors = self._pandas.errors
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", errors.DtypeWarning)  # `numbers` names the cell
@@ -53,9 +54,11 @@ class Table:
                     sep=separator,
                     decimal="," if self._decimal_comma else ".",
                     skiprows=line - 1,
+                    dtype={self._headings[n]: "category" for n in LABELS if n in self._headings},
                     index_col=False,
                     skip_blank_lines=False,
-                    skipinitialspace=True,
+                    skipinitialspace=is_spaced,  # it slows the parser by a quarter
+                    na_values=[" " * count for count in range(1, 17)],
                     encoding=ENCODING,
                 )
             except errors.ParserWarning as error:
@@ -99,11 +102,14 @@ class Table:
 
     def labels(self, name: str) -> tuple[np.ndarray, list[str]]:
         """Return each row's index into the column's sorted distinct values, and those as text."""
-        codes, distinct = self._pandas.factorize(self.column(name), sort=True)
-        self._refuse(name, codes < 0, "a value")
-        text = [str(value).strip().removesuffix(".0") for value in distinct]
-        merged, names = self._pandas.factorize(np.array(text, dtype=object))
-        return merged[codes] if len(names) < len(text) else codes, list(names)
+        column = self.column(name).astype("category").array
+        self._refuse(name, column.codes < 0, "a value")
+        texts = [str(value).strip() for value in column.categories]
+        used = np.bincount(column.codes, minlength=len(texts)) > 0
+        names = sorted(
+            set(itertools.compress(texts, used)), key=_natural if name in LABELS else None
+        )
+        return self._pandas.Index(names).get_indexer(texts).take(column.codes), names
 
     def _to_numbers(self, name: str) -> np.ndarray:
         column = self.column(name)
@@ -131,6 +137,11 @@ def plain(heading: str) -> str:
     return UNIT.sub("", heading.strip()).lower()
 
 
+def _natural(name: str) -> tuple[str, str]:
+    """A key that sorts "run 2" before "run 10"."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
+
+
 def _role(heading: str) -> str | None:
     name = re.sub(r"[ _]?(id|name)$", "", plain(heading)) or plain(heading)
     # Single letters that abbreviate axes in --axes are likelier to be fields here.
@@ -152,7 +163,8 @@ def _find_header(
     for number, line in enumerate(start, 1):
         separator = max(",;\t", key=line.count)
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        if any(plain(cell) == given if given else _role(cell) == key for cell in cells):
+        words = [cell for cell in cells if not cell[-1:].isdigit() or given]
+        if any(plain(cell) == given if given else _role(cell) == key for cell in words):
             found.append((number, separator, cells))
     if not found:
         raise Unsuitable(
