@@ -97,6 +97,12 @@ def test_pdebench_diffusion_reaction_has_y_first(tmp_path, name, config, width):
     np.testing.assert_array_equal(read(tmp_path / name).values[0], frames)
 
 
+def test_axes_override_pdebench_s_own(tmp_path):
+    save(tmp_path / "pdebench.h5")
+    values = read(tmp_path / "pdebench.h5", axes="t,y,x,field").values
+    np.testing.assert_array_equal(values.mT, FRAMES)
+
+
 @pytest.mark.parametrize("axes", ["batch,t,x,y", "batch,t,x,y,field"])
 def test_scalars_and_vectors_share_one_axes_flag(tmp_path, axes):
     path = tmp_path / "well.hdf5"

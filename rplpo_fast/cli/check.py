@@ -42,10 +42,14 @@ def run(options: argparse.Namespace) -> int:
 
         drawing.check_picture_path(options.plot)
     known = Dataset.load_solver(options.file) if Dataset.is_dataset(options.file) else None
-    if known and not options.equation:
+    if options.equation:
+        equation = physics.load_equation(options.equation)
+    elif known:
         equation = known.equation
     else:
-        equation = physics.load_equation(options.equation)
+        raise ValueError(
+            f"{options.file}: no data set from `generate` is there, so give --equation"
+        )
     sample = None if options.all else SAMPLE
     recording = problem.read_file(options.file, options, equation.fields, sample=sample)
     _require_frames(recording)
@@ -58,7 +62,7 @@ def run(options: argparse.Namespace) -> int:
     if options.plot:
         with atomic_path(options.plot) as draft:
             drawing.draw_report(report, loss_fn.grid).savefig(draft)
-    print(_describe(recording, loss_fn), report, sep="\n")
+    print(problem.describe(recording, loss_fn.grid), report, sep="\n")
     return 0 if report.ok else DOES_NOT_FIT
 
 
@@ -75,7 +79,7 @@ def _loss(
     options: argparse.Namespace, equation: Any, recording: Recording, known: Solver | None
 ) -> PDELoss:
     """The loss of the flags. A data set from `generate` fills in those that were not given."""
-    grid = physics.make_grid(options, recording, known and known.grid)
+    grid = physics.make_grid(options, recording, known.grid if known else None)
     stepping = physics.stepping(options)
     values = physics.coefficients(options, equation, grid)
     if known:
@@ -93,13 +97,3 @@ def _split_coefficients(options: argparse.Namespace, equation: Any) -> dict[str,
         split = file[problem.states_of(options)].parent
         names = [name for name in equation.coefficient_names if name in split]
         return {name: torch.as_tensor(split[name][()]) for name in names}
-
-
-def _describe(recording: Recording, loss_fn: PDELoss) -> str:
-    (trajectories, frames), grid = recording.available, loss_fn.grid
-    extent = " × ".join(f"{length:g}" for length in grid.extent)
-    return (
-        f"{recording.path}: {len(recording.trajectories)} of {trajectories} trajectories, "
-        f"{len(recording.frames)} of {frames} frames, dt {loss_fn.dt:g}, "
-        f"{' × '.join(map(str, grid.shape))} cells over {extent}"
-    )

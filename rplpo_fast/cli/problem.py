@@ -1,7 +1,6 @@
 """The flags that describe a user's file, and the readings, sensors and solver that they give."""
 
 import argparse
-import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -105,6 +104,17 @@ def unmeasured(recording: Recording) -> list[str]:
     return [str(name) for name, values in fields if values.isnan().all()]
 
 
+def describe(recording: Recording, grid: Grid) -> str:
+    """What a file was taken to hold, so that a misreading shows."""
+    trajectories, frames = recording.available
+    extent = " × ".join(f"{length:g}" for length in grid.extent)
+    return (
+        f"{recording.path}: {len(recording.trajectories)} of {trajectories} trajectories, "
+        f"{len(recording.frames)} of {frames} frames, dt {recording.dt:g}, "
+        f"{' × '.join(map(str, grid.shape))} cells over {extent}"
+    )
+
+
 def observe(path: str | Path, options: Options) -> Case:
     """Everything that training needs, from a file and the flags."""
     equation = load_equation(options.equation)
@@ -113,14 +123,15 @@ def observe(path: str | Path, options: Options) -> Case:
     equation = equation(**physics.coefficients(options, equation, grid))
     solver = Solver(equation, grid, time_step(recording), **physics.stepping(options))
     absent = unmeasured(recording)
-    if absent:
-        print(f"{path}: it has no readings of {', '.join(absent)}", file=sys.stderr)
     observed = [name not in absent for name in equation.fields] if absent else None
     if recording.positions is not None:
         sensors = _sensors_at(recording, grid, observed)
     else:
         sensors = Sensors.regular(grid, _stride(options, recording), observed=observed)
-    return _case(recording, sensors, solver)
+    case = _case(recording, sensors, solver)
+    lacking = f"; no readings of {', '.join(absent)}" if absent else ""
+    print(f"{describe(recording, grid)}, {len(sensors)} sensors{lacking}")
+    return case
 
 
 def observe_like(

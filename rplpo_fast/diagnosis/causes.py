@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from torch import Tensor
 
@@ -109,10 +110,10 @@ class _Search:
     def boundary(self) -> Iterator[Suggestion]:
         grid = self.setup.grid
 
-        def trial(sides: tuple[object, ...]) -> Suggestion:
+        def trial(sides: tuple[Any, ...]) -> Suggestion:
             rules = dict(zip("xyz", sides, strict=False))
             value = sides[0] if all(side == sides[0] for side in sides) else rules
-            changed = replace(grid, boundary=rules)
+            changed = Grid(grid.shape, grid.extent, rules, grid.origin)
             return self._try("boundary", value, f"the boundary: use {value!r}", grid=changed)
 
         # The same rule everywhere comes first, then the best rule for one axis after another.

@@ -81,6 +81,8 @@ def _given_axes(
     surplus = len(variable.shape) - len(given)
     if surplus == 0:
         return given
+    if surplus == 1 and "trajectory" not in given and (variable.labels or " ")[0] == "trajectory":
+        return ("trajectory", *given)  # as where each trajectory is an array of its own
     # Scalars and vectors are read together under one --axes, with or without its field axis.
     is_mixed = any(len(variables[peer].shape) == len(given) for peer in peers)
     is_vector = variable.labels is not None and variable.labels[-1:] == ("field",)

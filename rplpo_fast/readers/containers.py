@@ -55,7 +55,7 @@ def open_npz(path: Path) -> Iterator[Variables]:
     def take(name: str, index: Index) -> np.ndarray:
         return archive[name][index]
 
-    with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         headers = {name: _npy_header(archive, name) for name in archive.files}
         yield {
             name: Variable(shape, partial(take, name))
