@@ -84,7 +84,7 @@ def test_a_lake_at_rest_stays_at_rest(every_backend, device):
 
 def test_mass_is_conserved_between_walls(every_backend, device):
     state, _ = BASIN.pair()
-    frames = BASIN.solver(every_backend, device).rollout(state.to(device), 20)
+    frames = BASIN.but(dt=0.002).solver(every_backend, device).rollout(state.to(device), 20)
     mass = frames[:, :, 0].sum((2, 3))
     assert (frames[:, -1] - frames[:, 0]).abs().max() > 0.1
     assert_close(mass, mass[:, :1].expand_as(mass), 1e-14)

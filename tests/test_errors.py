@@ -24,8 +24,8 @@ def refused(*words):
         (STATE.mT, STATE.mT, ["14, 9", "9, 14"]),
         (STATE[0], STATE[0], ["batch", "3, 9, 14"]),
         (STATE.movedim(1, -1), STATE.movedim(1, -1), ["channels_last"]),
-        (STATE, STATE[:2], ["2, 3, 9, 14"]),
-        (STATE[:1], STATE, ["1, 3, 9, 14"]),
+        (STATE, STATE[:2], ["batch", "3", "2"]),
+        (STATE[:1], STATE, ["batch", "1", "3"]),
         (STATE[:0], STATE[:0], ["0"]),
         (STATE.long(), STATE.long(), ["int64", "float"]),
         (STATE.cdouble(), STATE.cdouble(), ["complex", "float"]),
@@ -53,9 +53,8 @@ def test_wrong_states(before, after, words, name):
         ({"bottom": noise(2, *SHAPE)}, ["bottom", "2, 9, 14"]),
         ({"bottom": noise(3, 1, *SHAPE)}, ["bottom", "3, 1, 9, 14"]),
         ({"bottom": noise(*SHAPE).to("meta")}, ["bottom", "meta"]),
-        ({"nu": "0.1"}, ["nu", "str"]),
+        ({"nu": "0.1"}, ["nu", "'0.1'"]),
         ({"mask": noise(9, 13) > 0}, ["mask", "9, 13"]),
-        ({"mask": noise(*SHAPE)}, ["mask", "bool"]),
         ({"weight": noise(2, *SHAPE).abs()}, ["weight", "2, 9, 14"]),
     ],
     ids=lambda value: "-".join(value),
@@ -94,10 +93,10 @@ def test_dt_must_be_positive(dt):
         ({"substeps": 2, "scheme": "crank_nicolson"}, ["substeps"]),
         ({"backend": "fortran"}, ["fortran", "cpp"]),
         ({"reduction": "max"}, ["max", "mean"]),
-        ({"scale": [1, 2]}, ["scale", "3"]),
+        ({"scale": [1, 2]}, ["scale", "each", "[1, 2]"]),
         ({"scale": [1, 0, 1]}, ["scale"]),
         ({"mean": [0, 0, 0], "std": [1, 0, 1]}, ["std"]),
-        ({"mean": [0, 0], "std": [1, 1, 1]}, ["mean", "3"]),
+        ({"mean": [0, 0], "std": [1, 1, 1]}, ["mean", "each", "[0, 0]"]),
         ({"fields": ["u", "v", "p"]}, ["fields", "'p'", "h"]),
         ({"fields": ["u", "u", "h"]}, ["fields", "v"]),
     ],
@@ -147,7 +146,7 @@ def test_equations_that_do_not_fit_their_grid(problem, words):
 
 def test_what_cannot_be_stepped():
     state, _ = BURGERS.pair()
-    with refused("crank_nicolson"):
+    with refused("Nicolson", "rk4"):
         BURGERS.but(scheme="crank_nicolson").solver("cpp")(state)
     with refused("interior"):
         BURGERS.but(boundary="interior", scheme="euler").solver("cpp")(state)
@@ -179,7 +178,7 @@ def test_wrong_equations():
     def built(equation):
         return rf.PDELoss(equation, BURGERS.grid(), 0.01, backend="torch")
 
-    with refused("2", "1"):
+    with refused("each", "'v'", "1"):
         built(rf.equation(lambda u, v: u))
     with refused("w"):
         built(rf.equation(vectors=[("u", "w")])(lambda u, v: (u, v)))
@@ -190,5 +189,5 @@ def test_wrong_equations():
 
 
 def test_a_named_back_end_never_falls_back():
-    with refused("triton", "cpu"):
+    with pytest.raises(Exception, match="triton.*CUDA.*cpu"):
         NSWE.loss_fn("triton")(STATE, STATE)

@@ -10,6 +10,8 @@ from problems import BASIN, BURGERS, LINE, NSWE, assert_agrees, assert_close, no
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
+from rplpo_fast import operands
+
 
 @pytest.fixture
 def compiled():
@@ -65,15 +67,20 @@ class RecordOperators(TorchDispatchMode):
         return operator(*args, **kwargs or {})
 
 
-def test_opcheck(backend, device):
+def test_opcheck(backend, device, monkeypatch):
     loss_fn, solver = NSWE.loss_fn(backend, device), BASIN.solver(backend, device)
-    with RecordOperators() as recorder:
+    with monkeypatch.context() as patch, RecordOperators() as recorder:
+        patch.setattr(torch.compiler, "is_compiling", lambda: True)  # eager calls bypass them
         outcome(loss_fn, *NSWE.pair(), device=device)
         outcome(loss_fn.residual, *NSWE.pair(), device=device)
         outcome(partial(solver.rollout, steps=2), BASIN.pair()[0], device=device)
-    assert recorder.calls
+    assert {call[0].name() for call in recorder.calls} == {
+        "rplpo_fast::forward",
+        "rplpo_fast::backward",
+    }
     for operator, *arguments in recorder.calls:
-        arguments = torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, arguments)
+        if operator.name() == "rplpo_fast::backward":  # which is not differentiable itself
+            arguments = torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, arguments)
         assert set(torch.library.opcheck(operator, *arguments).values()) == {"SUCCESS"}
 
 
@@ -84,8 +91,9 @@ def test_a_spike_under_autocast(dtype, every_backend, device):
     spike[..., 100] = 1
     loss_fn = problem.loss_fn(every_backend, device)
     pair = [spike.to(device, dtype, copy=True).requires_grad_() for _ in range(2)]
+    operands._warn_of_half_precision.cache_clear()  # it warns once in a process
     with warnings.catch_warnings(record=True) as caught, torch.autocast(device.type):
-        warnings.simplefilter("default")
+        warnings.simplefilter("always")
         loss_fn(*pair)
         loss = loss_fn(*pair)
     (65536 * loss).backward()

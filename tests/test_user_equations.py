@@ -172,7 +172,7 @@ def test_constant_tendencies(every_backend, device):
 def test_the_generated_source_can_be_printed(backend, device):
     loss_fn = rf.PDELoss(brusselator(du=0.1, dv=0.2), GRID, 0.01, backend=backend)
     state = noise(1, 2, *SHAPE).to(device)
-    assert {"cpp": "#pragma omp", "triton": "triton.jit"}[backend] in loss_fn.source(state, state)
+    assert {"cpp": 'extern "C"', "triton": "triton.jit"}[backend] in loss_fn.source(state, state)
 
 
 def branches(u):
