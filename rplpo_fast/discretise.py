@@ -8,8 +8,8 @@ from rplpo_fast.grid import Grid
 from rplpo_fast.problem import Problem
 from rplpo_fast.schemes import Tableau
 from rplpo_fast.stencil.ghosts import Sides
-from rplpo_fast.stencil.graph import Node, walk
-from rplpo_fast.vocabulary import coordinate
+from rplpo_fast.stencil.graph import Node, substitute, walk
+from rplpo_fast.vocabulary import coordinate, spacing
 
 
 class Discretisation:
@@ -31,6 +31,11 @@ class Discretisation:
     ) -> None:
         _check_boundary(equation, grid)
         constants = constants | {f"spacing{a}": step for a, step in enumerate(grid.spacing)}
+        # Axes with one spacing share its number, so that their differences share a factor.
+        same = {
+            spacing(a): spacing(grid.spacing.index(step)) for a, step in enumerate(grid.spacing)
+        }
+        tendencies = substitute(tendencies, same)
         used = set(walk(tendencies))
         self.axes = [axis for axis in range(grid.ndim) if coordinate(axis) in used]
         named = [coefficient_symbol(i) for i in range(len(equation.coefficient_names))]

@@ -21,7 +21,7 @@ def wave(phi: Node, psi: Node, *, c: Node) -> Two:
 
 
 def _advect_and_diffuse(w: Node, u: Node, v: Node, nu: Node) -> Node:
-    return nu * laplacian(w) - u * dx(w) - v * dy(w)
+    return nu * laplacian(w) - (u * dx(w) + v * dy(w))
 
 
 @equation(vectors=[("u", "v")])
@@ -56,8 +56,8 @@ def _momentum_and_mass(
     (u, v), (hu, hv) = velocity, discharge
     pressure = g / 2 * h**2
     return (
-        h * (g * dx(bottom)) - dx(hu * u + pressure) - dy(hv * u) - f * v + nu * laplacian(u),
-        h * (g * dy(bottom)) - dx(hu * v) - dy(hv * v + pressure) + f * u + nu * laplacian(v),
+        h * (g * dx(bottom)) - (dx(hu * u + pressure) + dy(hv * u)) - f * v + nu * laplacian(u),
+        h * (g * dy(bottom)) - (dx(hu * v) + dy(hv * v + pressure)) + f * u + nu * laplacian(v),
         -dx(hu) - dy(hv),
     )
 

@@ -155,10 +155,10 @@ class _Run:
     def _state_gradient(self, name: str) -> Tensor:
         problem, state = self.call.problem, self.arrays[name]
         if self.call.form != "trajectory" or (name == "after" and problem.tableau):
-            return empty_state(state, problem.ndim, state.shape)
+            return empty_state(state, problem.ndim)
         if "grad_frames" not in self.arrays:
             frames = self.tensors[0]
-            self.arrays["grad_frames"] = empty_state(frames, problem.ndim, frames.shape)
+            self.arrays["grad_frames"] = empty_state(frames, problem.ndim)
         whole = self.arrays["grad_frames"]
         return whole[:, :-1] if name == "before" else whole[:, 1:]
 

@@ -74,7 +74,7 @@ def as_coefficient(value: Any, name: str) -> float | Tensor:
     """A number as a float, and anything with axes as a tensor."""
     if isinstance(value, numbers.Real):
         return float(value)
-    if isinstance(value, np.ndarray | list | tuple):
+    if isinstance(value, (np.ndarray, list, tuple)):
         value = torch.tensor(np.array(value, dtype=np.float64))
     if not isinstance(value, Tensor) or value.is_complex():
         raise TypeError(f"coefficient {name} must be a real number or tensor; got {value!r:.80}")

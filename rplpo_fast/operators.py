@@ -142,7 +142,7 @@ def _backward_op(
 def _empty_gradients(call: Call, tensors: list[Tensor], needs: list[bool]) -> list[Tensor]:
     states = len(call.unpack(tensors)[0])
     return [
-        empty_state(t, call.problem.ndim, t.shape) if i < states else t.new_empty(t.shape)
+        empty_state(t, call.problem.ndim) if i < states else t.new_empty(t.shape)
         for i, (t, needed) in enumerate(zip(tensors, needs, strict=False))
         if needed
     ]

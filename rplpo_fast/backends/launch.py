@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 MAX_SCRATCH_BYTES = 2**34
@@ -22,7 +23,7 @@ class Launch(NamedTuple):
     substeps: int
 
 
-class UnavailableError(RuntimeError):
+class UnavailableError(RuntimeError, OSError):
     """A back end cannot run here. The message says why."""
 
 
@@ -39,20 +40,21 @@ def array_strides(shape: Sequence[int], strides: Sequence[int], ndim: int) -> tu
     return (batch, time, field, *steps[-ndim:])
 
 
-def is_interleaved(state: Tensor, ndim: int) -> bool:
-    """Whether the fields of a cell lie side by side in memory, as do the cells of a row."""
+def interleaving(shape: Sequence[int], strides: Sequence[int], ndim: int) -> int:
+    """How many fields lie side by side in each cell of a dense row, or 0 if they do not."""
     axis = -ndim - 1
-    return (
-        state.dim() >= ndim + 2
-        and 1 < state.stride(-1) == state.shape[axis] <= MAX_INTERLEAVED
-        and state.stride(axis) == 1
-    )
+    if len(shape) < ndim + 2 or strides[axis] != 1:
+        return 0
+    return shape[axis] if 1 < strides[-1] == shape[axis] <= MAX_INTERLEAVED else 0
 
 
-def empty_state(like: Tensor, ndim: int, shape: Sequence[int]) -> Tensor:
+def empty_state(like: Tensor, ndim: int, shape: Sequence[int] | None = None) -> Tensor:
     """A new tensor that any back end can write, its fields interleaved if those of `like` are."""
-    if like.stride(-1) == 1 or not is_interleaved(like, ndim):
+    if like.is_contiguous() or not interleaving(like.shape, like.stride(), ndim):
+        if shape is None:
+            return torch.empty_like(like, memory_format=torch.contiguous_format)
         return like.new_empty(shape)
+    shape = like.shape if shape is None else shape
     *lead, fields = shape[:-ndim]
     return like.new_empty((*lead, *shape[-ndim:], fields)).movedim(-1, -ndim - 1)
 

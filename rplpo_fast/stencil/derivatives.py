@@ -12,8 +12,11 @@ from rplpo_fast.stencil.graph import (
     ZERO,
     Node,
     Operand,
+    add_all,
     dependents,
     pointwise,
+    split_factor,
+    split_sign,
     stencil,
     value,
     walk,
@@ -32,7 +35,7 @@ PARTIALS: dict[str, Callable[..., tuple[Operand, ...]]] = {
     "add": lambda y, a, b: (1, 1),
     "sub": lambda y, a, b: (1, -1),
     "neg": lambda y, a: (-1,),
-    "mul": lambda y, a, b: (b, a),
+    "mul": lambda y, a, b: (2 * a, 0) if a is b else (b, a),
     "div": lambda y, a, b: (1 / b, -(y * (1 / b))),
     "pow": lambda y, a, b: (
         where(b == 0, 0, b * a ** (b - 1)),
@@ -69,11 +72,28 @@ def is_singular(root: Node) -> bool:
     return any(can_fail(node) and not node.uniform for node in walk([root]))
 
 
-def _times(cotangent: Node, factor: Node) -> Node:
+class _Sum:
+    """A cotangent's terms, gathered by their uniform factor so that each is applied once."""
+
+    def __init__(self) -> None:
+        self.terms: dict[Node, Node] = {}
+
+    def add(self, term: Node) -> None:
+        factor, rest = split_factor(term)
+        sign, size = split_sign(factor)
+        if term is not ZERO:
+            self.terms[size] = self.terms.get(size, ZERO) + sign * rest
+
+    def total(self) -> Node:
+        return add_all(factor * rest for factor, rest in self.terms.items())
+
+
+def _times(cotangent: Node, partial: Node) -> Node:
+    (a, cotangent), (b, partial) = split_factor(cotangent), split_factor(partial)
+    product = cotangent * partial
     # The cotangent is 0 in cells that the forward pass never used, such as ghost cells, and there
-    # the factor may be undefined.
-    product = cotangent * factor
-    return where(cotangent != 0, product, 0) if is_singular(factor) else product
+    # the partial derivative may be undefined.
+    return a * b * (where(cotangent != 0, product, 0) if is_singular(partial) else product)
 
 
 def pullback(
@@ -81,19 +101,20 @@ def pullback(
 ) -> list[Node]:
     """The cotangents of `inputs`, in gather form: each stencil becomes its transpose."""
     active = dependents(outputs, inputs)
-    sums: defaultdict[Node, Node] = defaultdict(lambda: ZERO)
+    sums: defaultdict[Node, _Sum] = defaultdict(_Sum)
     for output, cotangent in zip(outputs, cotangents, strict=True):
-        sums[output] += cotangent
+        sums[output].add(cotangent)
     for node in reversed(walk(outputs)):
-        if node not in active or sums[node] is ZERO:
+        if node not in active:
             continue
+        cotangent = sums[node].total()
         if node.op == "stencil":
             axis, taps = node.data
-            sums[node.args[0]] += stencil(sums[node], axis, [(-k, w) for k, w in taps])
+            sums[node.args[0]].add(stencil(cotangent, axis, [(-k, w) for k, w in taps]))
         else:
-            for arg, factor in _partials(node, active):
-                sums[arg] += _times(sums[node], factor)
-    return [sums[leaf] for leaf in inputs]
+            for arg, partial in _partials(node, active):
+                sums[arg].add(_times(cotangent, partial))
+    return [sums[leaf].total() for leaf in inputs]
 
 
 class JacobianTerm(NamedTuple):

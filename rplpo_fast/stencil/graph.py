@@ -1,7 +1,7 @@
 """The expression graph. Nodes are interned, so equal subexpressions are one object.
 
 Simplification never regroups a sum, which would cost digits in float32. It drops zeros and ones,
-moves signs, and merges factors that are the same in every cell.
+moves signs, and merges or takes out factors that are the same in every cell.
 """
 
 from __future__ import annotations
@@ -138,26 +138,39 @@ def split_factor(node: Node) -> tuple[Node, Node]:
     return (const(-1), node.args[0]) if node.op == "neg" else (ONE, node)
 
 
+def split_sign(node: Node) -> tuple[int, Node]:
+    """`node` as a sign and the rest."""
+    if node.op == "const" and node.data < 0:
+        return -1, const(-node.data)
+    return (-1, node.args[0]) if node.op == "neg" else (1, node)
+
+
 def neg(a: Node) -> Node:
     return mul(const(-1), a)
 
 
 def add(a: Node, b: Node) -> Node:
-    a = value(a)
-    if a is ZERO or b is ZERO:
-        return b if a is ZERO else a
-    if a.op == b.op == "const":
-        return const(a.data + b.data)
-    if b.op == "neg":
-        return Node("sub", (a, b.args[0]))
-    return Node("sub", (b, a.args[0])) if a.op == "neg" else Node("add", (a, b))
+    return _sum(value(a), 1, value(b))
 
 
 def sub(a: Node, b: Node) -> Node:
-    a, b = value(a), value(b)
-    if a is ZERO or b.op in ("const", "neg"):
-        return add(a, neg(b))
-    return Node("sub", (a, b))
+    return _sum(value(a), -1, value(b))
+
+
+def _sum(a: Node, sign: int, b: Node) -> Node:
+    if a is ZERO or b is ZERO:
+        return mul(const(sign), b) if a is ZERO else a
+    if a.op == b.op == "const":
+        return const(a.data + sign * b.data)
+    if not (a.uniform or b.uniform):
+        (a_factor, a_rest), (b_factor, b_rest) = split_factor(a), split_factor(b)
+        (a_sign, size), (b_sign, b_size) = split_sign(a_factor), split_sign(b_factor)
+        if size is b_size and a_factor is not ONE:
+            return mul(a_factor, _sum(a_rest, sign * a_sign * b_sign, b_rest))
+    b_sign, b = split_sign(b)
+    if sign * b_sign < 0:
+        return Node("sub", (a, b))
+    return Node("sub", (b, a.args[0])) if a.op == "neg" else Node("add", (a, b))
 
 
 def mul(a: Node, b: Node) -> Node:
@@ -165,15 +178,17 @@ def mul(a: Node, b: Node) -> Node:
     if (b.uniform and not a.uniform) or b.op == "const":
         a, b = b, a
     if a.op == b.op == "const":
-        return const(a.data * b.data)
+        return const(a.data * b.data + 0.0)  # never -0
     if a.uniform and not b.uniform:
         factor, b = split_factor(b)
         a = mul(a, factor)
-    if a is ZERO or a is ONE:
-        return ZERO if a is ZERO else b
-    if a.op == "const" and a.data == -1:
-        return b.args[0] if b.op == "neg" else Node("neg", (b,))
-    return Node("mul", (a, b))
+        if split_sign(a)[1] is not ONE and a is not ZERO:
+            return Node("mul", (a, b))
+    (a_sign, a), (b_sign, b) = split_sign(a), split_sign(b)
+    if a is ZERO:
+        return ZERO
+    product = b if a is ONE else Node("mul", (a, b))
+    return product if a_sign == b_sign else Node("neg", (product,))
 
 
 def div(a: Node, b: Node) -> Node:

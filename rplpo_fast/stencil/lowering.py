@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 from rplpo_fast.stencil.differences import Margin, apply_taps, margins, widest
-from rplpo_fast.stencil.graph import CONDITIONS, Node, rebuild, split_factor, substitute, walk
+from rplpo_fast.stencil.graph import CONDITIONS, Node, split_factor, substitute, walk
 from rplpo_fast.stencil.program import (
     Buffer,
     Fill,
@@ -42,7 +42,7 @@ def expand(roots: Sequence[Node], shift: tuple[int, ...]) -> list[Node]:
         if node.op == "read":
             return read(node.data[0], shift)
         if node.op != "stencil":
-            return rebuild(node, [at(arg, shift) for arg in node.args])
+            return Node(node.op, tuple([at(arg, shift) for arg in node.args]))
         axis, taps = node.data
         low, high = shift[:axis], shift[axis + 1 :]
         return apply_taps(taps, lambda k: at(node.args[0], (*low, shift[axis] + k, *high)))

@@ -4,21 +4,25 @@ import ctypes
 import math
 import struct
 import threading
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 
 import torch
 from torch import Tensor
 
 from rplpo_fast.backends.cpp import compiler
-from rplpo_fast.backends.cpp.source import Layout, generate
-from rplpo_fast.backends.launch import Launch, array_strides, check_scratch, is_interleaved
+from rplpo_fast.backends.cpp.codegen import generate
+from rplpo_fast.backends.cpp.layout import Layout
+from rplpo_fast.backends.launch import Launch, array_strides, check_scratch, interleaving
 from rplpo_fast.stencil.program import Program
 
 CELLS_FOR_THREADS = 4096  # with less work, waking a thread costs more than it saves
 CELLS_FOR_TEAMWORK = 4096  # a thread's part of a sample must outweigh a barrier at every stage
+TEAMWORK_BYTES = 2**24  # beyond this, a scratch for each thread would overflow the shared cache
 KEPT_SCRATCH_BYTES = 2**28
 
-_local = threading.local()
+Geometry = tuple[Sequence[int], Sequence[int]]  # a tensor's shape and strides
+Interleaved = tuple[tuple[str, int], ...]  # arrays with their fields last, and how many
 
 
 def check() -> None:
@@ -26,63 +30,84 @@ def check() -> None:
 
 
 def source(program: Program, launch: Launch) -> str:
-    return generate(
-        program, launch.arrays["before"].element_size(), dict(_bind(program, launch)[2])
-    )
+    geometries = [
+        (t.shape, t.stride()) for t in map(launch.arrays.get, program.arrays) if t is not None
+    ]
+    interleaved = _interleaved(program, geometries)
+    return generate(program, launch.arrays["before"].element_size(), dict(interleaved))
 
 
 def run(program: Program, launch: Launch) -> Tensor:
     """Run `program` and return its totals by (sample, part, total)."""
-    dtype = launch.arrays["before"].dtype
-    tensors, arguments, interleaved = _bind(program, launch)
-    kernel = _kernel(program, dtype.itemsize, interleaved)
-    samples = launch.batch * launch.times
-    each = kernel.volume * program.scratch_fields(launch.substeps)
-    check_scratch(each * dtype.itemsize, launch.substeps)
-    threads, together = _share_out(
-        samples, kernel.cells, launch.frames * launch.substeps, each * dtype.itemsize
+    arrays = launch.arrays
+    state, tensors = arrays["before"], [arrays[name] for name in program.arrays]
+    geometries = [(t.shape, t.stride()) for t in tensors]
+    call = _prepare(program, state.dtype, torch.get_num_threads(), launch[2:], *geometries)
+    if call.awkward:
+        dense = {name: _with_dense_rows(arrays[name], program.shape[-1]) for name in call.awkward}
+        return run(program, launch._replace(arrays=arrays | dense))
+    scratch, totals = _scratch(call.scratch_bytes), torch.empty_like(call.totals)
+    pointers = [t.data_ptr() for t in tensors]
+    call.kernel(
+        call.pack(call.fixed, scratch.data_ptr(), totals.data_ptr(), *pointers, *launch.numbers)
     )
-    scratch = _scratch(each * dtype.itemsize * (1 if together else threads))
-    allocate = torch.zeros if together else torch.empty  # OpenMP may grant fewer threads
-    parts = threads if together else 1
-    totals = allocate(samples, parts, program.totals, dtype=dtype, device="cpu")
-    header = (threads, together, *launch[2:], scratch.data_ptr(), each, totals.data_ptr())
-    kernel.run(kernel.launch.pack(*header, *arguments), kernel.numbers.pack(*launch.numbers))
-    del tensors  # copies had to live until here
     return totals
 
 
-class _Kernel:
-    def __init__(self, program: Program, itemsize: int, interleaved: tuple) -> None:
-        self.run = compiler.load(generate(program, itemsize, dict(interleaved))).run
-        self.run.argtypes, self.run.restype = (ctypes.c_char_p, ctypes.c_char_p), None
-        self.volume, self.cells = Layout(program, itemsize).volume, math.prod(program.shape)
-        array = 4 + len(program.shape)
-        # One spare array, because C++ has no empty ones.
-        self.launch = struct.Struct(f"{9 + array * len(program.arrays)}q{8 * array}x")
-        self.numbers = struct.Struct(f"{len(program.numbers)}d")
+class _Prepared:
+    """All that a run needs but pointers and values. At small sizes this costs more than a kernel."""
+
+    def __init__(
+        self,
+        program: Program,
+        dtype: torch.dtype,
+        threads: int,
+        counts: tuple[int, int, int, int],
+        *geometries: Geometry,
+    ) -> None:
+        batch, times, frames, substeps = counts
+        interleaved = _interleaved(program, geometries)
+        strides = [array_strides(*geometry, len(program.shape)) for geometry in geometries]
+        self.awkward = [
+            name
+            for name, steps in zip(program.arrays, strides, strict=True)
+            if steps[-1] != 1 and program.shape[-1] > 1
+            if name in program.gridded and name not in dict(interleaved)
+        ]
+        if self.awkward:
+            return
+        each = Layout(program, dtype.itemsize).volume * program.scratch_fields(substeps)
+        size, cells = each * dtype.itemsize, math.prod(program.shape)
+        check_scratch(size, substeps)
+        if not _POOL[0] or batch * times * cells * frames * substeps < CELLS_FOR_THREADS:
+            threads = 1
+        threads, together = _share_out(threads, batch * times, cells, size)
+        self.scratch_bytes = size * (1 if together else threads)
+        parts = threads if together else 1
+        self.totals = torch.empty(batch * times, parts, program.totals, dtype=dtype, device="cpu")
+        # The order of `Launch` in workers.h.
+        fixed = (*_POOL, threads, together, *counts, each, *(s for steps in strides for s in steps))
+        self.fixed = struct.pack(f"{len(fixed)}q", *fixed)
+        self.pack = struct.Struct(
+            f"{len(self.fixed)}s{2 + len(strides)}Q{len(program.numbers)}d"
+        ).pack
+        self.kernel = _kernel(program, dtype.itemsize, interleaved)
 
 
-_kernel = cache(_Kernel)
+_prepare = lru_cache(maxsize=1024)(_Prepared)
 
 
-def _bind(program: Program, launch: Launch) -> tuple[list[Tensor], list[int], tuple]:
-    """Each array's pointer and strides, copying those whose rows cannot be read as vectors."""
-    ndim, width = len(program.shape), program.shape[-1]
-    tensors, arguments, interleaved = [], [], []
-    for name in program.arrays:
-        tensor = launch.arrays[name]
-        strides = array_strides(tensor.shape, tensor.stride(), ndim)
-        if strides[-1] != 1 and width > 1 and name in program.gridded:
-            if strides[-1] and is_interleaved(tensor, ndim):
-                interleaved.append((name, strides[-1]))
-            else:
-                tensor = _with_dense_rows(tensor, width)
-                strides = array_strides(tensor.shape, tensor.stride(), ndim)
-        tensors.append(tensor)
-        arguments.append(tensor.data_ptr())
-        arguments += strides
-    return tensors, arguments, tuple(interleaved)
+@cache
+def _kernel(program: Program, itemsize: int, interleaved: Interleaved) -> Callable[[bytes], None]:
+    kernel = compiler.load(generate(program, itemsize, dict(interleaved))).run
+    kernel.argtypes, kernel.restype = [ctypes.c_char_p], None
+    return kernel
+
+
+def _interleaved(program: Program, geometries: Sequence[Geometry]) -> Interleaved:
+    counts = (interleaving(*geometry, len(program.shape)) for geometry in geometries)
+    named = zip(program.arrays, counts, strict=True)
+    return tuple((name, count) for name, count in named if count and name in program.gridded)
 
 
 def _with_dense_rows(tensor: Tensor, width: int) -> Tensor:
@@ -90,28 +115,35 @@ def _with_dense_rows(tensor: Tensor, width: int) -> Tensor:
     return distinct.expand(*distinct.shape[:-1], width).contiguous()
 
 
-def _share_out(samples: int, cells: int, steps: int, scratch_bytes: int) -> tuple[int, bool]:
+def _share_out(threads: int, samples: int, cells: int, scratch_bytes: int) -> tuple[int, bool]:
     """How many threads to use, and whether they work together on each sample."""
-    threads = torch.get_num_threads() if samples * cells * steps >= CELLS_FOR_THREADS else 1
     team = min(threads, cells // CELLS_FOR_TEAMWORK)
     apart = samples / -(-samples // threads)  # threads kept busy by a sample each
     large = scratch_bytes * threads > TEAMWORK_BYTES
-    if team > 1 and (team > 1.2 * apart or (large and team == threads)):
+    if team > 1 and (team > 1.2 * apart or (large and 2 * team > threads)):
         return team, True
     return min(threads, samples), False
 
 
-import os
+def _find_pool() -> list[int]:
+    """The addresses that `Pool` in workers.h lists, or zeros if torch has no OpenMP."""
+    names = ("GOMP_parallel", "GOMP_barrier", "omp_get_thread_num", "omp_get_num_threads")
+    torch_library = ctypes.CDLL(torch._C.__file__)  # a look-up covers what it links to
+    if not all(hasattr(torch_library, name) for name in names):
+        return [0] * len(names)
+    return [ctypes.cast(torch_library[name], ctypes.c_void_p).value or 0 for name in names]
 
-TEAMWORK_BYTES = int(os.environ.get("TEAM", 2**24))
+
+_POOL = _find_pool()
+_local = threading.local()
 
 
 def _scratch(size: int) -> Tensor:
     """Scratch is kept for the thread's next call, because fresh pages cost as much as the work."""
-    scratch = getattr(_local, "scratch", None)
-    if scratch is None or scratch.numel() < size:
-        _local.scratch = scratch = None
-        scratch = torch.empty(size, dtype=torch.uint8, device="cpu")
-        if size <= KEPT_SCRATCH_BYTES:
-            _local.scratch = scratch
+    if getattr(_local, "size", -1) >= size:
+        return _local.scratch
+    _local.scratch, _local.size = None, -1
+    scratch = torch.empty(size, dtype=torch.uint8, device="cpu")
+    if size <= KEPT_SCRATCH_BYTES:
+        _local.scratch, _local.size = scratch, size
     return scratch

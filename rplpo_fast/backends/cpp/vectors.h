@@ -1,5 +1,5 @@
-// What every generated kernel shares. It follows the definitions of T, LIBM, NDIM, ARRAYS,
-// UNIFORMS, TOTALS and MAXIMA. It includes next to nothing, so that kernels compile quickly.
+// Vectors of T for GCC and Clang on any processor. The generator defines T, LIBM, AVX512, AVX and
+// MAXIMA first. Next to nothing is included, so that kernels compile quickly.
 #include <limits.h>
 
 #define INLINE static inline __attribute__((always_inline))
@@ -111,42 +111,6 @@ INLINE V sqrt_of(V a, V b = V{}) { LANEWISE(LIBM(__builtin_sqrt)(x[i])) }
 INLINE double abs_of(double a) { return __builtin_fabs(a); }
 INLINE V abs_of(V a) { return (V)((Lanes)a & ~(Lanes)splat(-0.0)); }
 
-#ifdef _OPENMP
-extern "C" int omp_get_thread_num() noexcept, omp_get_num_threads() noexcept;
-#else
-INLINE int omp_get_thread_num() { return 0; }
-INLINE int omp_get_num_threads() { return 1; }
-#endif
-
-struct Array {
-  T* data;
-  long batch, time, field, cell[NDIM];  // strides
-};
-struct Launch {
-  long threads, together;  // whether all threads work on each sample, or each on its own
-  long batch, times, frames, substeps;
-  T* scratch;
-  long scratch_each;
-  T* totals;  // (sample, thread if together, total)
-  Array arrays[ARRAYS];
-};
-struct Worker {
-  long rank, team, frames, substeps, t, n;
-  T* scratch;
-  Array arrays[ARRAYS];  // pointing at the sample
-  T uniforms[UNIFORMS + 1];
-  double totals[TOTALS + 1];
-
-  // This thread's part of `count` items.
-  long begin(long count) const { return team == 1 ? 0 : count * rank / team; }
-  long end(long count) const { return team == 1 ? count : count * (rank + 1) / team; }
-  void wait() const {
-    if (team > 1) {
-#pragma omp barrier
-    }
-  }
-};
-
 // A total, lane by lane. Sums move to float64 before T's rounding can build up.
 struct Total {
   V lanes{};
@@ -168,48 +132,3 @@ struct Total {
   }
 };
 constexpr long FLUSH_EVERY = 64;  // vectors
-
-static void set_uniforms(Worker&, const double* numbers);
-static bool setup_varies(const Worker&);
-static void setup(Worker&);
-static void body(Worker&);
-
-static void work(const Launch& launch, const double* numbers, long thread, long threads) {
-  Worker w{0, 1, launch.frames, launch.substeps};
-  const long samples = launch.batch * launch.times, parts = launch.together ? launch.threads : 1;
-  long begin = 0, end = samples;
-  w.scratch = launch.scratch;
-  if (launch.together) {
-    w.rank = thread, w.team = threads;
-  } else {
-    begin = samples * thread / threads, end = samples * (thread + 1) / threads;
-    w.scratch += thread * launch.scratch_each;
-  }
-  for (long sample = begin; sample < end; ++sample) {
-    for (int i = 0; i < ARRAYS; ++i) {
-      Array& array = w.arrays[i] = launch.arrays[i];
-      array.data += sample / launch.times * array.batch + sample % launch.times * array.time;
-    }
-    for (double& total : w.totals) total = 0;
-    set_uniforms(w, numbers);
-    if (sample == begin || setup_varies(w)) setup(w);
-    body(w);
-    for (int i = 0; i < TOTALS; ++i)
-      launch.totals[(sample * parts + w.rank) * TOTALS + i] = w.totals[i];
-  }
-}
-
-extern "C" void run(const Launch* launch, const double* numbers) {
-#pragma omp parallel num_threads(launch->threads) if (launch->threads > 1)
-  {
-#if defined(__x86_64__)
-    // Subnormals, in spare lanes or in a cotangent that dies away, are slow: count them as zero.
-    const unsigned control = __builtin_ia32_stmxcsr();
-    __builtin_ia32_ldmxcsr(control | 0x8040);
-#endif
-    work(*launch, numbers, omp_get_thread_num(), omp_get_num_threads());
-#if defined(__x86_64__)
-    __builtin_ia32_ldmxcsr(control);
-#endif
-  }
-}

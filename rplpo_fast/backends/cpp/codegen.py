@@ -1,0 +1,84 @@
+"""Printing a program as C++: its control flow, around a function for each pass over the grid."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rplpo_fast.backends.cpp.layout import Layout
+from rplpo_fast.backends.cpp.passes import Context, Pass, can_join
+from rplpo_fast.backends.cpp.syntax import ASSIGNMENT, COUNTERS, SPELLINGS, braces, literal
+from rplpo_fast.stencil.graph import Node
+from rplpo_fast.stencil.printing import Printer, uniform_inputs
+from rplpo_fast.stencil.program import Array, Loop, Program, Statement, When, places
+
+TYPES = {4: ("float", "name##f", "s"), 8: ("double", "name", "d")}  # by item size
+
+
+def generate(program: Program, itemsize: int, interleaved: Mapping[str, int]) -> str:
+    """`interleaved` gives the field count of each array whose fields lie on the last axis."""
+    uniforms = {u: i for i, u in enumerate(uniform_inputs(program.setup + program.body))}
+    context = Context(program, Layout(program, itemsize), uniforms, interleaved)
+    functions: dict[str, str] = {}  # text -> name
+    setup, body = (_block(part, context, functions) for part in (program.setup, program.body))
+    arrays = {program.arrays.index(p.name) for p in places(program.setup) if isinstance(p, Array)}
+    varies = " || ".join(f"w.arrays[{i}].batch || w.arrays[{i}].time" for i in sorted(arrays))
+    real, libm, suffix = TYPES[itemsize]
+    return "\n".join(
+        [
+            f"typedef {real} T;",
+            f"#define LIBM(name) {libm}",
+            f"#define AVX512(name) __builtin_ia32_##name##{suffix}512_mask",
+            f"#define AVX(name) __builtin_ia32_##name##p{suffix}256",
+            f"constexpr int NDIM = {len(program.shape)}, ARRAYS = {len(program.arrays)};",
+            f"constexpr int NUMBERS = {len(program.numbers)}, UNIFORMS = {len(uniforms)}, TOTALS = {program.totals};",
+            f"constexpr bool MAXIMA = {int(program.reduction == 'max')};",
+            *(Path(__file__).with_name(name).read_text() for name in ("vectors.h", "workers.h")),
+            *(
+                braces(f"__attribute__((noinline)) static void {name}(Worker& w)", [text])
+                for text, name in functions.items()
+            ),
+            braces(
+                "static void set_uniforms(Worker& w, const double* numbers)", _uniforms(context)
+            ),
+            braces("static bool setup_varies(const Worker& w)", [f"return {varies or 'false'};"]),
+            braces("static void setup(Worker& w)", setup),
+            braces("static void body(Worker& w)", [COUNTERS, *body]),
+        ]
+    )
+
+
+def _uniforms(context: Context) -> list[str]:
+    def leaf(node: Node) -> str | None:
+        if node.op == "number":
+            return f"numbers[{context.program.numbers.index(node.data)} /* {node.data} */]"
+        if node.op == "scalar":
+            array = f"w.arrays[{context.program.arrays.index(node.data.name)}]"
+            return f"double({array}.data[{node.data.field} * {array}.field])"
+        return literal(node.data) if node.op == "const" else None
+
+    printer = Printer(SPELLINGS, ASSIGNMENT, leaf)
+    results = [f"w.uniforms[{i}] = {printer(node)};" for node, i in context.uniforms.items()]
+    return printer.lines + results
+
+
+def _block(
+    statements: Sequence[Statement], context: Context, functions: dict[str, str]
+) -> list[str]:
+    lines, rest = [], list(statements)
+    while rest:
+        match statement := rest.pop(0):
+            case Loop(v, count, body, reverse):
+                bounds = (
+                    f"{v} = {count}; {v}-- > 0;" if reverse else f"{v} = 0; {v} < {count}; ++{v}"
+                )
+                lines.append(braces(f"for ({bounds})", _block(body, context, functions)))
+            case When(condition, body, otherwise):
+                lines.append(braces(f"if ({condition})", _block(body, context, functions)))
+                lines.append(braces("else", _block(otherwise, context, functions)))
+            case _:
+                joined = []
+                while rest and can_join(statement, rest[0], context):
+                    joined.append(rest.pop(0))
+                text = Pass(context, statement, joined).text()
+                name = f"{type(statement).__name__.lower()}{len(functions)}"
+                lines.append(functions.setdefault(text, name) + "(w);")
+    return lines

@@ -1,0 +1,193 @@
+"""One pass over the grid as C++ loops, on explicit vectors along the last axis."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rplpo_fast.backends.cpp.layout import Layout
+from rplpo_fast.backends.cpp.syntax import ASSIGNMENT, COUNTERS, SPELLINGS, braces, literal
+from rplpo_fast.stencil.ghosts import ghost_cells
+from rplpo_fast.stencil.graph import Node, number, walk
+from rplpo_fast.stencil.lowering import expand
+from rplpo_fast.stencil.printing import Printer
+from rplpo_fast.stencil.program import (
+    Array,
+    Buffer,
+    Fill,
+    Fold,
+    Place,
+    Program,
+    Statement,
+    Sweep,
+    places,
+)
+
+INDICES = "ijk"
+Range = tuple[int, int, str]  # start, stop, step
+
+
+class Context(NamedTuple):
+    program: Program
+    layout: Layout
+    uniforms: dict[Node, int]
+    interleaved: Mapping[str, int]
+
+
+def can_join(first: Statement, later: Statement, context: Context) -> bool:
+    """Whether the ends of each row can be filled or folded as the sweep `first` finishes the row.
+
+    The row is then in the nearest cache, and the copies hide behind the arithmetic. It does the
+    last axis first, which changes a corner only if ghost cells have offsets.
+    """
+    return (
+        isinstance(first, Sweep)
+        and (isinstance(later, Fold) or (isinstance(later, Fill) and not later.values))
+        and len(context.program.shape) > 1
+        and later.buffers.keys() <= first.stores.keys()
+    )
+
+
+class Pass:
+    def __init__(self, context: Context, first: Sweep | Fill | Fold, joined: Sequence[Any]) -> None:
+        self.program, self.layout, self.uniforms, self.interleaved = context
+        self.first, self.joined = first, joined
+        self.shape, self.last = self.program.shape, len(self.program.shape) - 1
+        touched = places([first])
+        slots = (self.program.position(p)[0] for p in touched if isinstance(p, Buffer))
+        self.slots = list(dict.fromkeys(slots))
+        self.rows = list(dict.fromkeys((p.name, p.frame) for p in touched if isinstance(p, Array)))
+
+    def text(self) -> str:
+        first, lines = self.first, [COUNTERS]
+        for i, slot in enumerate(self.slots):
+            start = f"{self.layout.origin} + ({slot}) * {self.layout.volume}L"
+            lines.append(f"T* const slot{i} = w.scratch + {start};")
+        used = [] if isinstance(first, Fold) else walk(first.values)
+        for i in (self.uniforms[node] for node in used if node in self.uniforms):
+            lines.append(f"const T u{i} = w.uniforms[{i}];")
+        lines += self.sweep(first) if isinstance(first, Sweep) else self.ghosts(first, False)
+        for statement in self.joined:
+            lines += self.ghosts(statement, rows_done=True)
+        return "\n".join(lines)
+
+    def address(self, place: Place, shift: Sequence[int] = ()) -> str:
+        if isinstance(place, Buffer):
+            slot, index = self.program.position(place)
+            offset = index * self.layout.volume + self.layout.offset(shift)
+            return f"slot{self.slots.index(slot)} + cell + {offset}"
+        i = self.rows.index((place.name, place.frame))
+        return (
+            f"row{i}" if place.name in self.interleaved else f"row{i} + {place.field} * a{i}.field"
+        )
+
+    def uniform(self, node: Node) -> str:
+        return f"T({literal(node.data)})" if node.op == "const" else f"u{self.uniforms[node]}"
+
+    def nest(
+        self, ranges: Sequence[Range], inner: list[str], row_end: Sequence[str] = ()
+    ) -> list[str]:
+        """Loops over the axes, the first that repeats being shared out among a team."""
+        split = next((a for a, (start, stop, _) in enumerate(ranges) if stop - start > 1), 0)
+        if row_end:
+            split = min(split, self.last - 1)
+        terms = [f"{v} * {s}" for v, s in zip(INDICES, self.layout.strides, strict=False)]
+        lines = [f"const long cell = {' + '.join(terms)};", *inner]
+        for axis, (start, stop, step) in reversed(list(enumerate(ranges))):
+            v, begin, end = INDICES[axis], str(start), str(stop)
+            if axis == split:
+                count = f"({stop - start} + {step} - 1) / {step}"
+                begin, end = (f"{start} + w.{side}({count}) * {step}" for side in ("begin", "end"))
+            header = f"for (long {v} = {begin}, end = {end}; {v} < end; {v} += {step})"
+            lines = ["#pragma GCC unroll 1", braces(header, lines)]
+            if axis == self.last and row_end:
+                lines += [f"const long cell = {' + '.join(terms[:-1])};", *row_end]
+        return lines
+
+    def sweep(self, sweep: Sweep) -> list[str]:
+        ranges = [(-m, n + m, "1") for n, m in zip(self.shape, sweep.margin, strict=True)]
+        (start, stop, _), column = ranges[-1], INDICES[self.last]
+        ranges[-1] = (start, stop, "W")
+        outer = []
+        inner = [f"const int lanes = {stop - start} % W ? clamp_lanes({stop} - {column}) : W;"]
+        for i, (name, frame) in enumerate(self.rows):
+            outer.append(
+                f"const Array a{i} = w.arrays[{self.program.arrays.index(name)}];  // {name}"
+            )
+            terms = [f"{INDICES[axis]} * a{i}.cell[{axis}]" for axis in range(self.last)]
+            terms += [f"({frame}) * a{i}.time", f"{column} * {self.interleaved.get(name, 1)}"]
+            inner.append(f"T* const row{i} = a{i}.data + {' + '.join(terms)};")
+        inner += self.cells(sweep)
+        flush = [f"total{i}.flush(w.totals[{i}]);" for i in sweep.totals]
+        if flush:
+            outer += ["long taken = 0;", *(f"Total total{i};" for i in sweep.totals)]
+            inner.append(braces("if (!MAXIMA && ++taken % FLUSH_EVERY == 0)", flush))
+        row_end = [line for other in self.joined for line in self.ghost_cells(other, self.last)]
+        return [*outer, *self.nest(ranges, inner, row_end), *flush, "w.wait();"]
+
+    def cells(self, sweep: Sweep) -> list[str]:
+        printer = Printer(SPELLINGS, ASSIGNMENT, self.leaf)
+        values = [printer(value) for value in expand(sweep.values, (0,) * len(self.shape))]
+        stored, lines = dict(zip(sweep.stores, values, strict=False)), printer.lines
+        # With a margin, running over the end of a row could reach the next row's ghost cells.
+        lanes = ", lanes" if sweep.margin[-1] else ""
+        for place, value in stored.items():
+            address = self.address(place)
+            if isinstance(place, Buffer):
+                lines.append(f"store({address}, {value}{lanes});  // {place.name}")
+            elif not (count := self.interleaved.get(place.name)):
+                lines.append(f"store({address}, {value}, lanes);")
+            elif place.field == 0:
+                fields = ", ".join(stored[place._replace(field=f)] for f in range(count))
+                lines.append(f"store_fields({address}, {{{fields}}}, lanes);")
+        for i, value in zip(sweep.totals, values[len(stored) :], strict=True):
+            lines.append(f"total{i}.take({value}, lanes);")
+        return lines
+
+    def leaf(self, node: Node) -> str | None:
+        if node in self.uniforms or node.op == "const":
+            return f"splat({self.uniform(node)})"
+        if node.op != "read":
+            return None
+        place, address = node.data[0], self.address(*node.data)
+        if isinstance(place, Buffer):
+            return f"load({address})"
+        if count := self.interleaved.get(place.name):
+            return f"load_field<{count}>({address}, {place.field}, lanes)"
+        return f"load({address}, lanes)"
+
+    def ghosts(self, statement: Fill | Fold, rows_done: bool) -> list[str]:
+        """A loop nest for each axis: whole vectors across rows, single cells at their ends."""
+        filling, widths, lines = isinstance(statement, Fill), statement.widths, []
+        axes = [axis for axis in range(self.last + 1 - rows_done) if widths[axis]]
+        for axis in axes if filling else axes[::-1]:
+            ranges = [(-m, n + m, "1") for n, m in zip(self.shape[:axis], widths, strict=False)]
+            ranges += [(0, 1, "1"), *((0, n, "1") for n in self.shape[axis + 1 :])]
+            if axis < self.last:
+                ends = widths[-1] if filling and rows_done else 0
+                ranges[-1] = (-ends, self.shape[-1] + ends, "W")
+            lines += [*self.nest(ranges, self.ghost_cells(statement, axis)), "w.wait();"]
+        return lines
+
+    def ghost_cells(self, statement: Fill | Fold, axis: int) -> list[str]:
+        size, width = self.shape[axis], statement.widths[axis]
+        kind, lines = "T" if axis == self.last else "Unaligned", []
+        for buffer, sides in statement.buffers.items():
+            cells = ghost_cells(sides[axis], size, width)
+            runs = kind == "T" and sides[axis][0].kind == "wrap" and 0 < width <= size
+            for *indices, side in cells[::width] if runs else cells:
+                ghost, source = (self.address(buffer, (0,) * axis + (i,)) for i in indices)
+                target, value = f"*({kind}*)({ghost})", f"*({kind}*)({source})"
+                sign = "-" if side.sign < 0 else ""
+                offset = (
+                    f" + {self.uniform(number(side.offset))}"
+                    if side.offset and isinstance(statement, Fill)
+                    else ""
+                )
+                if isinstance(statement, Fold):
+                    lines.append(f"{value} += {sign}{target};")
+                elif runs:
+                    lines.append(f"__builtin_memcpy({ghost}, {source}, {width} * sizeof(T));")
+                else:
+                    lines.append(
+                        f"{target} = {sign + value + offset if side.sign else kind + '{}'};"
+                    )
+        return lines
