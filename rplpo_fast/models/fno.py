@@ -97,7 +97,8 @@ class FourierLayer(nn.Module):
 
     def forward(self, x: Tensor, lift: Tensor | None = None) -> Tensor:
         """Apply the layer to `x`, or to `x @ lift.T` at the cost of `x`'s fewer channels."""
-        real, imaginary, pointwise = self.real, self.imaginary, self.pointwise.weight
+        weights: tuple[Tensor, ...] = self.real, self.imaginary, self.pointwise.weight
+        real, imaginary, pointwise = weights
         if lift is not None:
             each_mode = lift.T.expand(len(real), -1, -1)
             real, imaginary, pointwise = each_mode @ real, each_mode @ imaginary, pointwise @ lift

@@ -68,5 +68,5 @@ class TransformerEncoder(nn.Module):
         patches = self.embed(functional.pad(interpolated, self.to_whole_patches))
         tokens = self.blocks(patches.flatten(2).mT + self.position)
         correction = in_full_precision(self.correction, tokens.mT.unflatten(2, patches.shape[2:]))
-        on_grid = correction[(..., *map(slice, self.shape))]
+        on_grid = correction[(slice(None), slice(None), *map(slice, self.shape))]
         return (interpolated[:, : self.fields] + on_grid).contiguous()

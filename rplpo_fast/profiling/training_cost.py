@@ -130,7 +130,13 @@ def measure_fno(size: int, device: torch.device) -> dict[str, Comparison]:
 def nswe(size: int) -> Dataset:
     """One batch's worth of trajectories."""
     counts = {"train": TRAJECTORIES, "unlabelled": 0, "validation": 0, "test": 0}
-    return generate("nswe", counts=counts, resolution=size)
+    dataset = generate("nswe", counts=counts, resolution=size)
+    solver = dataset.solver
+    # A float64 bottom would drag all of plain PyTorch's arithmetic into float64.
+    equation = solver.equation(
+        bottom=torch.as_tensor(solver.equation.coefficients["bottom"]).float()
+    )
+    return Dataset(Solver(equation, solver.grid, solver.dt), dataset.splits)
 
 
 def twin_tasks(dataset: Dataset, method: str, device: torch.device, **settings: Any) -> list[Any]:
@@ -141,7 +147,7 @@ def twin_tasks(dataset: Dataset, method: str, device: torch.device, **settings: 
     solver = dataset.solver
     sensors = Sensors.regular(solver.grid, math.ceil(solver.grid.shape[0] / SENSORS_A_SIDE))
     readings = sensors(dataset.states("train"))
-    make = partial(
+    make: Any = partial(
         make_task, readings, sensors, solver, method, validation=None, batch_size=PAIRS, **settings
     )
     ours, plain = make().to(device), make(run_length=1, cuda_graph=False).to(device)

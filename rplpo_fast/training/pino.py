@@ -23,7 +23,7 @@ class PinoSettings(Settings):
         "small": {
             "epochs": 200,
             "batch_size": 4,
-            "learning_rate": 6e-3,
+            "learning_rate": 1.5e-2,
             "width": 16,
             "modes": 10,
             "head": 64,
