@@ -4,7 +4,6 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
-#include <array>
 #include <stdexcept>
 #include <vector>
 
@@ -106,11 +105,12 @@ class GhostUpdate {
 };
 
 void discharge(int device, uintptr_t stream, int itemsize, bool transpose, uintptr_t cells,
-               uintptr_t faces, const std::array<int64_t, 4>& sizes,
-               const std::array<int64_t, 4>& strides, int64_t inward) {
-  Wall wall{transpose, {}, {}, inward};
-  std::copy(sizes.begin(), sizes.end(), wall.size);
-  std::copy(strides.begin(), strides.end(), wall.stride);
+               uintptr_t faces, const std::vector<int64_t>& sizes,
+               const std::vector<int64_t>& strides, int64_t inward) {
+  require(sizes.size() <= 4 && strides.size() == sizes.size(), "a wall has at most four axes");
+  Wall wall{transpose, {1, 1, 1, 1}, {}, inward};
+  std::copy_backward(sizes.begin(), sizes.end(), std::end(wall.size));
+  std::copy_backward(strides.begin(), strides.end(), std::end(wall.stride));
   run(itemsize, device, stream, wall, cells, faces);
 }
 

@@ -2,12 +2,13 @@
 
 import math
 import numbers
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from rplpo_fast import operands
+from rplpo_fast import operands, operators
+from rplpo_fast.backends import extension
 from rplpo_fast.definition import Equation
 from rplpo_fast.grid import Grid
 
@@ -30,7 +31,9 @@ def wall_loss(frames: Tensor, equation: Equation, grid: Grid, scale: float | Ten
     walls = _find_walls(equation, grid)
     frames = operands.computable(frames, "frames")
     _check(frames, equation, grid, scale)
-    return _discharge(frames, walls, grid.ndim).square().mean() / scale**2
+    plain = torch.compiler.is_compiling() or operators.is_transformed()
+    discharge = _discharge if plain or not _is_native(frames) else _Discharge.apply
+    return discharge(frames, walls, grid.ndim).square().mean() / scale**2
 
 
 def _find_walls(equation: Equation, grid: Grid) -> list[Wall]:
@@ -77,6 +80,7 @@ def _check(frames: Tensor, equation: Equation, grid: Grid, scale: float | Tensor
 
 
 def _discharge(frames: Tensor, walls: list[Wall], ndim: int) -> Tensor:
+    """The values on the faces of one wall after another."""
     fields = frames.unbind(-ndim - 1)
     faces = []
     for field, axis, high in walls:
@@ -84,3 +88,54 @@ def _discharge(frames: Tensor, walls: list[Wall], ndim: int) -> Tensor:
         near, far = (second, first) if high else (first, second)
         faces.append((1.5 * near - 0.5 * far).flatten())
     return torch.cat(faces)
+
+
+def _is_native(tensor: Tensor) -> bool:
+    """Whether the extension can work on `tensor`. Fake and batched tensors have no memory."""
+    batched = torch._C._functorch.is_legacy_batchedtensor(tensor)
+    return (
+        type(tensor) in (Tensor, nn.Parameter) and not batched and extension.serves(tensor.device)
+    )
+
+
+class _Discharge(torch.autograd.Function):
+    """`_discharge` in the extension, which touches only the cells beside the walls."""
+
+    @staticmethod
+    def forward(ctx: Any, frames: Tensor, walls: list[Wall], ndim: int) -> Tensor:
+        ctx.shape, ctx.walls, ctx.ndim = frames.shape, walls, ndim
+        cells = frames.numel() // frames.shape[-ndim - 1]
+        faces = frames.new_empty(sum(cells // frames.shape[wall.axis] for wall in walls))
+        _visit_walls(frames, faces, walls, ndim, transpose=False)
+        return faces
+
+    @staticmethod
+    def backward(ctx: Any, seed: Tensor) -> tuple[Tensor, None, None]:
+        if torch.is_grad_enabled() or operators.is_transformed() or not _is_native(seed):
+            # The map is linear, so its transpose is the same at any frames.
+            with torch.enable_grad():
+                frames = torch.zeros(
+                    ctx.shape, dtype=seed.dtype, device=seed.device, requires_grad=True
+                )
+                faces = _discharge(frames, ctx.walls, ctx.ndim)
+            return torch.autograd.grad(faces, frames, seed, create_graph=True)[0], None, None
+        gradient = seed.new_zeros(ctx.shape)
+        _visit_walls(gradient, seed.contiguous(), ctx.walls, ctx.ndim, transpose=True)
+        return gradient, None, None
+
+
+def _visit_walls(
+    frames: Tensor, faces: Tensor, walls: list[Wall], ndim: int, transpose: bool
+) -> None:
+    """Compute `faces` from `frames`, or, transposed, add their gradients to `frames`."""
+    shape, strides, itemsize = frames.shape, frames.stride(), frames.element_size()
+    task = (*extension.device_and_stream(frames), itemsize, transpose)
+    face, field_axis = faces.data_ptr(), -ndim - 1
+    for field, axis, high in walls:
+        along = [a for a in range(-len(shape), 0) if a not in (field_axis, axis)]
+        sizes = [shape[a] for a in along]
+        nearest = field * strides[field_axis] + high * (shape[axis] - 1) * strides[axis]
+        inward = -strides[axis] if high else strides[axis]
+        cell = frames.data_ptr() + nearest * itemsize
+        extension.load().discharge(*task, cell, face, sizes, [strides[a] for a in along], inward)
+        face += math.prod(sizes) * itemsize

@@ -24,18 +24,16 @@ def load() -> ModuleType:
         ) from error
 
 
-def check(device: int) -> None:
-    """Raise `UnavailableError` unless the extension runs on the host, or on that GPU."""
-    if reason := load().obstacle(device):
+def check(device: torch.device) -> None:
+    """Raise `UnavailableError` unless the extension runs on `device`, as a tensor names it."""
+    if device.type not in ("cpu", "cuda"):
+        raise UnavailableError(f"it has no kernels for {device.type} devices")
+    if reason := load().obstacle(HOST if device.type == "cpu" else device.index):
         raise UnavailableError(reason)
 
 
-def serves(tensor: Tensor) -> bool:
-    return (tensor.is_cpu or tensor.is_cuda) and _runs_on(tensor.get_device())
-
-
 @cache
-def _runs_on(device: int) -> bool:
+def serves(device: torch.device) -> bool:
     try:
         check(device)
     except UnavailableError:

@@ -11,7 +11,7 @@ from torch import Tensor
 from rplpo_fast.backends import extension
 from rplpo_fast.backends.launch import Launch, UnavailableError, array_strides, check_scratch
 from rplpo_fast.backends.triton import compiler, uniforms
-from rplpo_fast.backends.triton.source import LargeGrid, SmallGrid, Source
+from rplpo_fast.backends.triton.codegen import LargeGrid, SmallGrid, Source
 from rplpo_fast.stencil.program import Array, Program, places
 
 # The form follows from the grid alone, so that a new batch size compiles nothing.
@@ -31,7 +31,8 @@ def check() -> None:
 
 
 def source(program: Program, launch: Launch) -> str:
-    return _source(program, launch.arrays["before"]).text()
+    state = launch.arrays["before"]
+    return _source(program, state.dtype, state.device, _is_small(program)).text()
 
 
 def run(program: Program, launch: Launch) -> Tensor:
@@ -49,19 +50,23 @@ def run(program: Program, launch: Launch) -> Tensor:
         return _run(program, launch, state)
 
 
-def _source(program: Program, state: Tensor) -> SmallGrid | LargeGrid:
-    bits = 8 * state.element_size()
-    if math.prod(program.shape) <= SMALL_GRID_CELLS:
-        return SmallGrid(program, bits)
-    return LargeGrid(program, bits, extension.serves(state))
+def _is_small(program: Program) -> bool:
+    return math.prod(program.shape) <= SMALL_GRID_CELLS
+
+
+def _source(program: Program, dtype: torch.dtype, device: torch.device, small: bool) -> Source:
+    bits = 8 * dtype.itemsize
+    return SmallGrid(program, bits) if small else LargeGrid(program, bits, extension.serves(device))
 
 
 class _Kernels:
     """A program, ready to launch on tensors of one type and device."""
 
-    def __init__(self, program: Program, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, program: Program, dtype: torch.dtype, device: torch.device, small: bool
+    ) -> None:
         check()
-        self.source = source = _source(program, torch.empty(0, dtype=dtype, device=device))
+        self.source = source = _source(program, dtype, device, small)
         names = compiler.load(source.text())
         if not compiler.INTERPRETED:
             names |= compiler.compile_kernels(source, names, compiler.current_target())
@@ -84,7 +89,7 @@ _kernels = cache(_Kernels)
 
 def _run(program: Program, launch: Launch, state: Tensor) -> Tensor:
     """Only torch's allocator and the current stream are used, so a CUDA graph can capture this."""
-    kernels = _kernels(program, state.dtype, state.device)
+    kernels = _kernels(program, state.dtype, state.device, _is_small(program))
     source, samples = kernels.source, launch.batch * launch.times
     each = source.layout.volume * program.scratch_fields(launch.substeps)
     check_scratch(each * state.element_size(), launch.substeps)

@@ -13,7 +13,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from rplpo_fast.backends.launch import UnavailableError
-from rplpo_fast.backends.triton.source import WARP, Source
+from rplpo_fast.backends.triton.codegen import WARP, Source
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
 OPTIONS = {"num_stages": 1, "enable_fp_fusion": True}

@@ -7,7 +7,7 @@ kernel with a block for each tile, and the loops are in `launch`.
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from textwrap import indent
 
 from rplpo_fast.backends.triton.cells import CellWriter, Uniforms, stride_names, uniform_name
@@ -20,10 +20,16 @@ HEADER = "import triton\nimport triton.language as tl\nfrom triton.language.extr
 BARRIER = "tl.debug_barrier()"
 COUNTERS = ["t = 0", "n = 0"]
 WARP = 32
+# A pass that reads no more words than this fits in 128 registers. In 64, common ones spill.
+WORDS_FOR_128_REGISTERS = 90
 
 
 def _suite(header: str, lines: Sequence[str]) -> str:
     return header + ":\n" + indent("\n".join(lines or ["pass"]), "    ")
+
+
+def _function(decorator: str, name: str, arguments: Iterable[str], lines: Sequence[str]) -> str:
+    return _suite(f"{decorator}\ndef {name}({', '.join(arguments)})", lines)
 
 
 class Source:
@@ -32,6 +38,7 @@ class Source:
     threads: int  # in a block. A tile has exactly as many cells, so no two threads share one
     parts = 1  # of each sample's totals
     brick: tuple[int, ...] = ()
+    decorator = "@triton.jit"  # of a pass's function
 
     def __init__(self, program: Program, bits: int) -> None:
         self.program, self.bits, self.layout = program, bits, Layout(program)
@@ -59,15 +66,12 @@ class Source:
 
     def module(self, launch: Sequence[str], *kernels: str) -> str:
         functions = [
-            self.jit(name, self.signature(body), [body]) for body, name in self.functions.items()
+            _function(self.decorator, name, self.signature(body), [body])
+            for body, name in self.functions.items()
         ]
         arguments = ["device", "stream", "address", "count", "setup", *list(self.parameters())[2:]]
         host = _suite(f"def launch({', '.join(arguments)})", launch)
         return "\n\n\n".join([HEADER, *functions, *kernels, host]) + "\n"
-
-    @staticmethod
-    def jit(name: str, signature: dict[str, str], lines: Sequence[str]) -> str:
-        return _suite(f"@triton.jit\ndef {name}({', '.join(signature)})", lines)
 
     def block(self, statements: Sequence[Statement]) -> list[str]:
         """Control flow reads the same in a kernel and on the host."""
@@ -117,18 +121,27 @@ class Source:
             after.append(f"tl.store({address}, {combined})")  # no other block has this part
         return [*self.place(), *once, *self.visit(tiling.tiles, each), *after]
 
+    def text(self) -> str:
+        """The module. Printing it also fills in `kernels`, `uniforms` and `tables`."""
+        raise NotImplementedError
+
     def place(self) -> list[str]:
         """Code that sets `local`, `sample` and `part`, all in 64 bits."""
         raise NotImplementedError
 
     def visit(self, tiles: int, lines: list[str]) -> list[str]:
+        """Code that runs `lines` for each `tile` that is this block's."""
         raise NotImplementedError
 
     def call(self, name: str, signature: dict[str, str], tiles: int) -> list[str]:
+        """Code that runs a pass's function, and ends before the next pass begins."""
         raise NotImplementedError
 
 
 class SmallGrid(Source):
+    # Inlined, the passes would compete for registers, and take Triton minutes to compile.
+    decorator = "@triton.jit(noinline=True)"
+
     def text(self) -> str:
         self.threads = self._threads()
         totals = self.program.totals
@@ -140,14 +153,13 @@ class SmallGrid(Source):
             k: v for k, v in signature.items() if k not in ("t", "n")
         }
         launch = f"whole[count, 1, 1]({', '.join(signature)}, stream=stream)"
-        return self.module([launch], self.jit("whole", signature, lines))
+        return self.module([launch], _function("@triton.jit", "whole", signature, lines))
 
     def _threads(self) -> int:
         """As many as there are cells and registers for: a block has 65,536 registers in all."""
         works = [work for works in self.passes.values() for work in works]
         reads = max(sum(node.op == "read" for node in walk(work.values)) for work in works)
-        words = reads * self.bits // 32
-        most = 1024 if words <= 40 else 512 if words <= 90 else 256
+        most = 512 if reads * self.bits // 32 <= WORDS_FOR_128_REGISTERS else 256
         return min(most, max(WARP, 1 << (math.prod(self.program.shape) - 1).bit_length()))
 
     def place(self) -> list[str]:

@@ -1,0 +1,184 @@
+"""Both forms of Triton kernel against the reference, on a GPU or in the interpreter.
+
+The other files' tests use grids that take the small form in one tile. These add the large form,
+several tiles, chunks of the batch, and what a GPU's narrower types would get wrong.
+"""
+
+# ruff: noqa: F811 (tests take imported fixtures as arguments)
+import math
+
+import pytest
+import torch
+from problems import (
+    BASIN,
+    BUILT_IN,
+    BURGERS,
+    LINE,
+    NSWE,
+    SHAPE,
+    assert_agrees,
+    assert_close,
+    assert_loss_agrees,
+    noise,
+    outcome,
+)
+from triton_forms import LARGE, SMALL, UNAIDED, kernels, take_form  # noqa: F401
+
+import rplpo_fast as rf
+from rplpo_fast.backends import extension
+
+pytestmark = pytest.mark.interpreted
+both_forms = pytest.mark.parametrize("form", [SMALL, LARGE])
+
+CORNERS = {"x": (rf.Dirichlet(0.1), "outflow"), "y": ("wall", rf.Dirichlet(-0.2))}
+BOX = BURGERS.but(
+    shape=(5, 6, 7),
+    extent=(0.6, 0.7, 0.9),
+    boundary={"x": rf.Dirichlet(0.1), "y": "periodic", "z": ("wall", "outflow")},
+    scheme="rk2",
+)
+CHEAP = BURGERS.but(scheme="euler", order=2)
+CASES = {
+    "periodic": NSWE.but(scheme="rk2"),
+    "walls": BASIN.but(scheme="rk2"),
+    "substeps": BURGERS.but(boundary=CORNERS, scheme="rk3", order=6, substeps=3),
+    "1-D": LINE.but(boundary={"x": (rf.Dirichlet(-0.2), "outflow")}, scheme="rk5"),
+    "3-D": BOX,
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_large_form(case, take_form, device):
+    take_form(LARGE)
+    assert_loss_agrees(CASES[case], "triton", device, batch=2)
+
+
+@pytest.mark.parametrize("case", ["walls", "3-D"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_extension_changes_no_bit(case, dtype, take_form, device):
+    problem = CASES[case]
+    loss_fn, pair = problem.loss_fn("triton", device), problem.pair(batch=1)
+    if not extension.serves(pair[0].to(device).device):
+        pytest.skip("the extension is not built for this device")
+    results = []
+    for form in LARGE, UNAIDED:
+        take_form(form)
+        source = loss_fn.source(*(state.to(device, dtype).requires_grad_() for state in pair))
+        assert ("extension_fold" in source) == ("extension_fill" in source) == (form == LARGE)
+        results.append(outcome(loss_fn, *pair, device=device, dtype=dtype))
+    assert all(map(torch.equal, *results))
+
+
+@pytest.mark.parametrize(
+    ("form", "shape", "boundary"),
+    [
+        (SMALL, (37, 59), "periodic"),
+        (SMALL, (3, 1100), CORNERS),  # more lines of ghost cells than threads
+        (LARGE, (19, 31), CORNERS),
+        (LARGE, (33, 130), {"x": "periodic", "y": "wall"}),  # bricks, ragged on both axes
+        (LARGE, (8, 17, 128), "periodic"),
+        (UNAIDED, (3, 300), CORNERS),
+    ],
+)
+def test_several_tiles(form, shape, boundary, take_form, device):
+    take_form(form)
+    problem = CHEAP.but(shape=shape, extent=tuple(0.1 * n for n in shape), boundary=boundary)
+    assert_loss_agrees(problem, "triton", device, batch=1)
+
+
+@both_forms
+@pytest.mark.parametrize("coefficient", [(), (5,), SHAPE, (5, *SHAPE)], ids=str)
+def test_chunks_of_a_batch(form, coefficient, kernels, take_form, monkeypatch, device):
+    take_form(form)
+    monkeypatch.setattr(kernels, "MAX_CHUNK", 3)  # which splits samples of two pairs
+    problem = CHEAP.but(boundary={"x": "wall", "y": "periodic"})
+    loss_fn, nu = problem.loss_fn("triton", device), 0.3 + noise(1, *coefficient)[0]
+    assert_agrees(
+        loss_fn.trajectory, problem.trajectory, problem.frames(3, 5), device=device, nu=nu
+    )
+
+
+def test_a_rollout_in_the_large_form(take_form, device):
+    take_form(LARGE)
+    problem = BURGERS.but(boundary=CORNERS, scheme="rk2", order=2, substeps=2)
+    solver = problem.solver("triton", device)
+    fused, expected = (
+        lambda state, nu, stepper=stepper: stepper.rollout(state, 3, nu=nu)
+        for stepper in (solver, problem)
+    )
+    assert_agrees(fused, expected, problem.pair(2)[0], device=device, nu=0.3 + noise(*SHAPE))
+
+
+def test_crank_nicolson_in_the_large_form(take_form, device):
+    take_form(LARGE)
+    problem = BASIN.but(scheme="crank_nicolson")
+    loss_fn, beds = problem.loss_fn("triton", device), noise(2, *SHAPE)
+    assert_agrees(
+        loss_fn.trajectory, problem.trajectory, problem.frames(3, 2), device=device, bed=beds
+    )
+
+
+@both_forms
+def test_the_largest_rate_is_found_in_any_tile(form, take_form, device):
+    take_form(form)
+    problem = CHEAP.but(shape=(37, 59), scheme="rk4")
+    state = problem.pair(2)[0].to(device)
+    state[1, 0, -1, -1] = -40
+    fused, plain = (problem.solver(name, device) for name in ("triton", "torch"))
+    assert (
+        fused.stable_substeps(state)
+        == plain.stable_substeps(state)
+        > plain.stable_substeps(state[:1])
+    )
+
+
+@both_forms
+def test_any_strides(form, take_form, device):
+    take_form(form)
+    problem = BUILT_IN["wave"].but(scheme="euler")
+    before = noise(SHAPE[1], 2, 2 * SHAPE[0], 2).to(device).permute(3, 1, 2, 0)[:, :, ::2]
+    after = noise(1, 2, 1, SHAPE[1]).to(device).expand(2, 2, *SHAPE)
+    assert_agrees(problem.loss_fn("triton", device), problem.loss, before, after, device=device)
+
+
+@both_forms
+def test_nan_reaches_the_loss_through_a_maximum(form, take_form, device):
+    take_form(form)
+    clipped = rf.equation(lambda u: rf.minimum(rf.maximum(u, 0), 1))
+    loss_fn = rf.SteadyLoss(clipped, rf.Grid(5, boundary="periodic"), backend="triton")
+    state = torch.tensor([[[-1, 0.5, 2, math.inf, math.nan]]], device=device)
+    expected = torch.tensor([[[0, 0.5, 1, 1, math.nan]]], device=device)
+    torch.testing.assert_close(loss_fn.residual(state), expected, equal_nan=True, rtol=0, atol=0)
+    assert loss_fn(state).isnan()
+
+
+@both_forms
+def test_numbers_keep_float64_and_compile_nothing(form, kernels, take_form, device):
+    take_form(form)
+    for batch, dt, substeps, nu in [(1, 0.1, 1, 1 / 30), (2, 0.01, 3, 1.0), (3, 1 / 7, 2, 0.0)]:
+        problem = LINE.but(extent=(11 / 3,), dt=dt, substeps=substeps, coefficients={"nu": nu})
+        pair = problem.pair(batch)
+        results = outcome(problem.loss_fn("triton"), *pair, device=device)
+        assert_close(results, outcome(problem.loss, *pair), 1e-13)
+    assert kernels._kernels.cache_info().misses == 1
+
+
+@both_forms
+def test_offsets_past_32_bits(form, take_form, device):
+    take_form(form)
+    torch.use_deterministic_algorithms(False)  # the pages between the cells stay untouched
+    problem, stride = LINE.but(scheme="euler"), 2**31 // 10 + 1
+    memory = torch.empty(10 * stride + 1, device=device)
+    before, after = (state.to(device, torch.float32) for state in problem.pair(1))
+    spread = memory.as_strided(before.shape, (1, 1, stride)).copy_(before)
+    loss_fn = problem.loss_fn("triton")
+    assert loss_fn(spread, after) == loss_fn(before, after)
+
+
+@both_forms
+def test_more_samples_than_a_grid_axis_holds(form, kernels, take_form, device):
+    take_form(form)
+    if kernels.compiler.INTERPRETED:
+        pytest.skip("takes the interpreter an hour; test_chunks_of_a_batch covers the logic")
+    frames = LINE.frames(3, batch=40_000)
+    assert_agrees(LINE.loss_fn("triton").trajectory, LINE.trajectory, frames, device=device)

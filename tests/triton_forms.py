@@ -1,0 +1,33 @@
+"""Fixtures that make the Triton back end take each of its forms on a grid of any size."""
+
+import pytest
+import torch
+
+from rplpo_fast import backends
+from rplpo_fast.backends import extension
+
+SMALL, LARGE, UNAIDED = "small", "large", "large-without-extension"
+
+
+@pytest.fixture
+def kernels(backend):
+    """The back end's module. Memory starts as NaN, so that reading it unwritten shows."""
+    if backend != "triton":
+        pytest.skip("needs a GPU, or --triton-interpreter")
+    module = backends.load("triton")
+    module._kernels.cache_clear()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield module
+    torch.use_deterministic_algorithms(False)
+    module._kernels.cache_clear()
+
+
+@pytest.fixture
+def take_form(kernels, monkeypatch):
+    def take(form):
+        monkeypatch.setattr(kernels, "SMALL_GRID_CELLS", 2**30 if form == SMALL else 0)
+        if form == UNAIDED:
+            monkeypatch.setattr(extension, "serves", lambda device: False)
+        kernels._kernels.cache_clear()
+
+    return take
