@@ -52,7 +52,7 @@ class Discretisation:
             tuple(sides),
             tableau,
             "std0" in constants,
-            equation.incompressible,
+            tuple(map(equation.fields.index, fields)) if equation.incompressible else (),
             tuple(constants),
         )
         self.constants = list(constants.values())

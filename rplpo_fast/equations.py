@@ -55,9 +55,11 @@ def _momentum_and_mass(
 ) -> Three:
     (u, v), (hu, hv) = velocity, discharge
     pressure = g / 2 * h**2
+    x_flux = dx(hu * u) + dy(hv * u) + dx(pressure)
+    y_flux = dx(hu * v) + dy(hv * v) + dy(pressure)
     return (
-        h * (g * dx(bottom)) - (dx(hu * u + pressure) + dy(hv * u)) - f * v + nu * laplacian(u),
-        h * (g * dy(bottom)) - (dx(hu * v) + dy(hv * v + pressure)) + f * u + nu * laplacian(v),
+        h * (g * dx(bottom)) - x_flux - f * v + nu * laplacian(u),
+        h * (g * dy(bottom)) - y_flux + f * u + nu * laplacian(v),
         -dx(hu) - dy(hv),
     )
 

@@ -114,7 +114,7 @@ def _roll_back(
 
 
 @cache
-def _prepare(
+def prepare(
     problem: Problem, form: str, head: str, kinds: str, weighted: bool, needs: tuple[bool, ...]
 ) -> tuple[list[str], frozenset[str], Program]:
     """The array name of each of a call's tensors, those that get a gradient, and the program."""
@@ -128,14 +128,24 @@ def _prepare(
     return names, variant.gradients, plan(problem, variant)
 
 
+def rates_program(call: Call) -> Program:
+    return prepare(call.problem, "rates", "field", call.kinds, False, ())[2]
+
+
+def largest(totals: Tensor) -> list[float]:
+    return totals.amax((0, 1)).tolist()
+
+
 class _Run:
     """A call's tensors as a program's arrays."""
 
     def __init__(self, call: Call, tensors: Sequence[Tensor], needs: Sequence[bool]) -> None:
         self.call, self.tensors = call, tensors
-        self.names, self.wanted, self.program = _prepare(*call[:1], *call[2:6], tuple(needs))
-        self.arrays = arrays = dict(zip(self.names, tensors, strict=True))
-        state, ndim = tensors[0], call.problem.ndim
+        self.names, self.wanted, self.program = prepare(*call[:1], *call[2:6], tuple(needs))
+        self.arrays = arrays = {
+            n: t.resolve_neg() for n, t in zip(self.names, tensors, strict=True)
+        }
+        state, ndim = arrays["before"], call.problem.ndim
         self.batch, self.times, self.frames = state.shape[0], 1, 1
         if call.form == "trajectory":
             arrays.update(before=state[:, :-1], after=state[:, 1:])
@@ -170,12 +180,8 @@ class _Run:
         return backends.load(self.call.backend).run(self.program, self.launch(substeps))
 
     def stable_substeps(self) -> int:
-        call = self.call
-        program = _prepare(call.problem, "rates", "field", call.kinds, False, ())[2]
-        if not program.totals:
-            return 1
-        totals = backends.load(call.backend).run(program, self.launch(1))
-        return stable_count(call, totals.amax((0, 1)).tolist())
+        totals = backends.load(self.call.backend).run(rates_program(self.call), self.launch(1))
+        return stable_count(self.call, largest(totals))
 
     def gradients(self, totals: Tensor) -> Gradients:
         gradients: Gradients = []

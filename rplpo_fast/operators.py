@@ -4,7 +4,7 @@ Eagerly a call is an `autograd.Function`, which costs the least. Under `torch.co
 operator `rplpo_fast::forward`. Both wrap the same two functions of `fused`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -21,7 +21,7 @@ from rplpo_fast.unfused import Unfused
 def evaluate(call: Call, tensors: Sequence[Tensor]) -> Tensor:
     if call.backend == "torch" or is_transformed():
         return Unfused(call, tensors).value()
-    if call.problem.incompressible:
+    if call.problem.velocity_axes:
         return _Projected(call, tensors).value()
     return _fused(call, tensors)
 
@@ -38,9 +38,22 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def is_traced() -> bool:
+    """Whether something records or fakes torch operations, and so cannot see a bare kernel."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_tracing()
+    )
+
+
+def is_eager() -> bool:
+    return not (is_traced() or is_transformed())
+
+
 def _fused(call: Call, tensors: Sequence[Tensor]) -> Tensor:
     needs = [t.requires_grad for t in tensors] if torch.is_grad_enabled() else []
-    if torch.compiler.is_compiling():
+    if is_traced():
         return _forward_op(list(tensors), needs, call.problem.key, *call[1:])[0]
     if any(needs):
         return _Fused.apply(call, *tensors)
@@ -64,19 +77,41 @@ class _Projected(Unfused):
         return Call(problem, backend, "instant", "field", kinds, False, numbers, 1, 1)
 
 
-def _pull_back(
-    call: Call, tensors: Sequence[Tensor], needs: Sequence[bool], result: Result, seed: Tensor
+def is_differentiated(seed: Tensor) -> bool:
+    """Whether a backward pass is itself being differentiated or mapped.
+
+    Gradients saved by a kernel would then drop the second-order terms without a word.
+    """
+    return (
+        torch.is_grad_enabled()
+        or torch._C._functorch.is_legacy_batchedtensor(seed)
+        or is_transformed()
+    )
+
+
+def pull_back(
+    function: Callable[[Sequence[Tensor]], Tensor],
+    tensors: Sequence[Tensor],
+    needs: Sequence[bool],
+    seed: Tensor,
 ) -> Gradients:
-    """Gradients that can be differentiated in turn. Saved ones would drop second-order terms."""
+    """Within a backward pass, the gradients of `function` by running it again."""
     with torch.enable_grad():
         # Aliases, or a path from one input to another would be counted here and by the caller.
         inputs = [t.view_as(t) for t in tensors]
-        value = Unfused(call, inputs, result.substeps).value()
-    wanted = [t for t, needed in zip(inputs, needs, strict=True) if needed]
+        value = function(inputs)
     if not value.requires_grad:
         return [None] * len(tensors)
-    found = iter(torch.autograd.grad(value, wanted, seed, create_graph=True, allow_unused=True))
+    wanted = [t for t, needed in zip(inputs, needs, strict=True) if needed]
+    again = torch.is_grad_enabled()
+    found = iter(torch.autograd.grad(value, wanted, seed, create_graph=again, allow_unused=True))
     return [next(found) if needed else None for needed in needs]
+
+
+def scale(gradients: list[Tensor], seed: Tensor) -> None:
+    """A kernel's gradients are scaled in place and handed over; a second pass recomputes them."""
+    if not (seed.is_cpu and seed.item() == 1):
+        torch._foreach_mul_(gradients, seed)
 
 
 class _Fused(torch.autograd.Function):
@@ -90,14 +125,15 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, seed: Tensor) -> tuple[Tensor | None, ...]:
         value, *tensors = ctx.saved_tensors
-        arguments = ctx.call, tensors, ctx.needs_input_grad[1:], Result(value, ctx.substeps), seed
-        batched = torch._C._functorch.is_legacy_batchedtensor(seed) or is_transformed()
-        if torch.is_grad_enabled() or batched:
-            return None, *_pull_back(*arguments)
-        # The forward kernel's gradients are handed over, not copied; a second pass recomputes them.
-        gradients, ctx.gradients = ctx.gradients or fused.backward(*arguments), None
-        if ctx.call.head == "all" and not (seed.is_cpu and seed.item() == 1):
-            torch._foreach_mul_([g for g in gradients if g is not None], seed)
+        call, needs, counts = ctx.call, ctx.needs_input_grad[1:], ctx.substeps
+        if is_differentiated(seed):
+            return None, *pull_back(
+                lambda x: Unfused(call, x, counts).value(), tensors, needs, seed
+            )
+        gradients, ctx.gradients = ctx.gradients, None
+        gradients = gradients or fused.backward(call, tensors, needs, Result(value, counts), seed)
+        if call.head == "all":
+            scale(_present(gradients), seed)
         return None, *gradients
 
 

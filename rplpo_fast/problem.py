@@ -13,7 +13,7 @@ from rplpo_fast.definition import field_symbol
 from rplpo_fast.schemes import Tableau
 from rplpo_fast.stencil.derivatives import jacobian_terms
 from rplpo_fast.stencil.ghosts import Sides
-from rplpo_fast.stencil.graph import Node
+from rplpo_fast.stencil.graph import ZERO, Node
 from rplpo_fast.stencil.listing import Listing
 
 PROBLEMS: dict[str, Problem] = {}  # by key, which is how a torch operator names one
@@ -30,7 +30,7 @@ class Problem:
     sides: tuple[Sides, ...]  # of each field, then of each coefficient
     tableau: Tableau | None  # None for Crank–Nicolson
     standardised: bool
-    incompressible: bool
+    velocity_axes: tuple[int, ...]  # of an incompressible flow: the axis of each field
     constants: tuple[str, ...]  # the numbers that a module fixes, dt first
 
     def __post_init__(self) -> None:
@@ -39,8 +39,11 @@ class Problem:
         self.periodic = tuple(low.kind == "wrap" for low, _ in self.sides[0])
         self.listing = Listing(self.tendencies, self.fields + self.coefficients, self.ndim)
         self.radius = self.listing.radius
-        self.jacobian = jacobian_terms(self.tendencies, self.fields)
-        factors = [term.factor for term in self.jacobian]
+        terms = jacobian_terms(self.tendencies, self.fields)
+        # Distinct pointwise factors, and for each term (row, column, gain, which factor).
+        self.factors = factors = list(dict.fromkeys([term.factor for term in terms] or [ZERO]))
+        place = {factor: i for i, factor in enumerate(factors)}
+        self.jacobian = [(*term[:3], place[term.factor]) for term in terms]
         self.factor_listing = Listing(factors, self.fields + self.coefficients, self.ndim)
         # "share" is one over the number of values that a mean is taken of.
         self.numbers = (*self.constants, *(c.data for c in self.coefficients), "share")

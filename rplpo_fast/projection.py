@@ -12,8 +12,10 @@ _WEIGHTS = {
 }
 
 
-def project(velocity: Tensor, spacing: tuple[float, ...], order: int) -> Tensor:
-    """Remove the gradient part of a (..., component, *grid) velocity.
+def project(
+    velocity: Tensor, spacing: tuple[float, ...], order: int, axes: tuple[int, ...]
+) -> Tensor:
+    """Remove the gradient part of a (..., component, *grid) velocity with components along `axes`.
 
     It inverts the divergence of the gradient as the stencils take them, not the Laplacian's
     stencil, so what is left has no divergence to rounding.
@@ -21,6 +23,7 @@ def project(velocity: Tensor, spacing: tuple[float, ...], order: int) -> Tensor:
     dims = tuple(range(-len(spacing), 0))
     shape = velocity.shape[dims[0] :]
     direction = _directions(shape, spacing, order, velocity.device).to(velocity.dtype)
+    direction = torch.stack([direction[axis] for axis in axes])
     spectrum = torch.fft.rfftn(velocity, dim=dims)
     along = (direction * spectrum).sum(dims[0] - 1, keepdim=True)
     return velocity - torch.fft.irfftn(direction * along, s=shape, dim=dims)

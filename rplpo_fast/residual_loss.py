@@ -81,7 +81,7 @@ class ResidualLoss(EquationModule):
 
     def _can_look_at(self, state: Tensor) -> bool:
         """Whether a fused kernel, which gives NaN for any missing value, can be tried first."""
-        if torch.compiler.is_compiling() or operators.is_transformed() or state.is_meta:
+        if not operators.is_eager() or state.is_meta:
             return False
         return not (state.is_cuda and torch.cuda.is_current_stream_capturing())
 

@@ -17,8 +17,9 @@ def stable_count(call: Call, factors: Sequence[float]) -> int:
     if not math.isfinite(sum(factors)):
         return 1  # the state is not finite, and no count would make the result so
     bound = [[0.0] * len(problem.fields) for _ in problem.fields]
-    for (row, column, gain, _), factor in zip(problem.jacobian, factors, strict=True):
-        bound[row][column] += gain * factor * dt / problem.tableau.reach
+    per_step = dt / problem.tableau.reach
+    for row, column, gain, i in problem.jacobian:
+        bound[row][column] += gain * factors[i] * per_step
     # The spectral radius lies between the least and the greatest row sum.
     sums = [sum(row) for row in bound]
     count = max(1, math.ceil(max(sums)))

@@ -82,10 +82,10 @@ class Unfused:
 
     def tendency(self, state: Tensor) -> Tensor:
         slope = self.unprojected(state)
-        if not self.problem.incompressible:
+        if not self.problem.velocity_axes:
             return slope
         spacing = tuple(self.numbers[f"spacing{axis}"] for axis in range(self.problem.ndim))
-        return project(slope, spacing, self.problem.order)
+        return project(slope, spacing, self.problem.order, self.problem.velocity_axes)
 
     def unprojected(self, state: Tensor) -> Tensor:
         field = state[:, :, 0]

@@ -23,7 +23,7 @@ def tendency(p: Planner) -> Program:
 
 def rates(p: Planner) -> Program:
     """The largest size of each pointwise factor of the Jacobian."""
-    factors = [term.factor for term in p.problem.jacobian]
+    factors = p.problem.factors
     state = p.buffers("state")
     padded = any(node.op == "stencil" for node in dependents(factors, p.problem.fields))
     sizes = map(abs, p.at(factors, reads(state) if padded else p.physical("before")))

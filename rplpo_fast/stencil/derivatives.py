@@ -126,6 +126,12 @@ class JacobianTerm(NamedTuple):
     factor: Node
 
 
+def _size(factor: Node) -> Node:
+    """`factor` without its sign, so that more terms share it."""
+    scale, rest = split_factor(factor)
+    return split_sign(scale)[1] * rest
+
+
 def jacobian_terms(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[JacobianTerm]:
     """Linearise `outputs` with frozen coefficients, into pointwise factors times stencils."""
     active = dependents(outputs, inputs)
@@ -143,7 +149,7 @@ def jacobian_terms(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[Jaco
                 for key, factor in linear[arg].items():
                     terms[key] = terms.get(key, ZERO) + factor * partial
     return [
-        JacobianTerm(row, column, prod(largest_symbol(taps) for _, taps in chain), factor)
+        JacobianTerm(row, column, prod(largest_symbol(t) for _, t in chain), _size(factor))
         for row, output in enumerate(outputs)
         for (column, chain), factor in linear[output].items()
     ]

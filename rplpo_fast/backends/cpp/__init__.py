@@ -46,16 +46,11 @@ def run(program: Program, launch: Launch) -> Tensor:
     if call.awkward:
         dense = {name: _with_dense_rows(arrays[name], program.shape[-1]) for name in call.awkward}
         return run(program, launch._replace(arrays=arrays | dense))
-    scratch, totals = _scratch(call.scratch_bytes), torch.empty_like(call.totals)
-    pointers = [t.data_ptr() for t in tensors]
-    call.kernel(
-        call.pack(call.fixed, scratch.data_ptr(), totals.data_ptr(), *pointers, *launch.numbers)
-    )
-    return totals
+    return call.run([t.data_ptr() for t in tensors], launch.numbers)
 
 
-class _Prepared:
-    """All that a run needs but pointers and values. At small sizes this costs more than a kernel."""
+class Prepared:
+    """All that a run needs but pointers and values. `awkward` arrays must be copied first."""
 
     def __init__(
         self,
@@ -93,8 +88,17 @@ class _Prepared:
         ).pack
         self.kernel = _kernel(program, dtype.itemsize, interleaved)
 
+    def run(self, pointers: Sequence[int], numbers: Sequence[float]) -> Tensor:
+        if 0 in pointers:
+            raise TypeError('a tensor has no memory of its own to read; use backend="torch" for it')
+        scratch, totals = _scratch(self.scratch_bytes), torch.empty_like(self.totals)
+        self.kernel(
+            self.pack(self.fixed, scratch.data_ptr(), totals.data_ptr(), *pointers, *numbers)
+        )
+        return totals
 
-_prepare = lru_cache(maxsize=1024)(_Prepared)
+
+_prepare = lru_cache(maxsize=1024)(Prepared)
 
 
 @cache
