@@ -24,6 +24,7 @@ RULES = {
     "outflow": BURGERS.but(boundary="outflow", order=6),
     "dirichlet": BURGERS.but(boundary=rf.Dirichlet(0.3)),
     "channel": BUILT_IN["artificial_compressibility"].but(boundary={"x": "periodic", "y": NO_SLIP}),
+    "crosswise_channel": BURGERS.but(boundary={"x": "wall", "y": "periodic"}, scheme="rk2"),
     "four_corners": NSWE.but(
         boundary={
             "x": (rf.Dirichlet({"u": 0.1, "v": 0, "h": 1.1}), "outflow"),

@@ -22,6 +22,7 @@ VIEWS = {
     "sliced": lambda x: torch.nn.functional.pad(x, (1, 2, 3, 0))[..., 3:, 1:-2],
     "strided": lambda x: x.repeat_interleave(2, -1)[..., ::2],
     "expanded": lambda x: x[:1, :, :, :1].expand_as(x),
+    "lazily_negated": torch._neg_view,
     "a_frame": lambda x: torch.stack([0 * x, x], 1)[:, 1],
 }
 MEAN, STD = [5.0, -0.3, 1.0], [0.2, 0.5, 3.0]

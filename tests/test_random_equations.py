@@ -1,4 +1,4 @@
-"""Random equations, grids, boundaries and options: the fused kernels against plain autograd.
+"""Random equations, grids, boundaries and options: fused against autograd against the reference.
 
 `--draws N` tries more of them; a failure's seed is in its name.
 """
@@ -13,6 +13,8 @@ from problems import Problem, assert_close, noise, outcome
 import rplpo_fast as rf
 
 INTERPRETED_DRAWS = 6
+SMALL_SIDES = {1: 40, 2: 18, 3: 4}
+LARGE_SIDES = {1: 60_000, 2: 260, 3: 40}  # enough for a sample to be split into tiles
 # Kinks sit at odd values, so that no symmetry puts a cell exactly on one.
 POINTWISE = [
     "({} + {})",
@@ -57,14 +59,15 @@ def draw_expression(rng, leaves, axes, depth, nesting):
     return form.format(*operands)
 
 
-def draw_problem(rng):
+def draw_problem(rng, large):
     axes, fields = "xyz"[: rng.choice([1, 2, 2, 3])], "uvw"[: rng.randint(1, 3)]
     order, nesting = rng.choice([(2, 1), (2, 2), (2, 3), (4, 1), (4, 2), (6, 1)])
     terms = partial(draw_expression, rng, [*fields, *fields, "a", "b"], axes, 3, nesting)
     rates = ", ".join(f"{terms()} + o.d{rng.choice(axes)}({name}) * {terms()}" for name in fields)
     text = f"lambda o, {', '.join(fields)}, *, a, b: [{rates}]"
     print(text)  # shown on failure
-    shape = tuple(order * nesting + rng.randint(1, 40 // len(axes) ** 2) for _ in axes)
+    side = (LARGE_SIDES if large else SMALL_SIDES)[len(axes)]
+    shape = tuple(order * nesting + rng.randint(large * side // 2, side) for _ in axes)
     return Problem(
         eval(text),
         shape,
@@ -86,32 +89,65 @@ def draw_coefficient(rng, batch, shape):
     return 0.5 + noise(*rng.choice([(), per_sample, (1, *shape), (batch, *shape)]))
 
 
+def draw_options(rng, problem, batch, task):
+    """Options of the module, and of the call."""
+    fields, scalar = len(problem.fields), task in ("loss", "trajectory")
+    options, given = {}, {}
+    if rng.random() < 0.3:
+        options |= {"mean": noise(fields).tolist(), "std": (1 + noise(fields)).tolist()}
+    if rng.random() < 0.3:
+        options["fields"] = rng.sample(problem.fields, fields)
+    if rng.random() < 0.3:
+        options["channels_last"] = True
+    if scalar and rng.random() < 0.4:
+        options |= {"scale": (1 + noise(fields)).tolist(), "reduction": rng.choice(["sum", "none"])}
+    if scalar and rng.random() < 0.4:
+        given = {"mask": noise(*problem.shape) < 0.15, "weight": 1 + noise(batch, *problem.shape)}
+    return options, given
+
+
+def method(module, task):
+    if task == "loss" and not isinstance(module, Problem):
+        return module
+    return partial(module.rollout, steps=2) if task == "rollout" else getattr(module, task)
+
+
+def assert_same(actual, expected):
+    """A gradient that cancels to rounding is judged against the largest one."""
+    assert_close(actual[0], expected[0])
+    largest = max(gradient.abs().max().item() for gradient in expected[1:])
+    for ours, theirs in zip(actual[1:], expected[1:], strict=True):
+        torch.testing.assert_close(ours.cpu(), theirs, rtol=0, atol=1e-11 * largest)
+
+
 def test_a_random_problem(seed, backend, device):
     rng = random.Random(seed)
     torch.set_num_threads(rng.randint(1, 3))
-    problem, batch = draw_problem(rng), rng.randint(1, 4)
+    large = seed >= INTERPRETED_DRAWS and seed % 3 == 0
+    problem, batch = draw_problem(rng, large), rng.randint(1, 2 if large else 5)
     tasks = ["loss", "loss", "trajectory", "residual"]
     if problem.scheme != "crank_nicolson":
         problem = problem.but(substeps=rng.choice([1, 1, 2, 3]))
         tasks += ["rollout", "tendency"]
     task = rng.choice(tasks)
+    build, inputs = problem.loss_fn, problem.pair(batch)
+    if task == "trajectory":
+        inputs = [problem.frames(3, batch)]
+    elif task in ("rollout", "tendency"):
+        build, inputs = problem.solver, inputs[:1]
     coefficients = {name: draw_coefficient(rng, batch, problem.shape) for name in "ab"}
-    before, after = problem.pair(batch)
-    inputs = {"trajectory": [problem.frames(3, batch)], "rollout": [before], "tendency": [before]}
+    if not large:
+        plain = outcome(method(build("torch"), task), *inputs, **coefficients)
+        assert_same(plain, outcome(method(problem, task), *inputs, **coefficients))
 
-    def results(backend, device="cpu"):
-        module = problem
-        if backend != "reference":
-            build = problem.solver if task in ("rollout", "tendency") else problem.loss_fn
-            module = build(backend, device)
-        function = module if task == "loss" and module is not problem else getattr(module, task)
-        function = partial(function, steps=2) if task == "rollout" else function
-        return outcome(function, *inputs.get(task, (before, after)), device=device, **coefficients)
+    options, given = draw_options(rng, problem, batch, task)
+    given |= {name: coefficients.pop(name) for name in "ab" if rng.random() < 0.4}  # not learned
+    if "channels_last" in options:
+        inputs = [x.movedim(-1 - len(problem.shape), -1).contiguous() for x in inputs]
 
-    expected = results("reference")
-    # A gradient that cancels to rounding is judged against the largest one.
-    floor = max(result.abs().max().item() for result in expected[1:])
-    for actual in (results("torch"), results(backend, device)):
-        assert_close(actual[0], expected[0])
-        for ours, theirs in zip(actual[1:], expected[1:], strict=True):
-            torch.testing.assert_close(ours.cpu(), theirs, rtol=0, atol=1e-11 * floor)
+    def results(backend, device):
+        fixed = {name: tensor.to(device) for name, tensor in given.items()}
+        function = partial(method(build(backend, device, **options), task), **fixed)
+        return outcome(function, *inputs, device=device, **coefficients)
+
+    assert_same(results(backend, device), results("torch", "cpu"))

@@ -80,3 +80,8 @@ def test_the_projected_tendency_has_no_divergence(every_backend, device):
     ops = reference.Ops(FLOW.spacing, FLOW.order)
     assert rates.abs().max() > 0.1
     assert (ops.dx(rates[:, 0]) + ops.dy(rates[:, 1])).abs().max() < 1e-12
+
+
+def test_the_projection_knows_the_order_of_the_fields(every_backend, device):
+    solver = FLOW.solver(every_backend, device, fields=["v", "u"])
+    assert_agrees(solver, lambda x: FLOW.step(x.flip(1)).flip(1), FLOW.pair()[0], device=device)
