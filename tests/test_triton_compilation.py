@@ -3,6 +3,7 @@
 import re
 import struct
 import subprocess
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -119,6 +120,15 @@ def test_every_function_compiles(bits, programs):
     if bits == 64:  # the interpreter would hide a number that passed through float32
         assert "0d" + struct.pack(">d", 0.05).hex().upper() in kernel.asm["ptx"]
         assert "fp32" not in kernel.src.signature.values()
+
+
+def test_launches_follow_the_convention_of_this_triton():
+    kernel = Mock(**{"launch_metadata.return_value": None})
+    triton.compiler.CompiledKernel.__getitem__(kernel, (2, 3, 1))("a", "b", stream=7)
+    compiler.Launcher(kernel)[2, 3, 1]("a", "b", stream=7)
+    theirs, ours = (call.args for call in kernel.run.call_args_list)
+    hooks = triton.knobs.runtime.launch_enter_hook, triton.knobs.runtime.launch_exit_hook
+    assert ours == tuple(None if argument in hooks else argument for argument in theirs)
 
 
 def test_cpu_tensors_are_refused():

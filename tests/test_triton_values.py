@@ -182,3 +182,27 @@ def test_more_samples_than_a_grid_axis_holds(form, kernels, take_form, device):
         pytest.skip("takes the interpreter an hour; test_chunks_of_a_batch covers the logic")
     frames = LINE.frames(3, batch=40_000)
     assert_agrees(LINE.loss_fn("triton").trajectory, LINE.trajectory, frames, device=device)
+
+
+@pytest.mark.parametrize("form", [SMALL, LARGE, UNAIDED])
+def test_walls_in_a_cuda_graph_on_the_last_gpu(form, take_form, device):
+    """Capture fails if any work goes to another stream, and replay if any is left out."""
+    if device.type != "cuda":
+        pytest.skip("needs a GPU")
+    take_form(form)
+    device, loss_fn = torch.device("cuda", torch.cuda.device_count() - 1), BASIN.loss_fn("triton")
+    loss_fn.to(device)
+
+    def results():
+        leaf = frames.detach().requires_grad_()
+        loss = loss_fn.trajectory(leaf) + rf.wall_loss(leaf, loss_fn.equation, loss_fn.grid)
+        return loss.detach(), *torch.autograd.grad(loss, leaf)
+
+    frames, graph = BASIN.frames(3).to(device), torch.cuda.CUDAGraph()
+    results()  # compiles, while another GPU is current if there is one
+    with torch.cuda.device(device):
+        with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
+            replayed = results()
+        frames.copy_(BASIN.frames(3))
+        graph.replay()
+    assert all(map(torch.equal, replayed, results()))

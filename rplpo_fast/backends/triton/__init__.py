@@ -69,7 +69,8 @@ class _Kernels:
         self.source = source = _source(program, dtype, device, small)
         names = compiler.load(source.text())
         if not compiler.INTERPRETED:
-            names |= compiler.compile_kernels(source, names, compiler.current_target())
+            compiled = compiler.compile_kernels(source, names, compiler.current_target())
+            names |= {name: compiler.Launcher(kernel) for name, kernel in compiled.items()}
         layout = source.layout
         for name, statement in source.tables.items():
             widths = layout.stored(statement.widths)
@@ -105,11 +106,10 @@ def _run(program: Program, launch: Launch, state: Tensor) -> Tensor:
         arguments += (_pointer(tensor), *strides)
     arguments += kernels.uniforms(tuple(launch.numbers))
     where = (*extension.device_and_stream(state), scratch.data_ptr())
+    counts = launch.times, launch.frames, launch.substeps
     for first in range(0, samples, chunk):
-        count, setup = min(chunk, samples - first), setup_varies or not first
-        kernels.launch(
-            *where, count, setup, launch.times, launch.frames, launch.substeps, first, *arguments
-        )
+        setup = setup_varies or first == 0  # the scratch keeps what it gave an earlier chunk
+        kernels.launch(*where, min(chunk, samples - first), setup, *counts, first, *arguments)
     return totals
 
 

@@ -81,10 +81,8 @@ class Source:
                 case Loop(v, count, body, reverse):  # Triton 3.6 cannot interpret such a `range`
                     start, step = (f"{count} - 1", "-=") if reverse else ("0", "+=")
                     header = f"while {v} >= 0" if reverse else f"while {v} < {count}"
-                    lines += [
-                        f"{v} = {start}",
-                        _suite(header, [*self.block(body), f"{v} {step} 1"]),
-                    ]
+                    lines.append(f"{v} = {start}")
+                    lines.append(_suite(header, [*self.block(body), f"{v} {step} 1"]))
                 case When(condition, body, otherwise):
                     lines.append(_suite(f"if {condition}", self.block(body)))
                     lines += [_suite("else", self.block(otherwise))] if otherwise else []
@@ -139,7 +137,7 @@ class Source:
 
 
 class SmallGrid(Source):
-    # Inlined, the passes would compete for registers, and take Triton minutes to compile.
+    # Inlined, the passes would share registers, and compile time would grow with their square.
     decorator = "@triton.jit(noinline=True)"
 
     def text(self) -> str:
@@ -149,9 +147,8 @@ class SmallGrid(Source):
         start = [*self.place(), *clear, BARRIER] if totals else []
         lines = [*start, *COUNTERS, *self.block(self.program.setup + self.program.body)]
         signature = self.signature("\n".join(lines))
-        self.kernels["whole"] = signature = {
-            k: v for k, v in signature.items() if k not in ("t", "n")
-        }
+        del signature["t"], signature["n"]  # its own variables
+        self.kernels["whole"] = signature
         launch = f"whole[count, 1, 1]({', '.join(signature)}, stream=stream)"
         return self.module([launch], _function("@triton.jit", "whole", signature, lines))
 

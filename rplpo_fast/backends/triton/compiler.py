@@ -3,7 +3,8 @@
 import dataclasses
 import hashlib
 import linecache
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,23 +20,25 @@ INTERPRETED: bool = triton.knobs.runtime.interpret
 OPTIONS = {"num_stages": 1, "enable_fp_fusion": True}
 
 
-def current_target() -> GPUTarget:
-    """The current GPU. The first call builds Triton's launcher, which takes a C compiler."""
+@contextmanager
+def _attempt(task: str) -> Iterator[None]:
+    """No C compiler, a cache that cannot be written, too old a GPU: each has its own exception."""
     try:
+        yield
+    except Exception as error:
+        raise UnavailableError(f"Triton could not {task}: {error}") from error
+
+
+def current_target() -> GPUTarget:
+    with _attempt("reach the GPU"):
         return triton.runtime.driver.active.get_current_target()
-    except Exception as error:  # Triton has no one type for these
-        raise UnavailableError(f"Triton could not reach the GPU: {error}") from error
 
 
 def load(text: str) -> dict[str, Any]:
     """The names that `text` defines."""
     name = f"<rplpo_fast kernels {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
-    linecache.cache[name] = (
-        len(text),
-        None,
-        text.splitlines(True),
-        name,
-    )  # Triton reads the source
+    # Triton reads a kernel's source as a traceback would.
+    linecache.cache[name] = (len(text), None, text.splitlines(True), name)
     names: dict[str, Any] = {"__name__": "rplpo_fast_kernels"}
     exec(compile(text, name, "exec"), names)
     if INTERPRETED:
@@ -46,13 +49,28 @@ def load(text: str) -> dict[str, Any]:
 def compile_kernels(source: Source, names: dict[str, Any], target: GPUTarget) -> dict[str, Any]:
     """Compile ahead of any launch, with fixed types, so that no argument's value is built in."""
     options = OPTIONS | {"num_warps": source.threads // WARP}
-    try:
+    with _attempt("compile a kernel"):
         return {
             name: triton.compile(ASTSource(names[name], signature), target, options)
             for name, signature in source.kernels.items()
         }
-    except Exception as error:  # a cache that cannot be written, or a GPU that is too old
-        raise UnavailableError(f"Triton could not compile a kernel: {error}") from error
+
+
+class Launcher(dict[tuple[int, int, int], Callable[..., None]]):
+    """A compiled kernel on the current GPU, called as `launcher[grid](*arguments, stream=stream)`.
+
+    That is the kernel's own interface, less the hooks for Triton's profiler. They double the host's
+    time, and a large grid takes a hundred launches.
+    """
+
+    def __init__(self, kernel: Any) -> None:
+        with _attempt("load a kernel"):
+            self.kernel, self.run = kernel, kernel.run
+
+    def __missing__(self, grid: tuple[int, int, int]) -> Callable[..., None]:
+        run, fixed = self.run, (self.kernel.function, self.kernel.packed_metadata, None, None, None)
+        self[grid] = lambda *arguments, stream: run(*grid, stream, *fixed, *arguments)
+        return self[grid]
 
 
 def _by_numpy(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -45,6 +45,11 @@ class Layout:
         self.strides = row_major(sizes)
         self.origin = self.offset(halo)
         self.volume = -(-math.prod(sizes) // ALIGNMENT) * ALIGNMENT
+        if self.volume >= 2**31:  # offsets within a field are the only ones in 32 bits
+            raise ValueError(
+                f"with its ghost cells a field has {self.volume:,} cells, but the triton back end "
+                f"takes fewer than {2**31:,}; use a coarser grid"
+            )
 
     def stored(self, shift: Shift) -> Shift:
         """`shift` along the axes that have ghost cells, and 0 along the others."""
