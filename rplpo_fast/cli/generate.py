@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from rplpo_fast.data.basin import generate_basin
 from rplpo_fast.data.generate import COUNTS, generate
@@ -27,7 +28,9 @@ def run(options: argparse.Namespace) -> None:
     if path.exists() and not options.overwrite:
         raise FileExistsError(f"{path} exists; pass --overwrite to replace it")
     given = {name: value for name, value in vars(options).items() if value is not None}
-    request = {name: given[name] for name in ("resolution", "frames", "seed") if name in given}
+    request: dict[str, Any] = {
+        name: given[name] for name in ("resolution", "frames", "seed") if name in given
+    }
     request["counts"] = {split: given[split] for split in COUNTS if split in given}
     request["device"] = choose_device(options.device)
     if options.system == "basin":

@@ -64,7 +64,8 @@ def _system_table(system: str, folder: Path, options: argparse.Namespace) -> lis
     if not data.exists():
         generate(system).save(data)
     published = dict(zip(PAPER_METHODS, PAPER.get(system, ()), strict=False))
-    rows, baselines = [], {}
+    rows = []
+    baselines: Scores = {}
     for method in options.methods or PAPER_METHODS:
         runs = [_scores(data, method, seed, options) for seed in range(options.seeds)]
         finished = [scores for scores in runs if scores]

@@ -15,7 +15,7 @@ from rplpo_fast.training.sensor_task import SensorData
 from rplpo_fast.training.settings import setting
 
 SMALL = {
-    "epochs": 12,
+    "epochs": 3,
     "batch_size": 10,
     "run_length": 5,
     "optimizer": "adamw",
@@ -26,8 +26,8 @@ SMALL = {
     "multipliers": (1, 2),
     "blocks": 1,
     "dropout": 0.0,
-    "width": 16,
-    "modes": 8,
+    "width": 20,
+    "modes": 12,
     "layers": 3,
     "head": 32,
 }

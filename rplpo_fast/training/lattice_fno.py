@@ -15,7 +15,7 @@ from rplpo_fast.training.pairs import PairSettings, PairTask, StepModel
 @dataclass(frozen=True, kw_only=True)
 class LatticeFnoSettings(PairSettings):
     PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
-        "small": {"epochs": 40, "schedule": "one-cycle", "learning_rate": 5e-3}
+        "small": {"epochs": 20, "schedule": "one-cycle", "learning_rate": 5e-3}
     }
 
     width: int = 48

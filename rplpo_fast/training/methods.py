@@ -24,6 +24,7 @@ METHODS = {
     "pino-star": "rplpo_fast.training.pino_star:PinoStarTask",
     "pino": "rplpo_fast.training.pino:PinoTask",
     "pidl": "rplpo_fast.training.rplpo:PidlTask",
+    "assimilation": "rplpo_fast.training.assimilation.task:AssimilationTask",
 }
 
 

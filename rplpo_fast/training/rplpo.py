@@ -1,12 +1,11 @@
 """RPLPO: PDE losses on the encoded state, routed to one network each, and two-stage fine-tuning."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from rplpo_fast.training.fno_star import SMALL, EncoderTransition, FnoStarTask
+from rplpo_fast.training.fno_star import EncoderTransition, FnoStarTask
 from rplpo_fast.training.physics import PhysicsSettings, pde_loss
 from rplpo_fast.training.sensor_task import SensorData
 from rplpo_fast.training.settings import setting
@@ -23,10 +22,6 @@ class RoutedSettings(PhysicsSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class RplpoSettings(RoutedSettings):
-    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
-        "small": {**SMALL, "base_epochs": 8, "transition_epochs": 1, "encoder_epochs": 1}
-    }
-
     base_epochs: int = setting(100, "epochs of base training between fine-tunings", at_least=1)
     transition_epochs: int = setting(
         10, "epochs that tune the transition on unlabelled data", at_least=0
@@ -68,7 +63,7 @@ class RoutedTask(FnoStarTask):
         return {"loss": sum(labels.values(), loss), "data": data, **pde, **labels}
 
     def transition_pde(self, before: Tensor, after: Tensor) -> Tensor:
-        """The PDE loss as a target for `after` alone, which must not bend an unknown coefficient."""
+        """The PDE loss as a target for `after` alone, which must not bend a learned coefficient."""
         coefficients = self.pde.equation.coefficients.items()
         held = {name: c.detach() for name, c in coefficients if isinstance(c, nn.Parameter)}
         return self.pde(before.detach(), after, **held)

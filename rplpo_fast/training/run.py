@@ -91,8 +91,13 @@ class RunFolder:
         """Write the best model so far, and the metrics."""
         if record.epochs:
             self.task.model.save(self.path / MODEL_FILE, record.best_weights)
-        metrics = {"status": status, "settings": self.settings, "best_epoch": record.best_epoch}
-        metrics |= {"source": self.source or {}, "epochs": record.epochs}
+        metrics = {
+            "status": status,
+            "settings": self.settings,
+            "source": self.source or {},
+            "best_epoch": record.best_epoch,
+            "epochs": record.epochs,
+        }
         write_json(self.path / METRICS_FILE, metrics)
 
     def save_curves(self, record: Record) -> None:

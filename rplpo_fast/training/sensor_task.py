@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 
 from rplpo_fast import interpolation
-from rplpo_fast.data.observed import Observed, Pieces
+from rplpo_fast.data.observed import Observed
 from rplpo_fast.evaluation.metrics import forecast_error, step_name
 from rplpo_fast.training.forecaster import Forecaster
 from rplpo_fast.training.settings import SensorSettings
 from rplpo_fast.training.task import Task, summary
 
-VALIDATION_HISTORIES = 512
 TRIAL_FRAMES = 64  # frames that are interpolated to learn the flow's speeds and sizes
 TRIAL_STEPS = 10
 PEAK_MARGIN = 1.25  # sensors miss the peaks between them
@@ -34,7 +33,7 @@ class SensorTask(Task):
 
     Settings: ClassVar[Any] = SensorSettings
     VALIDATION_STEPS: ClassVar[tuple[int, ...]] = (1, 10)  # the first selects the best epoch
-    pieces = Pieces
+    VALIDATION_HISTORIES: ClassVar[int] = 512
 
     readings: Tensor
     unlabelled: Tensor | None
@@ -138,7 +137,7 @@ class SensorTask(Task):
         horizons = [min(steps, readings.shape[1] - history) for steps in self.VALIDATION_STEPS]
         return {
             step_name(steps): forecast_error(
-                forecast, readings, readings, history, steps, VALIDATION_HISTORIES
+                forecast, readings, readings, history, steps, self.VALIDATION_HISTORIES
             )
             for steps in dict.fromkeys(horizons)
         }
