@@ -63,15 +63,6 @@ class Prior(nn.Module):
         amplitudes = self.modes.amplitudes(states - self.mean)
         return amplitudes[:, self.active] / self.variance[self.active].sqrt()
 
-    def guess(self, readings: Tensor, resolved: float) -> None:
-        """Begin with the size of (batch, field, sensor) readings, and with a broad spectrum."""
-        values = readings.transpose(0, 1).flatten(1)
-        mean = values.nanmean(1, keepdim=True).nan_to_num()
-        variance = (values - mean).square().nanmean(1, keepdim=True).nan_to_num(1.0)
-        spectrum = (1 + (self.modes.wavenumber.view(len(mean), -1) / resolved) ** 2) ** -4
-        self.mean.view(len(mean), -1).copy_(mean)
-        self._set_variance((variance * spectrum / spectrum.mean(1, keepdim=True)).flatten())
-
     def update(self, weights: Tensor, certainty: Tensor, noise: Tensor) -> None:
         """Move towards the prior under which some readings are likeliest, by MacKay's rule.
 
@@ -88,7 +79,7 @@ class Prior(nn.Module):
         variance[self.active] = (energy + POOLING * variance[self.active]) / (evidence + POOLING)
         self.mean.copy_(self.states(weights.sum(0, keepdim=True) / (len(weights) + POOLING))[0])
         self.noise.copy_(torch.where(noise.isfinite(), noise, self.noise).clamp(min=LEAST_NOISE))
-        self._set_variance(variance)
+        self.set_variance(variance)
 
     def _shell_change(self, energy: Tensor, evidence: Tensor) -> Tensor:
         """The factor on each shell's variance. One without active modes follows the one below."""
@@ -102,7 +93,8 @@ class Prior(nn.Module):
     def _by_shell(self, values: Tensor, shell: Tensor) -> Tensor:
         return values.new_zeros(len(self.noise) * self.shells).index_add(0, shell, values)
 
-    def _set_variance(self, variance: Tensor) -> None:
+    def set_variance(self, variance: Tensor) -> None:
+        """Take a variance for every mode, and make the largest ones active."""
         self.variance.copy_(variance.clamp(min=LEAST_VARIANCE))
         self.active.copy_(self.variance.argsort(descending=True, stable=True)[: self.rank])
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rplpo_fast.data.observed import Pieces
+from rplpo_fast.training.assimilation.first_guess import guess, settled
 from rplpo_fast.training.assimilation.model import (
     CARRIED_STEPS,
     WHOLE_PIECE,
@@ -58,8 +59,6 @@ class AssimilationTask(SensorTask):
         model.flow.windows[WHOLE_PIECE] = (0, anywhere)
         model.has_start.fill_(trajectories >= LEAST_STARTS and self.settings.start_prior)
         model.presence.copy_((~self.readings.isnan()).float().mean((0, 1)))
-        model.start.guess(self.readings[:, 0], model.resolved)
-        model.flow.guess(self.readings.flatten(0, 1), model.resolved)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Coefficients come in any units, so each moves at a rate in proportion to its guess."""
@@ -72,10 +71,9 @@ class AssimilationTask(SensorTask):
     @torch.no_grad()
     def stage(self, epoch: int) -> Stage:
         model, settings = self.model, self.settings
-        if epoch == 0:
-            trial = self._trial_states(self.readings)
-            model.choose_substeps(model.standardise(trial, model.solver.grid.ndim))
         with seeded(settings.seed, epoch):  # every process must learn the same priors
+            if epoch == 0:
+                self._guess()
             self.fits = self._learn_prior(model.flow, self.flows, epoch)
             if model.has_start:  # its pieces are longer, so they tell more about the equation
                 self.fits = self._learn_prior(model.start, self.starts, epoch)
@@ -106,6 +104,15 @@ class AssimilationTask(SensorTask):
         loss = (errors.square().flatten(1).sum(1) * scale).mean()
         unused = 0 * model.correction.damping.sum()  # the loop needs a gradient in any case
         return {"loss": loss + unused, "misfit": misfit}
+
+    def _guess(self) -> None:
+        model, frames = self.model, self.readings.flatten(0, 1)
+        trial = self._trial_states(self.readings)
+        model.choose_substeps(model.standardise(trial, model.solver.grid.ndim))
+        dynamics = model.dynamics()
+        steady = settled(dynamics, frames)
+        guess(model.flow, dynamics, frames, steady)
+        guess(model.start, dynamics, self.readings[:, 0], steady)
 
     def _learn_prior(self, prior: Prior, pieces: Pieces, epoch: int) -> Fits:
         model, account, dynamics = self.model, Account(prior, WHOLE_PIECE), self.model.dynamics()
