@@ -11,6 +11,7 @@ from rplpo_fast import backends
 from rplpo_fast.backends.launch import Launch, empty_state
 from rplpo_fast.plans import Variant, plan
 from rplpo_fast.problem import Call, Problem
+from rplpo_fast.projection import inverse_symbol, spacing_of
 from rplpo_fast.stencil.program import Program
 from rplpo_fast.substeps import stable_count
 
@@ -155,6 +156,8 @@ class _Run:
                 self.frames = state.shape[1] - 1
         elif state.dim() == ndim + 3:
             self.times = state.shape[1]
+        if call.problem.velocity_axes:
+            arrays["inverse_symbol"] = inverse_symbol(call.problem, spacing_of(call), state.dtype)
         for name in self.wanted:
             if name in ("before", "after"):
                 arrays["grad_" + name] = self._state_gradient(name)

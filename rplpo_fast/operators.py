@@ -15,13 +15,15 @@ from rplpo_fast import fused
 from rplpo_fast.backends.launch import empty_state
 from rplpo_fast.fused import Gradients, Result
 from rplpo_fast.problem import PROBLEMS, Call
+from rplpo_fast.projection import MAX_DENSE_CELLS
 from rplpo_fast.unfused import Unfused
 
 
 def evaluate(call: Call, tensors: Sequence[Tensor]) -> Tensor:
     if call.backend == "torch" or is_transformed():
         return Unfused(call, tensors).value()
-    if call.problem.velocity_axes:
+    dense = call.backend == "cpp" and max(call.problem.shape) <= MAX_DENSE_CELLS
+    if call.problem.velocity_axes and not dense:
         return _Projected(call, tensors).value()
     return _fused(call, tensors)
 
@@ -61,7 +63,7 @@ def _fused(call: Call, tensors: Sequence[Tensor]) -> Tensor:
 
 
 class _Projected(Unfused):
-    """An incompressible flow: fused tendencies, with a projection after each."""
+    """An incompressible flow: fused tendencies, with an FFT projection after each."""
 
     def unprojected(self, state: Tensor) -> Tensor:
         return _fused(self._instant(), [state, *self.coefficient_tensors])
@@ -73,7 +75,7 @@ class _Projected(Unfused):
         """The call for the tendency of a state that is in physical units already."""
         neutral = {"mean": 0.0, "std": 1.0}
         numbers = [neutral.get(name.rstrip("0123456789"), x) for name, x in self.numbers.items()]
-        problem, backend, kinds = self.problem, self.call.backend, self.call.kinds
+        problem, backend, kinds = self.problem.unprojected, self.call.backend, self.call.kinds
         return Call(problem, backend, "instant", "field", kinds, False, numbers, 1, 1)
 
 

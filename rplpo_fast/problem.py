@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -47,8 +47,12 @@ class Problem:
         self.factor_listing = Listing(factors, self.fields + self.coefficients, self.ndim)
         # "share" is one over the number of values that a mean is taken of.
         self.numbers = (*self.constants, *(c.data for c in self.coefficients), "share")
+        self.unprojected = self
         structure = repr((self, self.numbers, self.listing.lines, self.listing.results))
         self.key = hashlib.sha256(structure.encode()).hexdigest()
+        if self.velocity_axes:
+            twin = replace(self, velocity_axes=())
+            self.unprojected = PROBLEMS.setdefault(twin.key, twin)
 
     @staticmethod
     def shared(*parts: Any) -> Problem:

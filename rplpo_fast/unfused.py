@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rplpo_fast.backends import plain
 from rplpo_fast.problem import Call
-from rplpo_fast.projection import project
+from rplpo_fast.projection import gradient_directions, project, spacing_of
 from rplpo_fast.stencil.listing import Listing
 from rplpo_fast.substeps import stable_count
 
@@ -23,6 +23,9 @@ class Unfused:
         self.call, self.problem, self.counts = call, call.problem, counts
         self.states, self.weight, self.coefficient_tensors = call.unpack(tensors)
         self.numbers = dict(zip(call.problem.numbers, call.numbers, strict=True))
+        self.directions = None
+        if self.problem.velocity_axes:
+            self.directions = gradient_directions(self.problem, spacing_of(call), tensors[0])
 
     def value(self) -> Tensor:
         call, given = self.call, self.states[0]
@@ -82,10 +85,7 @@ class Unfused:
 
     def tendency(self, state: Tensor) -> Tensor:
         slope = self.unprojected(state)
-        if not self.problem.velocity_axes:
-            return slope
-        spacing = tuple(self.numbers[f"spacing{axis}"] for axis in range(self.problem.ndim))
-        return project(slope, spacing, self.problem.order, self.problem.velocity_axes)
+        return slope if self.directions is None else project(slope, self.directions)
 
     def unprojected(self, state: Tensor) -> Tensor:
         field = state[:, :, 0]

@@ -20,4 +20,4 @@ def plan(problem: Problem, variant: Variant) -> Program:
         "pair": runge_kutta.residual if problem.tableau else trapezoid.residual,
         "rollout": runge_kutta.rollout_gradient if planner.backward else runge_kutta.rollout,
     }[variant.form]
-    return lower(build(planner))
+    return lower(build(planner), all(problem.periodic))

@@ -1,7 +1,8 @@
 """The parts that all plans share: loading states, tendencies and their adjoints, and the loss.
 
-A cotangent that a stencil reads is periodic on periodic axes and zero beyond any other edge. The
-transposed stencils then run over the ghost cells too, and a fold returns those to their sources.
+A cotangent that a stencil reads wraps or mirrors like its field, where that is exact. Beyond any
+other edge it is zero: the transposed stencils then run over the ghost cells too, and a fold
+returns those to their sources.
 """
 
 from collections.abc import Iterable, Sequence
@@ -9,8 +10,11 @@ from typing import Literal, NamedTuple
 
 from rplpo_fast.boundary import plain_sides
 from rplpo_fast.problem import Problem
+from rplpo_fast.projection import projected
 from rplpo_fast.stencil.derivatives import pullback
+from rplpo_fast.stencil.ghosts import Side
 from rplpo_fast.stencil.graph import ONE, ZERO, Node, add_all, number, substitute, walk, where
+from rplpo_fast.stencil.parity import respects_mirror
 from rplpo_fast.stencil.program import (
     Array,
     Buffer,
@@ -54,14 +58,28 @@ def combine(*terms: tuple[Node | float, Sequence[Node]]) -> list[Node]:
     ]
 
 
+def _is_own_transpose(problem: Problem, axis: int) -> bool:
+    """Whether cotangents can take the same ghost cells as fields along an axis."""
+    if problem.periodic[axis]:
+        return True
+    sides = dict(zip(problem.fields + problem.coefficients, problem.sides, strict=True))
+    shifted = {x for x, pairs in sides.items() if any(s.offset for pair in pairs for s in pair)}
+    ends = [{x: pairs[axis][end] for x, pairs in sides.items()} for end in (0, 1)]
+    return problem.shape[axis] >= 2 * problem.radius[axis] and all(
+        all(side.kind == "mirror" for side in end.values())
+        and respects_mirror(problem.tendencies, {x: s.sign for x, s in end.items()}, shifted, axis)
+        for end in ends
+    )
+
+
 class Planner:
     def __init__(self, problem: Problem, variant: Variant) -> None:
         self.problem, self.variant = problem, variant
         self.fields = range(len(problem.fields))
         self.backward = bool(variant.gradients)
         self.inside = (0,) * problem.ndim
-        self.ghosts = tuple(
-            0 if wraps else r for r, wraps in zip(problem.radius, problem.periodic, strict=True)
+        self.ghosts = tuple(  # how far the adjoint runs into the ghost cells
+            0 if _is_own_transpose(problem, axis) else r for axis, r in enumerate(problem.radius)
         )
         self.zeros = [ZERO for _ in self.fields]
         self.std = [number(f"std{f}") if problem.standardised else ONE for f in self.fields]
@@ -114,7 +132,17 @@ class Planner:
         return Fill(dict(zip(state, self.problem.sides, strict=False)))
 
     def fill_cotangent(self, cotangent: Sequence[Buffer]) -> Fill:
-        return Fill(dict.fromkeys(cotangent, plain_sides(self.problem.periodic, 0)))
+        def transposed(side: Side, axis: int) -> Side:
+            return Side(side.kind, 0 if self.ghosts[axis] else side.sign)
+
+        return Fill(
+            {
+                buffer: tuple(
+                    (transposed(lo, a), transposed(hi, a)) for a, (lo, hi) in enumerate(sides)
+                )
+                for buffer, sides in zip(cotangent, self.problem.sides, strict=False)
+            }
+        )
 
     def fold(self, cotangent: Sequence[Buffer]) -> list[Statement]:
         sides = dict(zip(cotangent, self.problem.sides, strict=False))
@@ -125,7 +153,9 @@ class Planner:
         return substitute(expressions, self.coefficients | fields)
 
     def tendency(self, state: Sequence[Buffer]) -> list[Node]:
-        return self.at(self.problem.tendencies, reads(state))
+        problem, inverse = self.problem, read(Array("inverse_symbol"))
+        tendencies = projected(problem, inverse) if problem.velocity_axes else problem.tendencies
+        return self.at(tendencies, reads(state))
 
     def adjoint(
         self, state: Sequence[Buffer], cotangent: Sequence[Node]

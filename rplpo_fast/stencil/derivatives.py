@@ -111,6 +111,8 @@ def pullback(
         if node.op == "stencil":
             axis, taps = node.data
             sums[node.args[0]].add(stencil(cotangent, axis, [(-k, w) for k, w in taps]))
+        elif node.op == "hartley":  # its own transpose
+            sums[node.args[0]].add(Node("hartley", (cotangent,)))
         else:
             for arg, partial in _partials(node, active):
                 sums[arg].add(_times(cotangent, partial))

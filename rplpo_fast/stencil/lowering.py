@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 from rplpo_fast.stencil.differences import Margin, apply_taps, margins, widest
+from rplpo_fast.stencil.ghosts import Side
 from rplpo_fast.stencil.graph import CONDITIONS, Node, split_factor, substitute, walk
 from rplpo_fast.stencil.program import (
     Buffer,
@@ -15,6 +16,7 @@ from rplpo_fast.stencil.program import (
     Program,
     Statement,
     Sweep,
+    Transform,
     When,
     flatten,
     places,
@@ -27,9 +29,9 @@ COSTS = {"div": 6, "sqrt": 8, "exp": 20, "log": 20, "sin": 20, "cos": 20, "tanh"
 RECOMPUTE_LIMIT = 36
 
 
-def lower(program: Program) -> Program:
+def lower(program: Program, periodic: bool) -> Program:
     """Hoist what depends on coefficients alone, store costly operands, and size the halos."""
-    return _Lowering(program).lowered
+    return _Lowering(program, periodic).lowered
 
 
 def expand(roots: Sequence[Node], shift: tuple[int, ...]) -> list[Node]:
@@ -58,6 +60,26 @@ def _cost(root: Node) -> int:
     )
 
 
+def _to_store(roots: Sequence[Node]) -> list[Node]:
+    """The innermost transforms, and stencil operands that cost too much to recompute."""
+    nodes = walk(roots)
+    neighbours: Counter[Node] = Counter()
+    for node in nodes:
+        if node.op == "stencil":
+            neighbours[node.args[0]] += len(node.data[1]) - 1
+    found: list[Node] = []
+    waiting: set[Node] = set()  # what needs a stored value first
+    for node in nodes:
+        if any(arg in waiting for arg in node.args):
+            waiting.add(node)
+        elif node.op == "hartley" or (
+            neighbours[node] and neighbours[node] * _cost(node) > RECOMPUTE_LIMIT
+        ):
+            found.append(node)
+            waiting.add(node)
+    return found
+
+
 def _with_values(sweep: Sweep, values: Sequence[Node]) -> Sweep:
     stores = dict(zip(sweep.stores, values, strict=False))
     totals = dict(zip(sweep.totals, values[len(stores) :], strict=True))
@@ -65,7 +87,8 @@ def _with_values(sweep: Sweep, values: Sequence[Node]) -> Sweep:
 
 
 class _Lowering:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, periodic: bool) -> None:
+        self.periodic = periodic
         self.none = (0,) * len(program.shape)
         self.reach: dict[str, Margin] = {}
         self.constants = {read(p) for p in places(program.setup) if isinstance(p, Buffer)}
@@ -106,28 +129,30 @@ class _Lowering:
                 reads[node] = read(buffer)
         return _with_values(sweep, substitute(sweep.values, reads))
 
-    def split(self, sweep: Sweep, level: int = 0) -> list[Sweep]:
-        """`sweep`, after the sweeps that store its costly stencil operands, innermost first."""
-        nodes = walk(sweep.values)
-        neighbours: Counter[Node] = Counter()
-        for node in nodes:
-            if node.op == "stencil":
-                neighbours[node.args[0]] += len(node.data[1]) - 1
-        costly: dict[Node, Place] = {}
-        waiting: set[Node] = set()  # what needs a stored operand first
-        for node in nodes:
-            if any(arg in waiting for arg in node.args):
-                waiting.add(node)
-            elif neighbours[node] and neighbours[node] * _cost(node) > RECOMPUTE_LIMIT:
-                costly[node] = Buffer(f"operand{level}_{len(costly)}")
-                waiting.add(node)
-        if not costly:
+    def split(self, sweep: Sweep, level: int = 0) -> list[Statement]:
+        """`sweep`, after the statements that store what it cannot recompute, innermost first."""
+        nodes = _to_store(sweep.values)
+        if not nodes:
             return [self.note_reach(sweep)]
-        needed = margins(sweep.values, sweep.margin)
-        margin = widest(*(needed[node] for node in costly))
-        first = Sweep({buffer: node for node, buffer in costly.items()}, {}, margin)
-        rest = substitute(sweep.values, {node: read(buffer) for node, buffer in costly.items()})
-        return [self.note_reach(first), *self.split(_with_values(sweep, rest), level + 1)]
+        stored = {node: Buffer(f"operand{level}_{i}") for i, node in enumerate(nodes)}
+        stores: dict[Place, Node] = {}
+        after: list[Statement] = []
+        for node, buffer in stored.items():
+            if node.op == "hartley":
+                pair = (buffer, Buffer(f"spare{len(stores)}"))[:: -1 if len(self.none) % 2 else 1]
+                stores[pair[0]] = node.args[0]
+                after.append(Transform((pair[0], pair[1])))
+            else:
+                stores[buffer] = node
+        if self.periodic:  # wrapping costs less than computing the margin
+            margin, wrap = self.none, ((Side("wrap"),) * 2,) * len(self.none)
+            after.append(Fill(dict.fromkeys(stored.values(), wrap)))
+        else:
+            needed = margins(sweep.values, sweep.margin)
+            margin = widest(*(needed[node] for node in nodes))
+        rest = substitute(sweep.values, {node: read(buffer) for node, buffer in stored.items()})
+        first = self.note_reach(Sweep(stores, {}, margin))
+        return [first, *after, *self.split(_with_values(sweep, rest), level + 1)]
 
     def note_reach(self, sweep: Sweep) -> Sweep:
         needed = margins(sweep.values, sweep.margin)

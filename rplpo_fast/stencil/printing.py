@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from rplpo_fast.stencil.graph import CONDITIONS, Node
-from rplpo_fast.stencil.program import Fold, Statement, flatten
+from rplpo_fast.stencil.program import Fill, Statement, Sweep, flatten
 
 INFIX = {
     "add": "{0} + {1}",
@@ -46,7 +46,7 @@ class Printer:
 
 def uniform_inputs(statements: Iterable[Statement]) -> list[Node]:
     """The uniform values that cells use. A back end computes them once, in float64."""
-    stack = [v for s in flatten(statements) if not isinstance(s, Fold) for v in s.values]
+    stack = [v for s in flatten(statements) if isinstance(s, Sweep | Fill) for v in s.values]
     seen: dict[Node, bool] = {}
     while stack:
         node = stack.pop()

@@ -87,6 +87,13 @@ class Fold:
 
 
 @dataclass(frozen=True, eq=False)
+class Transform:
+    """The Hartley transform along every axis, back and forth between two buffers. CPU only."""
+
+    buffers: tuple[Buffer, Buffer]
+
+
+@dataclass(frozen=True, eq=False)
 class Loop:
     variable: str
     count: str
@@ -101,10 +108,10 @@ class When:
     otherwise: list[Statement]
 
 
-Statement = Sweep | Fill | Fold | Loop | When
+Statement = Sweep | Fill | Fold | Transform | Loop | When
 
 
-def flatten(statements: Iterable[Statement]) -> Iterator[Sweep | Fill | Fold]:
+def flatten(statements: Iterable[Statement]) -> Iterator[Sweep | Fill | Fold | Transform]:
     for statement in statements:
         match statement:
             case Loop():

@@ -10,6 +10,7 @@ from rplpo_fast.stencil.graph import Node
 from rplpo_fast.stencil.printing import Printer, uniform_inputs
 from rplpo_fast.stencil.program import Array, Loop, Program, Statement, When, places
 
+HEADERS = ("vectors.h", "workers.h", "hartley.h")
 TYPES = {4: ("float", "name##f", "s"), 8: ("double", "name", "d")}  # by item size
 
 
@@ -31,7 +32,7 @@ def generate(program: Program, itemsize: int, interleaved: Mapping[str, int]) ->
             f"constexpr int NDIM = {len(program.shape)}, ARRAYS = {len(program.arrays)};",
             f"constexpr int NUMBERS = {len(program.numbers)}, UNIFORMS = {len(uniforms)}, TOTALS = {program.totals};",
             f"constexpr bool MAXIMA = {int(program.reduction == 'max')};",
-            *(Path(__file__).with_name(name).read_text() for name in ("vectors.h", "workers.h")),
+            *(Path(__file__).with_name(name).read_text() for name in HEADERS),
             *(
                 braces(f"__attribute__((noinline)) static void {name}(Worker& w)", [text])
                 for text, name in functions.items()
@@ -75,8 +76,8 @@ def _block(
                 lines.append(braces(f"if ({condition})", _block(body, context, functions)))
                 lines.append(braces("else", _block(otherwise, context, functions)))
             case _:
-                joined = []
-                while rest and can_join(statement, rest[0], context):
+                joined: list[Statement] = []
+                while rest and can_join([statement, *joined], rest[0], len(context.program.shape)):
                     joined.append(rest.pop(0))
                 text = Pass(context, statement, joined).text()
                 name = f"{type(statement).__name__.lower()}{len(functions)}"

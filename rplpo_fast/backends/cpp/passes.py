@@ -18,6 +18,7 @@ from rplpo_fast.stencil.program import (
     Program,
     Statement,
     Sweep,
+    Transform,
     places,
 )
 
@@ -32,22 +33,27 @@ class Context(NamedTuple):
     interleaved: Mapping[str, int]
 
 
-def can_join(first: Statement, later: Statement, context: Context) -> bool:
-    """Whether the ends of each row can be filled or folded as the sweep `first` finishes the row.
+def can_join(group: Sequence[Statement], later: Statement, ndim: int) -> bool:
+    """Whether `later` can fill or fold the ends of each row as the sweep `group[0]` finishes it.
 
-    The row is then in the nearest cache, and the copies hide behind the arithmetic. It does the
-    last axis first, which changes a corner only if ghost cells have offsets.
+    The row is then in the nearest cache, and the copies hide behind the arithmetic.
     """
-    return (
-        isinstance(first, Sweep)
-        and (isinstance(later, Fold) or (isinstance(later, Fill) and not later.values))
-        and len(context.program.shape) > 1
-        and later.buffers.keys() <= first.stores.keys()
-    )
+    sweep = group[0]
+    if ndim == 1 or not isinstance(sweep, Sweep) or not isinstance(later, Fill | Fold):
+        return False
+    if isinstance(later, Fill):
+        copies = any(side.sign for sides in later.buffers.values() for side in sides[-1])
+        rows_unfinished = any(isinstance(s, Fold) and any(s.widths[:-1]) for s in group)
+        # Doing the last axis first changes a corner if ghost cells have offsets.
+        if later.values or (copies and rows_unfinished):
+            return False
+    return later.buffers.keys() <= sweep.stores.keys()
 
 
 class Pass:
-    def __init__(self, context: Context, first: Sweep | Fill | Fold, joined: Sequence[Any]) -> None:
+    def __init__(
+        self, context: Context, first: Sweep | Fill | Fold | Transform, joined: Sequence[Any]
+    ) -> None:
         self.program, self.layout, self.uniforms, self.interleaved = context
         self.first, self.joined = first, joined
         self.shape, self.last = self.program.shape, len(self.program.shape) - 1
@@ -61,6 +67,8 @@ class Pass:
         for i, slot in enumerate(self.slots):
             start = f"{self.layout.origin} + ({slot}) * {self.layout.volume}L"
             lines.append(f"T* const slot{i} = w.scratch + {start};")
+        if isinstance(first, Transform):
+            return "\n".join(lines + self.transform(first))
         used = [] if isinstance(first, Fold) else walk(first.values)
         for i in (self.uniforms[node] for node in used if node in self.uniforms):
             lines.append(f"const T u{i} = w.uniforms[{i}];")
@@ -153,6 +161,22 @@ class Pass:
         if count := self.interleaved.get(place.name):
             return f"load_field<{count}>({address}, {place.field}, lanes)"
         return f"load({address}, lanes)"
+
+    def transform(self, statement: Transform) -> list[str]:
+        """A matrix product for each axis, on each plane of rows and columns in turn."""
+        lines, strides, width = [], self.layout.strides, self.shape[-1]
+        for axis, n in enumerate(self.shape):
+            source, target = map(self.address, statement.buffers[:: -1 if axis % 2 else 1])
+            down = min(axis, self.last - 1)  # the axis that numbers a plane's rows; -1 in 1-D
+            rows, step = self.shape[down] if self.last else 1, strides[down]
+            matrix, pitch = f"hartley<{n}>.matrix", f"Hartley<{n}>::PITCH"
+            operands = f"{pitch}, {step}, {step}>(w, {matrix}, {source}"
+            if axis == self.last:
+                operands = f"{step}, {pitch}, {step}>(w, {source}, {matrix}"
+            planes, gap = (self.shape[1 - down], strides[1 - down]) if self.last == 2 else (1, 1)
+            lines.append(f"for (long cell = 0; cell < {planes * gap}; cell += {gap})")
+            lines += [f"  multiply<{rows}, {n}, {width}, {operands}, {target});", "w.wait();"]
+        return lines
 
     def ghosts(self, statement: Fill | Fold, rows_done: bool) -> list[str]:
         """A loop nest for each axis: whole vectors across rows, single cells at their ends."""
