@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from cases import Case, Workload
 
-from rplpo_fast.profiling.memory import peak_memory
+from rplpo_fast.profiling.memory import peak_memory_with_scratch
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -33,8 +33,12 @@ def test_peak_memory(record, device, size):
     workload = Workload(Case("nswe", (size, size)), device)
     state, fused = workload.inputs[0].nbytes, workload.fused()
     fused()
-    record("states held by the fused loss", peak_memory(fused, device) / state, at_most=3)
-    record("states held by plain PyTorch", peak_memory(workload.plain(), device) / state)
+    record(
+        "states held by the fused loss", peak_memory_with_scratch(fused, device) / state, at_most=3
+    )
+    record(
+        "states held by plain PyTorch", peak_memory_with_scratch(workload.plain(), device) / state
+    )
 
 
 @needs_linux

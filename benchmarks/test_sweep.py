@@ -8,7 +8,7 @@ from cases import ALL_SYSTEMS, COMPILED, EAGER, Case, Workload
 
 import rplpo_fast as rf
 from rplpo_fast.profiling.loss_cost import compile_afresh
-from rplpo_fast.profiling.memory import peak_memory
+from rplpo_fast.profiling.memory import peak_memory_with_scratch
 from rplpo_fast.profiling.timing import time_together
 from rplpo_fast.profiling.workloads import difference, with_gradients
 
@@ -90,6 +90,6 @@ def test_sweep_growth(record, device, case, tenfold):
         "large": Workload(replace(case, **tenfold), device).fused(),
     }
     times = time_together(calls, device)
-    peaks = {name: peak_memory(call, device) for name, call in calls.items()}
+    peaks = {name: peak_memory_with_scratch(call, device) for name, call in calls.items()}
     record("time for ten times the work", times["large"].median / times["usual"].median)
     record("memory for ten times the work", peaks["large"] / peaks["usual"])

@@ -9,7 +9,7 @@ from problems import BASIN, BUILT_IN, BURGERS, LINE, NSWE, SHAPE, assert_agrees,
 
 import rplpo_fast as rf
 from rplpo_fast.cli import main
-from rplpo_fast.profiling.memory import peak_memory
+from rplpo_fast.profiling.memory import peak_memory, peak_memory_with_scratch
 from rplpo_fast.profiling.plain import PlainLoss
 from rplpo_fast.profiling.timing import time_together
 from rplpo_fast.profiling.workloads import SYSTEMS, with_gradients
@@ -65,7 +65,9 @@ def test_the_fused_loss_holds_little_beyond_its_two_gradients(backend, device):
     grid = system.grid((256, 256))
     equation, pair = system.bind(grid, device=device), system.pair(grid, 32, device=device)
     loss_fn = rf.PDELoss(equation, grid, system.dt, substeps=1, backend=backend)
-    assert 2 <= peak_memory(with_gradients(loss_fn, *pair), device) / pair[0].nbytes <= 3
+    call = with_gradients(loss_fn, *pair)
+    call()
+    assert 2.01 < peak_memory_with_scratch(call, device) / pair[0].nbytes <= 3
 
 
 def test_profile_prints_a_table_and_writes_json_and_a_plot(tmp_path, monkeypatch, capsys):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from rplpo_fast.loss import PDELoss
-from rplpo_fast.profiling.memory import peak_memory
+from rplpo_fast.profiling.memory import peak_memory_with_scratch
 from rplpo_fast.profiling.plain import PlainLoss
 from rplpo_fast.profiling.timing import Timing, time_together
 from rplpo_fast.profiling.workloads import System, difference, with_gradients
@@ -55,7 +55,8 @@ def measure_loss(
     expected = with_gradients(precise, before.double(), after.double())()
 
     def cost(name: str) -> Cost:
-        peak, error = peak_memory(calls[name], device), difference(calls[name](), expected)
+        peak = peak_memory_with_scratch(calls[name], device)
+        error = difference(calls[name](), expected)
         return Cost(shape, name, timings[name], peak, peak / before.nbytes, error)
 
     return [cost(name) for name in calls]

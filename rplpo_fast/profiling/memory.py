@@ -1,6 +1,7 @@
 """Peak memory of a call, as torch's allocator sees it."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 
 import torch
@@ -11,6 +12,12 @@ from rplpo_fast.profiling.timing import Call
 def peak_memory(call: Call, device: torch.device) -> int:
     """The most bytes that `call` held at once, beyond those held before it."""
     return _peak_on_cuda(call, device) if device.type == "cuda" else _peak_on_cpu(call)
+
+
+def peak_memory_with_scratch(call: Call, device: torch.device) -> int:
+    """The same in a new thread, so that the scratch which a thread keeps between calls counts."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(peak_memory, call, device).result()
 
 
 def _peak_on_cuda(call: Call, device: torch.device) -> int:
