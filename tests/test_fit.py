@@ -61,6 +61,8 @@ def test_gaps_an_unmeasured_field_and_sensors_between_cells():
     readings[0] = math.nan
     model = rf.fit(**tiny(readings=readings, sensors=sensors))
     assert model.forecast(readings[:, :4], 3).isfinite().all()
+    with_psi = readings[:, :4].index_fill(2, torch.tensor([1]), 1.0)
+    assert torch.equal(model.forecast(with_psi, 3), model.forecast(readings[:, :4], 3))
     assert 0.3 < model.std[1] / wave_states()[:, :, 1].std() < 3
 
 

@@ -5,6 +5,7 @@ import math
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -98,9 +99,10 @@ def test_a_diverging_run_stops_with_the_cause_and_keeps_its_last_good_checkpoint
     )
 
 
-def test_a_loss_that_runs_away_without_overflowing_has_diverged_too():
-    with pytest.raises(loop.Diverged, match=r"loss grew.*learning_rate"):
-        rf.fit(**tiny("fno", learning_rate=100))
+def test_a_loss_that_runs_away_without_overflowing_has_diverged_too(tmp_path):
+    for _ in range(2):  # a run that never finished an epoch resumes from its start
+        with pytest.raises(loop.Diverged, match=r"epoch 1 .*loss grew.*learning_rate"):
+            rf.fit(**tiny("fno", learning_rate=100), folder=tmp_path, resume=True)
 
 
 def test_the_best_epoch_is_kept(tmp_path):
@@ -153,6 +155,7 @@ def test_two_processes_under_torchrun_train_and_resume_as_one_does(tmp_path):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_captured_step_trains_as_an_eager_one_does():
     data = {"readings": wave_readings(20), "unlabelled": wave_readings(20, seed=1)}
+    warnings.filterwarnings("error", "no CUDA graph")
     options = all_stages(**data, device="cuda", dropout=0.0, schedule="one-cycle")
     captured, eager = (
         rf.fit(**options | {"solver": wave_solver(backend="auto")}, cuda_graph=graph)

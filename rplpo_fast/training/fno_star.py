@@ -76,9 +76,9 @@ class EncoderTransition(StepModel):
         change = self.change.view(-1, *[1] * self.sensors.grid.ndim)
         return state.addcmul(change, self.transition(state))
 
-    def step(self, history: Tensor) -> tuple[Tensor, Tensor]:
-        state = self.advance(self.encode(history))
-        return self.sensors.sample(state), state
+    def step(self, history: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        after = self.advance(state)
+        return self.sensors.sample(after), after
 
     def with_sensors(self, sensors: Sensors) -> Self:
         """This model reading another layout of sensors, which a Transformer encoder allows."""

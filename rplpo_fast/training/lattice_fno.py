@@ -56,7 +56,7 @@ class LatticeFno(StepModel):
     def encode(self, history: Tensor) -> Tensor:
         return interpolation.spline(self.sensors, interpolation.fill_gaps(history)[:, -1])
 
-    def step(self, history: Tensor) -> tuple[Tensor, Tensor]:
+    def step(self, history: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         readings = self(history)
         return readings, interpolation.spline(self.sensors, readings)
 

@@ -59,19 +59,19 @@ class StepModel(Forecaster):
         """The full state at the history's last frame."""
         raise NotImplementedError
 
-    def step(self, history: Tensor) -> tuple[Tensor, Tensor]:
-        """The next readings and the next full state."""
+    def step(self, history: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The next readings and the next full state, from a history and its encoded state."""
         raise NotImplementedError
 
     def predict(self, history: Tensor, steps: int) -> Prediction:
+        # The networks have never seen values of a field that nobody measured.
+        history = torch.where(self.measured, history, torch.nan)
         readings, states = [history[:, :0]], [self.encode(history)]
-        for _ in range(steps):
-            following, state = self.step(history)
+        for step in range(steps):
+            following, state = self.step(history, self.encode(history) if step else states[0])
             readings.append(following[:, None])
             states.append(state)
-            # The networks have never seen values of a field that nobody measured.
-            latest = torch.where(self.measured, following, torch.nan)
-            history = torch.cat([history[:, 1:], latest[:, None]], 1)
+            history = torch.cat([history[:, 1:], readings[-1].where(self.measured, torch.nan)], 1)
         return Prediction(torch.cat(readings, 1), torch.stack(states, 1))
 
 

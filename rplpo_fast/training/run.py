@@ -49,7 +49,8 @@ class RunFolder:
         if resume and (self.path / CHECKPOINT_FILE).exists():
             return self._matching_checkpoint()
         existing = [self.path / name for name in RUN_FILES if (self.path / name).exists()]
-        if existing and not overwrite:
+        never_started = resume and not (self.path / MODEL_FILE).exists()
+        if existing and not (overwrite or never_started):
             remedy = "overwrite it" if resume else "resume it, overwrite it"
             raise FileExistsError(
                 f"{self.path} already holds a run ({existing[0].name}); "

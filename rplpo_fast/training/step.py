@@ -1,8 +1,6 @@
 """One step of the optimiser: eager, across processes, or replayed as a CUDA graph."""
 
 import math
-import warnings
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,12 +8,11 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from rplpo_fast.training import processes
+from rplpo_fast.training.replay import Losses, Replay
 from rplpo_fast.training.settings import Settings
 from rplpo_fast.training.task import Stage, Task
 
-Losses = dict[str, Tensor]
 RISE = 0.1  # the part of the one-cycle schedule over which the rate rises
-EAGER_STEPS = 3  # before a capture: they compile kernels and allocate the optimiser's state
 
 
 def rate_factor(settings: Settings, progress: float) -> float:
@@ -77,7 +74,7 @@ class Stepper:
             self.objective = DistributedDataParallel(
                 self.objective, broadcast_buffers=False, find_unused_parameters=True
             )
-        self.replay = _Replay(self._step, self.device) if self.captures else None
+        self.replay = Replay(self._step, self.device) if self.captures else None
 
     def release(self) -> None:
         """Thaw what the stage froze, and free its gradients and its graph."""
@@ -121,44 +118,3 @@ class _Objective(nn.Module):
 
     def forward(self, index: Tensor, progress: Tensor) -> Losses:
         return self.losses(index, progress)
-
-
-class _Replay:
-    """Runs a step eagerly a few times, then as a CUDA graph. Every call is one real step."""
-
-    def __init__(self, step: Callable[[Tensor], Losses], device: torch.device) -> None:
-        self.step = step
-        self.device = device
-        self.stream = torch.cuda.Stream(device)
-        self.graph: torch.cuda.CUDAGraph | None = None
-        self.calls = 0
-
-    def __call__(self, batch: Tensor) -> Losses:
-        self.calls += 1
-        with torch.cuda.device(self.device):
-            if self.calls <= EAGER_STEPS:
-                return self._warm_up(batch)
-            if self.graph is None:
-                self.graph = self._capture(batch)
-            self.batch.copy_(batch)
-            self.graph.replay()
-        return self.losses
-
-    def _warm_up(self, batch: Tensor) -> Losses:
-        self.stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self.stream), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "This instance was constructed with capturable")
-            losses = self.step(batch)
-        torch.cuda.current_stream().wait_stream(self.stream)
-        return losses
-
-    def _capture(self, batch: Tensor) -> torch.cuda.CUDAGraph:
-        graph = torch.cuda.CUDAGraph()
-        self.batch = batch.clone()
-        try:
-            with torch.cuda.graph(graph, stream=self.stream):
-                self.losses = self.step(self.batch)
-        except RuntimeError as error:
-            error.add_note("The step could not be captured: set cuda_graph=False to run eagerly.")
-            raise
-        return graph
