@@ -27,7 +27,7 @@ def signature(inputs: Sequence[Any]) -> Hashable:
     geometries = [
         (x.shape, x.stride(), x.dtype, x.is_cpu, x.requires_grad, x.is_neg())
         if isinstance(x, Tensor)
-        else None
+        else type(x)
         for x in inputs
     ]
     return torch.is_grad_enabled(), torch.get_num_threads(), *geometries

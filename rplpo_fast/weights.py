@@ -57,7 +57,7 @@ def normalise(weight: Tensor, shape: Sequence[int], ndim: int, reduction: str) -
     for d in dims:
         copies *= shape[d] // weight.shape[d]
     total = weight.sum(dims, keepdim=True) * copies
-    return weight / total.clamp_min(torch.finfo(total.dtype).tiny)
+    return weight / torch.where(total == 0, 1, total)
 
 
 def fill_missing(values: Tensor, excluded: Tensor, ndim: int) -> Tensor:
