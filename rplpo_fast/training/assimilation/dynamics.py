@@ -97,7 +97,8 @@ class Dynamics:
 
     def readings(self, starts: Tensor, first: int, count: int) -> Tensor:
         """The same frames at the sensors."""
-        return self.model.standardise(self.model.sensors.sample(self._frames(starts, first, count)))
+        readings = self.model.sensors.sample(self._frames(starts, first, count))
+        return self.model.standardise(readings) + self.model.offset
 
     def _frames(self, starts: Tensor, first: int, count: int) -> Tensor:
         solver = self.solver

@@ -8,6 +8,7 @@ from rplpo_fast.training.assimilation.prior import Prior
 
 SETTLING_ROUNDS, SETTLING_FRAMES = 40, 12
 DRAWS = 8
+LARGEST_OFFSET = 0.5  # over the readings' variation in time; a larger one is the state's own
 
 
 def settled(dynamics: Dynamics, readings: Tensor) -> Tensor:
@@ -21,21 +22,39 @@ def settled(dynamics: Dynamics, readings: Tensor) -> Tensor:
     return state[0]
 
 
+def sensor_offsets(dynamics: Dynamics, records: Tensor, steady: Tensor) -> Tensor:
+    """The small differences between long records' means and the steady state, by field and sensor.
+
+    They come from datum errors, and from a grid that is coarse around a sensor. Left in, they
+    would be explained by steady eddies.
+    """
+    window = torch.hann_window(records.shape[1] + 1)[1:, None, None].to(records)  # cancels waves
+    means = (window * records).nansum((0, 1)) / (window * ~records.isnan()).sum((0, 1))
+    offsets = means - dynamics.model.sensors.sample(_mean_state(dynamics, means[None], steady))
+    variation = (records - means).square().nanmean((0, 1, 3))
+    small = offsets.square().nanmean(1) < LARGEST_OFFSET**2 * variation
+    return offsets.nan_to_num() * small[:, None]
+
+
 def guess(prior: Prior, dynamics: Dynamics, readings: Tensor, steady: Tensor) -> None:
     """Give a prior the mean and size of (batch, field, sensor) readings, and a broad spectrum."""
-    sample = dynamics.model.sensors.sample
-    level = _level(dynamics, readings)
-    mean = level + _share(readings - sample(level), sample(steady - level)) * (
-        steady - level
-    ).nan_to_num(0, 0, 0)
-    prior.mean.copy_(mean + _level(dynamics, readings - sample(mean)))
-    variance = (readings - sample(prior.mean)).square().nanmean((0, 2))
-    _spread(prior, variance.nan_to_num(), dynamics.model.resolved)
+    model = dynamics.model
+    prior.mean.copy_(_mean_state(dynamics, readings - model.offset, steady))
+    variance = (readings - model.read(prior.mean)).square().nanmean((0, 2))
+    _spread(prior, variance.nan_to_num(), model.resolved)
     if variance.isnan().any():  # a field that nobody measured is as large as the others make it
         draws = prior.states(torch.randn(DRAWS, prior.rank).to(variance))
         frames = dynamics.states(draws, 0, SETTLING_FRAMES).var(0).transpose(0, 1).flatten(1)
         driven = frames.mean(1).nan_to_num(1, 1)
-        _spread(prior, variance.where(~variance.isnan(), driven), dynamics.model.resolved)
+        _spread(prior, variance.where(~variance.isnan(), driven), model.resolved)
+
+
+def _mean_state(dynamics: Dynamics, readings: Tensor, steady: Tensor) -> Tensor:
+    """Level fields, plus as much of the steady state's pattern as the readings show."""
+    sample, level = dynamics.model.sensors.sample, _level(dynamics, readings)
+    pattern = (steady - level).nan_to_num(0, 0, 0)
+    mean = level + _share(readings - sample(level), sample(pattern)) * pattern
+    return mean + _level(dynamics, readings - sample(mean))
 
 
 def _level(dynamics: Dynamics, readings: Tensor) -> Tensor:

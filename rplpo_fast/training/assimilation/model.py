@@ -65,6 +65,7 @@ class Assimilator(Forecaster):
         corrects: whether `correction` is added to the equation.
         substeps: those of the search, which may be fewer than the forecast's.
         presence: the part of the time that each (field, sensor) has a reading.
+        offset: what each (field, sensor) reads above the state.
         carry: (field, step, frame) weights of the history's misfits in a forecast.
     """
 
@@ -72,6 +73,7 @@ class Assimilator(Forecaster):
     corrects: Tensor
     substeps: Tensor
     presence: Tensor
+    offset: Tensor
     carry: Tensor
 
     def __init__(
@@ -94,7 +96,12 @@ class Assimilator(Forecaster):
         self.register_buffer("corrects", torch.tensor(settings.correction == "on"))
         self.register_buffer("substeps", torch.tensor(1))
         self.register_buffer("presence", torch.ones(fields, len(sensors)))
+        self.register_buffer("offset", torch.zeros(fields, len(sensors)))
         self.register_buffer("carry", torch.zeros(fields, CARRIED_STEPS, history))
+
+    def read(self, states: Tensor) -> Tensor:
+        """What the sensors would read from standardised states."""
+        return self.sensors.sample(states) + self.offset
 
     def dynamics(self, learning: bool = False) -> Dynamics:
         return Dynamics(self, int(self.substeps), learning)
@@ -128,11 +135,11 @@ class Assimilator(Forecaster):
         """The misfits that are left in a history, and the states from its last frame on."""
         fitted = self.assimilate(history)
         states = Dynamics(self, self.solver.substeps).states(fitted[:, -1], 0, steps + 1)
-        return fill_gaps(history - self.sensors.sample(fitted)), states
+        return fill_gaps(history - self.read(fitted)), states
 
     def predict(self, history: Tensor, steps: int) -> Prediction:
         misfits, states = self.unamended(history, steps)
-        readings = self.sensors.sample(states[:, 1:])
+        readings = self.read(states[:, 1:])
         readings[:, :CARRIED_STEPS] += torch.einsum(
             "bhfs,fkh->bkfs", misfits, self.carry[:, :steps]
         )

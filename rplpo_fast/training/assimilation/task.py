@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rplpo_fast.data.observed import Pieces
-from rplpo_fast.training.assimilation.first_guess import guess, settled
+from rplpo_fast.training.assimilation.first_guess import guess, sensor_offsets, settled
 from rplpo_fast.training.assimilation.model import (
     CARRIED_STEPS,
     WHOLE_PIECE,
@@ -24,6 +24,7 @@ from rplpo_fast.training.sensor_task import SensorData, SensorTask
 from rplpo_fast.training.task import Stage, seeded
 
 LEAST_STARTS = 8  # trajectories, below which nothing is learned about their starts
+LONG_RECORD = 64  # frames, from which a sensor's mean tells its offset
 LINEARISED = 4  # states around which the curvature is averaged
 PASSES = 2  # of the optimiser over an epoch's pieces
 REFITS = 3  # iterations that bring a fit up to date with the coefficients
@@ -44,7 +45,8 @@ class Fits(NamedTuple):
 class AssimilationTask(SensorTask):
     Model = Assimilator
     Settings: ClassVar[Any] = AssimilationSettings
-    VALIDATION_HISTORIES = 32
+    VALIDATION_HISTORIES = 32  # each costs a search
+    VALIDATION_STEPS = (10,)  # one step ahead hardly depends on the state between the sensors
 
     def __init__(self, model: Assimilator, data: SensorData) -> None:
         if data.train.states is not None:
@@ -77,6 +79,7 @@ class AssimilationTask(SensorTask):
             self.fits = self._learn_prior(model.flow, self.flows, epoch)
             if model.has_start:  # its pieces are longer, so they tell more about the equation
                 self.fits = self._learn_prior(model.start, self.starts, epoch)
+            self._refine_offsets()
             model.choose_substeps(self.fits.account.starts(self.fits.points))
             self._learn_carry()
         if settings.correction == "auto" and epoch > 0:
@@ -111,6 +114,8 @@ class AssimilationTask(SensorTask):
         model.choose_substeps(model.standardise(trial, model.solver.grid.ndim))
         dynamics = model.dynamics()
         steady = settled(dynamics, frames)
+        if self.readings.shape[1] >= LONG_RECORD:
+            model.offset.copy_(sensor_offsets(dynamics, self.readings, steady))
         guess(model.flow, dynamics, frames, steady)
         guess(model.start, dynamics, self.readings[:, 0], steady)
 
@@ -133,6 +138,12 @@ class AssimilationTask(SensorTask):
     def _draw(self, pieces: Pieces, count: int) -> Tensor:
         return pieces(torch.randperm(len(pieces))[:count].to(self.readings.device))
 
+    def _refine_offsets(self) -> None:
+        """Move the offsets, where a field has any, by the misfit that is left on average."""
+        model, (account, readings, points) = self.model, self.fits
+        fitted = model.dynamics().readings(account.starts(points), 0, readings.shape[1])
+        model.offset += (readings - fitted).nanmean((0, 1)).nan_to_num() * (model.offset != 0)
+
     def _shared_misfit(self) -> Tensor:
         """The part of the squared misfit that is the same in every piece, beyond chance."""
         account, readings, points = self.fits
@@ -145,7 +156,7 @@ class AssimilationTask(SensorTask):
         padded = functional.pad(self.readings, (0, 0, 0, 0, 0, CARRIED_STEPS - 1), value=torch.nan)
         pieces = self._draw(Pieces(padded, history + CARRIED_STEPS), CARRY_HISTORIES)
         misfits, states = model.unamended(pieces[:, :history], CARRIED_STEPS)
-        errors = (pieces[:, history:] - model.sensors.sample(states[:, 1:])).double()
+        errors = (pieces[:, history:] - model.read(states[:, 1:])).double()
         misfits, known = misfits.double(), errors.abs() < WILD
         normal = torch.einsum("bhfs,bifs,bkfs->fkhi", misfits, misfits, known.double())
         moment = torch.einsum("bhfs,bkfs->fkh", misfits, errors.where(known, 0))
