@@ -84,7 +84,7 @@ def _check_boundary(equation: Equation, grid: Grid) -> None:
             raise ValueError(f"{rule} names a field that is not one of {equation.fields}")
     if equation.incompressible and not (all(grid.periodic) and len(equation.fields) == grid.ndim):
         raise ValueError(
-            f"{equation.name} is projected by FFT, so it needs a periodic grid with an axis for each "
-            f"of {equation.fields}; got the boundary {grid.boundary}. With walls, use "
+            f"{equation.name} is projected by FFT, so it needs a periodic grid with an axis for "
+            f"each of {equation.fields}; got the boundary {grid.boundary}. With walls, use "
             f"artificial_compressibility, or an equation with a predicted pressure as a constraint"
         )

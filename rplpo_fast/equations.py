@@ -10,7 +10,7 @@ Three = tuple[Node, Node, Node]
 
 @equation
 def burgers(u: Node, *, nu: Node) -> Node:
-    """Viscous Burgers: ∂u/∂t = −Σ ∂(u²/2) + nu Δu. Fronts steepen; nu = 0.01 resolves them at 32²."""
+    """Viscous Burgers: ∂u/∂t = −Σ ∂(u²/2) + nu Δu. At 32², nu = 0.01 resolves the fronts."""
     return nu * laplacian(u) - add_all(derivative(u**2 / 2, axis) for axis in axes())
 
 

@@ -237,7 +237,7 @@ def _check_options(
         isinstance(substeps, numbers.Integral) and 1 <= int(substeps) <= MAX_SUBSTEPS
     ):
         raise ValueError(
-            f'substeps must be "auto" or a whole number from 1 to {MAX_SUBSTEPS:,}; got {substeps!r}'
+            f'substeps must be "auto" or an integer from 1 to {MAX_SUBSTEPS:,}; got {substeps!r}'
         )
     if backend not in backends.NAMES:
         raise ValueError(f"backend must be one of {backends.NAMES}; got {backend!r}")

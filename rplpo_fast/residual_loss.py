@@ -7,15 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rplpo_fast import fused, operands, operators, weights
-from rplpo_fast.definition import Equation
-from rplpo_fast.discretise import Discretisation
-from rplpo_fast.grid import Grid
+from rplpo_fast import fused, operators, weights
 from rplpo_fast.module import Coefficients, EquationModule
-from rplpo_fast.operands import PerField
 from rplpo_fast.problem import Call
-from rplpo_fast.schemes import Tableau
-from rplpo_fast.stencil.graph import ZERO, symbol
 from rplpo_fast.unfused import by_field
 
 REDUCTIONS = ("mean", "sum", "none")

@@ -27,8 +27,8 @@ def stable_count(call: Call, factors: Sequence[float]) -> int:
         count = max(1, math.ceil(np.abs(np.linalg.eigvals(bound)).max()))
     if count > MAX_SUBSTEPS:
         raise ValueError(
-            f"a stable step of dt={dt:g} from this state needs {count:,} substeps, above the limit "
-            f"of {MAX_SUBSTEPS:,}. Check the units of the state, coefficients, extent and dt; for a "
-            f'stiff equation use scheme="crank_nicolson" in the loss, or give `substeps` a number'
+            f"a stable step of dt={dt:g} from this state needs {count:,} substeps, above the "
+            f"limit of {MAX_SUBSTEPS:,}. Check the units of the state, coefficients, extent and "
+            f'dt. For a stiff equation use scheme="crank_nicolson" or give `substeps` a number'
         )
     return count

@@ -132,7 +132,7 @@ class Unfused:
 
 
 def by_field(values: Sequence[float], like: Tensor, ndim: int) -> Tensor:
-    """Numbers along a state's field axis. Nothing is copied to the device, so graphs can capture it."""
+    """Numbers along a state's field axis. Filled on the device, so graphs can capture it."""
     filled = [torch.full((1,) * ndim, v, dtype=like.dtype, device=like.device) for v in values]
     return torch.stack(filled)
 

@@ -19,12 +19,12 @@ def place_weight(given: Tensor, name: str, state: Tensor, ndim: int, channels_la
         weight = weight.movedim(-1, lead - 1)
     if lead == 0:
         weight = weight[None]
-    while 0 <= lead and weight.dim() < state.dim():
+    while lead >= 0 and weight.dim() < state.dim():
         weight = weight.unsqueeze(1)
     if weight.dim() != state.dim() or not operands.fits(weight.shape, state.shape):
         raise ValueError(
-            f"{name} must have the grid's shape {tuple(state.shape[-ndim:])}, that with a batch axis "
-            f"first, or the state's, where any axis may have size 1; got {tuple(given.shape)}"
+            f"{name} must have the grid's shape {tuple(state.shape[-ndim:])}, that with a batch "
+            f"axis first, or the state's (any axis may have size 1); got {tuple(given.shape)}"
         )
     return weight
 
@@ -38,9 +38,9 @@ def reached_cells(grid: Grid, reach: Sequence[int], like: Tensor) -> Tensor:
     inner = [n - sum(pair) for n, pair in zip(grid.shape, margins, strict=True)]
     if min(inner) < 1:
         raise ValueError(
-            f'no cell is left inside the "interior" boundary: the stages reach {tuple(reach)} cells '
-            f"into a grid of {grid.shape}. Use a larger grid, a lower order, fewer substeps or "
-            f'scheme="crank_nicolson"'
+            f'no cell is left inside the "interior" boundary: the stages reach {tuple(reach)} '
+            f"cells into a grid of {grid.shape}. Use a larger grid, a lower order, fewer substeps "
+            f'or scheme="crank_nicolson"'
         )
     padding = [m for pair in margins[::-1] for m in pair]
     cells = torch.nn.functional.pad(like.new_ones(inner), padding)

@@ -66,6 +66,6 @@ def row_major(sizes: Sequence[int]) -> tuple[int, ...]:
 def check_scratch(size: int, substeps: int) -> None:
     if size > MAX_SCRATCH_BYTES:
         raise ValueError(
-            f"one sample with {substeps} substeps needs {size / 2**30:.0f} GiB of scratch, above the "
-            f"limit of {MAX_SCRATCH_BYTES // 2**30} GiB; use a smaller dt or a coarser grid"
+            f"one sample with {substeps} substeps needs {size / 2**30:.0f} GiB of scratch, above "
+            f"the limit of {MAX_SCRATCH_BYTES // 2**30} GiB; use a smaller dt or a coarser grid"
         )

@@ -1,4 +1,4 @@
-"""The plain torch back end: it evaluates the forward expressions and leaves the rest to autograd."""
+"""The plain torch back end: it evaluates the forward expressions, and autograd does the rest."""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence

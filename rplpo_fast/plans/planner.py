@@ -170,7 +170,7 @@ class Planner:
     def deliver(
         self, sweep: Sweep, gradient: list[Node], direct: list[Node], name: str, frame: str = "0"
     ) -> list[Statement]:
-        """Finish an adjoint `sweep` by writing fold(gradient) + direct as the gradient of `name`."""
+        """Finish an adjoint `sweep` by writing fold(gradient) + direct as `name`'s gradient."""
         if name not in self.variant.gradients:
             return [sweep]
         first: list[Statement] = []

@@ -157,6 +157,11 @@ class Program:
         return list(dict.fromkeys(p.name for p in self.places if isinstance(p, Array)))
 
     @cached_property
+    def outputs(self) -> set[str]:
+        sweeps = [s for s in flatten(self.body) if isinstance(s, Sweep)]
+        return {p.name for sweep in sweeps for p in sweep.stores if isinstance(p, Array)}
+
+    @cached_property
     def gridded(self) -> set[str]:
         """The arrays that hold a value for each cell, not one for each sample."""
         sweeps = [s for s in flatten(self.setup + self.body) if isinstance(s, Sweep)]

@@ -3,14 +3,13 @@
 import ctypes
 import math
 import struct
-import threading
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 
 import torch
 from torch import Tensor
 
-from rplpo_fast.backends.cpp import compiler
+from rplpo_fast.backends.cpp import compiler, memory
 from rplpo_fast.backends.cpp.codegen import generate
 from rplpo_fast.backends.cpp.layout import Layout
 from rplpo_fast.backends.launch import Launch, array_strides, check_scratch, interleaving
@@ -19,7 +18,6 @@ from rplpo_fast.stencil.program import Program
 CELLS_FOR_THREADS = 4096  # with less work, waking a thread costs more than it saves
 CELLS_FOR_TEAMWORK = 4096  # a thread's part of a sample must outweigh a barrier at every stage
 TEAMWORK_BYTES = 2**24  # beyond this, a scratch for each thread would overflow the shared cache
-KEPT_SCRATCH_BYTES = 2**28
 
 Geometry = tuple[Sequence[int], Sequence[int]]  # a tensor's shape and strides
 Interleaved = tuple[tuple[str, int], ...]  # arrays with their fields last, and how many
@@ -78,6 +76,12 @@ class Prepared:
             threads = 1
         threads, together = _share_out(threads, batch * times, cells, size)
         self.scratch_bytes = size * (1 if together else threads)
+        sizes = [math.prod(shape) * dtype.itemsize for shape, _ in geometries]
+        self.large_outputs = [
+            (i, sizes[i])
+            for i, name in enumerate(program.arrays)
+            if name in program.outputs and sizes[i] > memory.HUGE_PAGE
+        ]
         parts = threads if together else 1
         self.totals = torch.empty(batch * times, parts, program.totals, dtype=dtype, device="cpu")
         # The order of `Launch` in workers.h.
@@ -91,7 +95,9 @@ class Prepared:
     def run(self, pointers: Sequence[int], numbers: Sequence[float]) -> Tensor:
         if 0 in pointers:
             raise TypeError('a tensor has no memory of its own to read; use backend="torch" for it')
-        scratch, totals = _scratch(self.scratch_bytes), torch.empty_like(self.totals)
+        for i, size in self.large_outputs:
+            memory.prefer_huge_pages(pointers[i], size)
+        scratch, totals = memory.scratch(self.scratch_bytes), torch.empty_like(self.totals)
         self.kernel(
             self.pack(self.fixed, scratch.data_ptr(), totals.data_ptr(), *pointers, *numbers)
         )
@@ -139,15 +145,3 @@ def _find_pool() -> list[int]:
 
 
 _POOL = _find_pool()
-_local = threading.local()
-
-
-def _scratch(size: int) -> Tensor:
-    """Scratch is kept for the thread's next call, because fresh pages cost as much as the work."""
-    if getattr(_local, "size", -1) >= size:
-        return _local.scratch
-    _local.scratch, _local.size = None, -1
-    scratch = torch.empty(size, dtype=torch.uint8, device="cpu")
-    if size <= KEPT_SCRATCH_BYTES:
-        _local.scratch, _local.size = scratch, size
-    return scratch

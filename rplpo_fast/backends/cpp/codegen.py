@@ -30,7 +30,8 @@ def generate(program: Program, itemsize: int, interleaved: Mapping[str, int]) ->
             f"#define AVX512(name) __builtin_ia32_##name##{suffix}512_mask",
             f"#define AVX(name) __builtin_ia32_##name##p{suffix}256",
             f"constexpr int NDIM = {len(program.shape)}, ARRAYS = {len(program.arrays)};",
-            f"constexpr int NUMBERS = {len(program.numbers)}, UNIFORMS = {len(uniforms)}, TOTALS = {program.totals};",
+            f"constexpr int NUMBERS = {len(program.numbers)}, UNIFORMS = {len(uniforms)};",
+            f"constexpr int TOTALS = {program.totals};",
             f"constexpr bool MAXIMA = {int(program.reduction == 'max')};",
             *(Path(__file__).with_name(name).read_text() for name in HEADERS),
             *(
