@@ -40,7 +40,8 @@ BOX = BURGERS.but(
 CHEAP = BURGERS.but(scheme="euler", order=2)
 CASES = {
     "periodic": NSWE.but(scheme="rk2"),
-    "walls": BASIN.but(scheme="rk2"),
+    "walls": BASIN.but(scheme="rk2"),  # whose cotangents mirror, so that nothing folds
+    "open": BASIN.but(boundary={"x": ("wall", "outflow"), "y": "outflow"}, scheme="rk2"),
     "substeps": BURGERS.but(boundary=CORNERS, scheme="rk3", order=6, substeps=3),
     "1-D": LINE.but(boundary={"x": (rf.Dirichlet(-0.2), "outflow")}, scheme="rk5"),
     "3-D": BOX,
@@ -53,7 +54,7 @@ def test_the_large_form(case, take_form, device):
     assert_loss_agrees(CASES[case], "triton", device, batch=2)
 
 
-@pytest.mark.parametrize("case", ["walls", "3-D"])
+@pytest.mark.parametrize("case", ["open", "3-D"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_the_extension_changes_no_bit(case, dtype, take_form, device):
     problem = CASES[case]

@@ -98,7 +98,8 @@ def _run(program: Program, launch: Launch, state: Tensor) -> Tensor:
     scratch = state.new_empty(chunk * each)
     allocate = state.new_empty if isinstance(source, SmallGrid) else state.new_zeros
     totals = allocate(samples, source.parts, program.totals)
-    arguments, setup_varies = [_pointer(scratch), each, _pointer(totals)], False
+    arguments: list[Tensor | float] = [_pointer(scratch), each, _pointer(totals)]
+    setup_varies = False
     for name in program.arrays:
         tensor = launch.arrays[name]
         strides = array_strides(tensor.shape, tensor.stride(), len(program.shape))

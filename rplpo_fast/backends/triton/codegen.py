@@ -14,7 +14,7 @@ from rplpo_fast.backends.triton.cells import CellWriter, Uniforms, stride_names,
 from rplpo_fast.backends.triton.passes import Layout, Pass, passes
 from rplpo_fast.backends.triton.tiling import Tiling
 from rplpo_fast.stencil.graph import number, walk
-from rplpo_fast.stencil.program import Fill, Fold, Loop, Program, Statement, Sweep, When, flatten
+from rplpo_fast.stencil.program import Fill, Fold, Loop, Program, Statement, When, flatten
 
 HEADER = "import triton\nimport triton.language as tl\nfrom triton.language.extra import libdevice"
 BARRIER = "tl.debug_barrier()"
@@ -43,7 +43,7 @@ class Source:
     def __init__(self, program: Program, bits: int) -> None:
         self.program, self.bits, self.layout = program, bits, Layout(program)
         statements = flatten(program.setup + program.body)
-        self.passes = {statement: passes(statement, self.layout) for statement in statements}
+        self.passes: dict[Statement, list[Pass]] = {s: passes(s, self.layout) for s in statements}
         self.uniforms: Uniforms = {}
         self.functions: dict[str, str] = {}  # body -> name
         self.kernels: dict[str, dict[str, str]] = {}  # name -> the type of each argument
@@ -90,7 +90,7 @@ class Source:
                     lines += self.statement(statement)
         return lines
 
-    def statement(self, statement: Sweep | Fill | Fold) -> list[str]:
+    def statement(self, statement: Statement) -> list[str]:
         lines = []
         for work in self.passes[statement]:
             tiling = self.tiling(work)
@@ -183,8 +183,8 @@ class LargeGrid(Source):
         setup = _suite("if setup", self.block(self.program.setup))
         return self.module([*COUNTERS, setup, *self.block(self.program.body)])
 
-    def statement(self, statement: Sweep | Fill | Fold) -> list[str]:
-        if isinstance(statement, Sweep) or not (self.extension and self.passes[statement]):
+    def statement(self, statement: Statement) -> list[str]:
+        if not (isinstance(statement, Fill | Fold) and self.extension and self.passes[statement]):
             return super().statement(statement)
         name = f"extension_{type(statement).__name__.lower()}{len(self.tables)}"
         self.tables[name] = statement

@@ -7,7 +7,7 @@ from rplpo_fast.backends.launch import row_major
 from rplpo_fast.stencil.ghosts import ghost_cells
 from rplpo_fast.stencil.graph import Node, number
 from rplpo_fast.stencil.lowering import expand
-from rplpo_fast.stencil.program import Fill, Fold, Place, Program, Sweep, flatten, read
+from rplpo_fast.stencil.program import Fill, Fold, Place, Program, Sweep, Transform, flatten, read
 
 ALIGNMENT = 32  # cells, so that each field of scratch starts a cache line
 
@@ -62,8 +62,9 @@ class Layout:
         return tuple(range(-m, n + m) for n, m in zip(self.shape, margin, strict=True))
 
 
-def passes(statement: Sweep | Fill | Fold, layout: Layout) -> list[Pass]:
+def passes(statement: Sweep | Fill | Fold | Transform, layout: Layout) -> list[Pass]:
     """The passes of a statement. Each must end before the next begins."""
+    assert not isinstance(statement, Transform), "on a GPU, torch's FFT does the projection"
     if isinstance(statement, Sweep):
         return [_sweep(statement, layout)]
     widths = layout.stored(statement.widths)
