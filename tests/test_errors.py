@@ -189,5 +189,5 @@ def test_wrong_equations():
 
 
 def test_a_named_back_end_never_falls_back():
-    with pytest.raises(Exception, match="triton.*CUDA.*cpu"):
+    with pytest.raises(Exception, match=r"triton.*CUDA.*cpu"):
         NSWE.loss_fn("triton")(STATE, STATE)

@@ -97,9 +97,10 @@ class WallDifferences(Differences):
     """
 
     def __init__(self, grid: Grid, order: int) -> None:
-        super().__init__(replace(grid, boundary="periodic"), order)
-        self.along_x = Differences(replace(grid, boundary={"x": "wall", "y": "periodic"}), order)
-        self.along_y = Differences(replace(grid, boundary={"x": "periodic", "y": "wall"}), order)
+        walls, bare = ("wall", "wall"), ("periodic", "periodic")
+        super().__init__(replace(grid, boundary=(bare, bare)), order)
+        self.along_x = Differences(replace(grid, boundary=(walls, bare)), order)
+        self.along_y = Differences(replace(grid, boundary=(bare, walls)), order)
 
     def x(self, f: Tensor, odd: bool = False) -> Tensor:
         return self.along_x.x(self.along_x.pad(f, "operand", -2 if odd else None))
