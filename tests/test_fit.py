@@ -66,6 +66,16 @@ def test_gaps_an_unmeasured_field_and_sensors_between_cells():
     assert 0.3 < model.std[1] / wave_states()[:, :, 1].std() < 3
 
 
+def test_a_bed_that_the_sensors_miss_does_not_inflate_the_unmeasured_discharge():
+    bed = 0.3 * (torch.arange(12.0) * 2 * math.pi / 3).sin().expand(12, 12)
+    surface = 1 + 0.02 * (wave_states()[:, 0, 0] - 5)
+    solver = rf.Solver(rf.equations.shallow_water(bed=bed), GRID, 0.01, backend="torch")
+    states = solver.rollout(torch.stack([surface - bed, 0 * surface, 0 * surface], 1), 7)
+    sensors = rf.Sensors.regular(GRID, 2, observed=[True, False, False])
+    model = make_task(**tiny(readings=sensors(states), sensors=sensors, solver=solver)).model
+    assert model.mean[2] == 0 and 0.4 < model.std[2] / states[:, :, 2].std() < 2.5
+
+
 def test_an_unmeasured_field_that_the_equation_cannot_size_needs_typical():
     @rf.equation
     def apart(phi, psi):

@@ -69,7 +69,8 @@ def _forecasters(model: Forecaster, train: Observed | None) -> dict[str, metrics
     features = model.history * len(model.mean) * len(model.sensors)
     if train is not None and features <= baselines.MOST_FEATURES:
         readings = model.standardise(train.readings.cpu().double())
-        fitted, held_out = Observed(readings).split(0.1, model.history)
+        part = 1 / len(readings) if 1 < len(readings) < 10 else 0.1  # at least one trajectory
+        fitted, held_out = Observed(readings).split(part, model.history)
         trial = (held_out or fitted).readings
         ways["ridge"] = baselines.Ridge(fitted.readings, trial, model.history)
     return ways

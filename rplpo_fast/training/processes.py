@@ -14,10 +14,13 @@ def choose_device(name: str | torch.device) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
-    except RuntimeError as error:
-        raise ValueError(f"unknown device {name!r}; use cpu, cuda, cuda:N or auto") from error
-    if device.type != "cuda":
-        return device
+        if device.type != "cuda":
+            torch.zeros((), device=device).item()
+            return device
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(
+            f"torch cannot use the device {name!r}; use cpu, cuda, cuda:N or auto"
+        ) from error
     index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
     if index >= torch.cuda.device_count():
         raise ValueError(

@@ -77,18 +77,22 @@ class SensorTask(Task):
 
     @torch.no_grad()
     def _estimate_units(self, fields: list[int], readings: Tensor) -> None:
-        """Size unmeasured fields by what the equation makes of the others, starting them at 0."""
+        """Size unmeasured fields by what the equation makes of the others, starting them at 0.
+
+        Only the spread among the trials counts. What they share is mostly spurious: interpolated
+        depths, for one, are out of balance with a bed that the sensors do not resolve.
+        """
         model = self.model
         frames = model.solver.rollout(self._trial_states(readings), TRIAL_STEPS)[:, 1:]
         for field in fields:
-            std, mean = torch.std_mean(frames[:, :, field])
+            std = frames[:, :, field].var(0).mean().sqrt()
             if not 0 < std < math.inf:
                 name = model.solver.fields[field]
                 raise ValueError(
                     f"nobody measured {name}, and its size does not follow from the other fields; "
                     f"give its mean and deviation in the setting typical, as {name}=MEAN,DEVIATION"
                 )
-            model.mean[field], model.std[field] = mean, std
+            model.std[field] = std
 
     def _trial_states(self, readings: Tensor, stretch: float = 1.0) -> Tensor:
         """Physical states, on the solver's device, from some frames and from the most extreme."""
