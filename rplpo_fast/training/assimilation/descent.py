@@ -51,9 +51,10 @@ class Descent:
     def step(self, misfit: Misfit) -> None:
         """Try one step in each problem, and keep it where the cost falls."""
         move = -self.pace[:, None] * self._direction()
+        cost = self._cost(self.point, self.misfit)
         value, slope = misfit(self.point + move)
         sound = (value.isfinite() & slope.isfinite().all(1))[:, None]
-        better = sound[:, 0] & (self._cost(self.point + move, value) < self._cost())
+        better = sound[:, 0] & (self._cost(self.point + move, value) < cost)
         self.moves = _remember(self.moves, move.where(sound, 0))
         self.turns = _remember(self.turns, (slope - self.slope).where(sound, 0))
         self.point = torch.where(better[:, None], self.point + move, self.point)
@@ -74,15 +75,15 @@ class Descent:
     def surprise(self) -> Tensor:
         """Minus the logarithm of the readings' probability, by Laplace's approximation."""
         spread = (self.count + TRUST) * self.level.log() + TRUST / self.level
-        return (self._cost() + (spread + self._gain().log1p().sum(1)) / 2).nan_to_num(torch.inf)
+        spread += self._gain().log1p().sum(1)
+        return (self._cost(self.point, self.misfit) + spread / 2).nan_to_num(torch.inf)
 
     def _gain(self) -> Tensor:
         # A mean of Hessians can have a higher rank than any one problem has readings.
         rank = torch.arange(self.curvature.shape[1], device=self.count.device)
         return self.curvature * (rank < self.count[:, None]) / self.level[:, None]
 
-    def _cost(self, point: Tensor | None = None, misfit: Tensor | None = None) -> Tensor:
-        point, misfit = (self.point, self.misfit) if misfit is None else (point, misfit)
+    def _cost(self, point: Tensor, misfit: Tensor) -> Tensor:
         return point.square().sum(1) / 2 + misfit / self.level
 
     def _direction(self) -> Tensor:

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from rplpo_fast.data.stored_equation import equation_options, named_equation
 from rplpo_fast.definition import Equation
-from rplpo_fast.projection import project
 from rplpo_fast.solver import Solver
 from rplpo_fast.stencil.graph import Node
 from rplpo_fast.training.assimilation.modes import Modes
@@ -39,12 +38,12 @@ class Correction(nn.Module):
 
     def forward(self, mean: Tensor, std: Tensor) -> dict[str, Tensor]:
         """The added coefficients of `corrected`, in physical units."""
-        sources = SOURCE / self.dt * self.modes.states((self.envelope * self.source)[None])[0]
+        sources = SOURCE / self.dt * self.modes.states((self.envelope * self.source)[None])
         dampings = DAMPING / self.dt * self.damping
         diffusions = DIFFUSION * self.cell**2 / self.dt * self.diffusion
         coefficients = {}
         for at, field in enumerate(self.fields):
-            terms = sources[at] * std[at] + dampings[at] * mean[at], dampings[at], diffusions[at]
+            terms = sources[:, at] * std[at] + dampings[at] * mean[at], dampings[at], diffusions[at]
             coefficients |= dict(zip(_names(field), terms, strict=True))
         return coefficients
 
@@ -72,6 +71,13 @@ def _names(field: str) -> list[str]:
     return [f"learned_{term}_of_{field}" for term in TERMS]
 
 
+def _projection(solver: Solver) -> Solver:
+    """A solver whose tendency is the state itself, less its divergence."""
+    options = equation_options(solver.equation)
+    same = named_equation(lambda *fields: fields, "projection", solver.equation.fields, (), options)
+    return Solver(same, solver.grid, solver.dt, **solver.options)
+
+
 class Dynamics:
     """Rolls standardised states out, with the coefficients that a model has at this moment.
 
@@ -90,6 +96,7 @@ class Dynamics:
         }
         options = given.options | {"substeps": substeps}
         self.solver = Solver(equation, given.grid, given.dt, **options)
+        self.projection = _projection(given) if equation.incompressible else None
 
     def states(self, starts: Tensor, first: int, count: int) -> Tensor:
         """`count` frames, from the one that comes `first` steps after `starts`."""
@@ -103,6 +110,6 @@ class Dynamics:
     def _frames(self, starts: Tensor, first: int, count: int) -> Tensor:
         solver = self.solver
         starts = self.model.physical(starts, solver.grid.ndim)
-        if solver.equation.incompressible:
-            starts = project(starts, solver.grid.spacing, solver.order)
+        if self.projection is not None:
+            starts = self.projection.tendency(starts)
         return solver.rollout(starts, first + count - 1, **self.coefficients)[:, first:]

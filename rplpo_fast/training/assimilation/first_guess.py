@@ -16,9 +16,12 @@ def settled(dynamics: Dynamics, readings: Tensor) -> Tensor:
 
     Over a bed, for example, it is the lake at rest, in more detail than sensors could show.
     """
-    state = _level(dynamics, readings)[None]
+    solver, level = dynamics.solver, _level(dynamics, readings)
+    vectors = [solver.fields.index(name) for vector in solver.equation.vectors for name in vector]
+    state = level[None]
     for _ in range(SETTLING_ROUNDS):
         state = dynamics.states(state, 0, SETTLING_FRAMES).mean(1)
+        state[0, vectors] = level[vectors]  # or the large first waves would leave eddies behind
     return state[0]
 
 

@@ -19,6 +19,7 @@ from rplpo_fast.training.settings import SensorSettings, setting
 
 CARRIED_STEPS = 10  # how far ahead the history's misfits amend a forecast
 TRIAL_STEPS, STEP_ERROR = 10, 0.01  # what fewer substeps may cost the search
+MOST_CURVATURES = 2**28  # numbers, which take 2 GiB while they are found
 WHOLE_PIECE = -1  # each prior's last window is the one that it is trained on
 
 
@@ -34,12 +35,10 @@ class AssimilationSettings(SensorSettings):
     weight_decay: float = 0.0
     schedule: str = "cosine"
     cuda_graph: bool = False
-    rank: int = setting(512, "the modes that a state is made of", at_least=1, at_most=4096)
+    rank: int = setting(512, "the modes that a state is made of", at_least=1)
     iterations: int = setting(40, "steps of the search for a state", at_least=1)
     start_prior: bool = setting(True, "also learn what the trajectories' first states are like")
-    lead: int = setting(
-        10, "how far back a history is traced to a trajectory's start", at_least=0, at_most=100
-    )
+    lead: int = setting(10, "how far back a history is traced to a trajectory's start", at_least=0)
     pieces: int = setting(128, "pieces of trajectory that an epoch draws", at_least=1)
     correction: str = setting(
         "auto",
@@ -51,6 +50,10 @@ class AssimilationSettings(SensorSettings):
         super().__post_init__()
         if self.cuda_graph:
             raise ValueError("assimilation's search cannot be captured; leave cuda_graph off")
+        if (self.lead + 2 * self.history) * self.rank**2 > MOST_CURVATURES:
+            raise ValueError(
+                f"(lead + 2 history) x rank² may be at most {MOST_CURVATURES:,}; lower one of them"
+            )
 
 
 class Assimilator(Forecaster):

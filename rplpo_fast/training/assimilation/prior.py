@@ -36,6 +36,7 @@ class Prior(nn.Module):
     axes: Tensor
     curvature: Tensor
     shell: Tensor
+    tied: Tensor
 
     def __init__(self, modes: Modes, rank: int, windows: Sequence[tuple[int, int]]) -> None:
         super().__init__()
@@ -51,6 +52,19 @@ class Prior(nn.Module):
         self.shells = int(shell.max()) + 1  # for each field, half a wavenumber thick
         shell += self.shells * torch.arange(len(shell))[:, None]
         self.register_buffer("shell", shell.flatten(), persistent=False)
+        self.register_buffer(
+            "tied", torch.zeros_like(self.shell, dtype=torch.bool), persistent=False
+        )
+
+    def tie(self, fields: list[int]) -> None:
+        """Give the components of an unmeasured vector one spectrum, the same in all directions.
+
+        Readings of a scalar may show only a flow's divergence. If one component's variance could
+        grow at the other's cost, the likeliest flow with that divergence would be full of eddies.
+        """
+        shell = self.shell.view(len(self.noise), -1)
+        shell[fields] = shell[fields] % self.shells + fields[0] * self.shells
+        self.tied.view_as(shell)[fields] = True
 
     def states(self, weights: Tensor) -> Tensor:
         """The states that (batch, rank) weights stand for."""
@@ -69,14 +83,12 @@ class Prior(nn.Module):
         `weights` are the fits to them, and `certainty` is the part of each weight's variance that
         readings take away. A fit falls short of the truth by that factor, in the mean square.
         """
-        old = self.variance[self.active]
-        energy, evidence = old * weights.square().sum(0), len(weights) * certainty
-        change = self._shell_change(weights.square().sum(0), evidence)
-        shell_mean = self._by_shell(self.variance, self.shell) / self._by_shell(
-            torch.ones_like(self.variance), self.shell
-        ).clamp(min=1)
-        variance = (shell_mean * change)[self.shell]
-        variance[self.active] = (energy + POOLING * variance[self.active]) / (evidence + POOLING)
+        active, energy, evidence = self.active, weights.square().sum(0), len(weights) * certainty
+        sizes = self._by_shell(torch.ones_like(self.variance), self.shell).clamp(min=1)
+        shell_mean = self._by_shell(self.variance, self.shell) / sizes
+        variance = (shell_mean * self._shell_change(energy, evidence))[self.shell]
+        own = (self.variance[active] * energy + POOLING * variance[active]) / (evidence + POOLING)
+        variance[active] = own.where(~self.tied[active], variance[active])
         self.mean.copy_(self.states(weights.sum(0, keepdim=True) / (len(weights) + POOLING))[0])
         self.noise.copy_(torch.where(noise.isfinite(), noise, self.noise).clamp(min=LEAST_NOISE))
         self.set_variance(variance)

@@ -61,6 +61,16 @@ class AssimilationTask(SensorTask):
         model.flow.windows[WHOLE_PIECE] = (0, anywhere)
         model.has_start.fill_(trajectories >= LEAST_STARTS and self.settings.start_prior)
         model.presence.copy_((~self.readings.isnan()).float().mean((0, 1)))
+        self._tie_unmeasured_vectors()
+
+    def _tie_unmeasured_vectors(self) -> None:
+        model = self.model
+        for vector in model.solver.equation.vectors:
+            fields = [model.solver.fields.index(name) for name in vector]
+            if not model.presence[fields].any():
+                model.std[fields] = model.std[fields].mean()
+                model.flow.tie(fields)
+                model.start.tie(fields)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Coefficients come in any units, so each moves at a rate in proportion to its guess."""
@@ -89,8 +99,10 @@ class AssimilationTask(SensorTask):
         return Stage("assimilation", samples, settings.batch_size, self.losses)
 
     def losses(self, index: Tensor, progress: Tensor) -> dict[str, Tensor]:
-        """The misfit of fitted states. At a best fit, moving the state gains nothing to first
-        order, so the gradient need not pass through the search.
+        """The misfit of fitted states.
+
+        At a best fit, moving the state gains nothing to first order, so the gradient need not pass
+        through the search.
         """
         model, (account, readings, points) = self.model, self.fits
         readings, points = readings[index % len(readings)], points[index % len(points)]
@@ -126,6 +138,11 @@ class AssimilationTask(SensorTask):
         readings = self._draw(pieces, self.settings.pieces)
         search = Search(dynamics, [account], readings, model.presence)
         descent = search.run(max(self.settings.iterations // 2, 1)).descent
+        if not descent.misfit.isfinite().all():
+            raise ValueError(
+                "the solver blows up from the readings' mean state; check dt, the coefficients and "
+                "substeps, and give the setting typical for any field that nobody measured"
+            )
         starts = account.starts(descent.point)
         squares = account.errors(dynamics, descent.point, readings).square().sum((1, 3))
         free = (~readings.isnan()).sum((1, 3)) * (descent.freedom() / descent.count)[:, None]
