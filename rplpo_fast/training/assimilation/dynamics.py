@@ -41,7 +41,7 @@ class Correction(nn.Module):
         sources = SOURCE / self.dt * self.modes.states((self.envelope * self.source)[None])
         dampings = DAMPING / self.dt * self.damping
         diffusions = DIFFUSION * self.cell**2 / self.dt * self.diffusion
-        coefficients = {}
+        coefficients: dict[str, Tensor] = {}
         for at, field in enumerate(self.fields):
             terms = sources[:, at] * std[at] + dampings[at] * mean[at], dampings[at], diffusions[at]
             coefficients |= dict(zip(_names(field), terms, strict=True))
