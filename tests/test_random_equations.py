@@ -67,7 +67,7 @@ def draw_problem(rng, large):
     text = f"lambda o, {', '.join(fields)}, *, a, b: [{rates}]"
     print(text)  # shown on failure
     side = (LARGE_SIDES if large else SMALL_SIDES)[len(axes)]
-    shape = tuple(order * nesting + rng.randint(large * side // 2, side) for _ in axes)
+    shape = tuple(order * nesting + 1 + rng.randint(large * side // 2, side) for _ in axes)
     return Problem(
         eval(text),
         shape,
