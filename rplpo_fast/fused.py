@@ -133,10 +133,6 @@ def rates_program(call: Call) -> Program:
     return prepare(call.problem, "rates", "field", call.kinds, False, ())[2]
 
 
-def largest(totals: Tensor) -> list[float]:
-    return totals.amax((0, 1)).tolist()
-
-
 class _Run:
     """A call's tensors as a program's arrays."""
 
@@ -184,7 +180,7 @@ class _Run:
 
     def stable_substeps(self) -> int:
         totals = backends.load(self.call.backend).run(rates_program(self.call), self.launch(1))
-        return stable_count(self.call, largest(totals))
+        return stable_count(self.call, totals.amax((0, 1)).tolist())
 
     def gradients(self, totals: Tensor) -> Gradients:
         gradients: Gradients = []

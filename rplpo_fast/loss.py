@@ -1,10 +1,8 @@
 """The losses: how far predicted states are from obeying an equation."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from rplpo_fast import operands, operators
@@ -15,7 +13,7 @@ from rplpo_fast.operands import PerField
 from rplpo_fast.problem import Call
 from rplpo_fast.residual_loss import ResidualLoss
 from rplpo_fast.schemes import Tableau
-from rplpo_fast.shortcut import Shortcuts, View, signature
+from rplpo_fast.shortcut import Shortcuts
 from rplpo_fast.stencil.differences import widest
 from rplpo_fast.stencil.graph import ZERO, symbol
 from rplpo_fast.unfused import by_field
@@ -76,9 +74,8 @@ class PDELoss(ResidualLoss):
         traced = list(enumerate(self._traced))
         self._main = self._discretise([ZERO if f in held else k for f, k in traced], held)
         self._radius = self._main.problem.radius
-        self._shortcuts = Shortcuts()
         simple = not (held or self._interior or equation.incompressible)
-        self._repeatable = simple and reduction == "mean"
+        self._shortcuts = Shortcuts() if simple and reduction == "mean" else None
         if held:
             self._constraints = self._discretise([k if f in held else ZERO for f, k in traced])
             self._radius = widest(self._radius, self._constraints.problem.radius)
@@ -96,19 +93,12 @@ class PDELoss(ResidualLoss):
         weight: Tensor | None = None,
         **coefficients: Any,
     ) -> Tensor:
-        if weight is not None or not self._repeatable or not operators.is_eager():
-            return self._loss("pair", self._pair(before, after), mask, weight, coefficients)
-        values = self._coefficients(coefficients)
-        key = signature([before, after, mask, *values])
-        if shortcut := self._shortcuts.get(key):
-            loss = shortcut(*self._flatten(before, after, mask, values))
-            if mask is None or not math.isnan(loss.item()):
+        if self._shortcuts is not None and weight is None and operators.is_eager():
+            values = self._coefficients(coefficients)
+            loss = self._shortcuts.loss(self._call, before, after, mask, values)
+            if loss is not None:
                 return loss
-        loss = self._loss("pair", self._pair(before, after), mask, None, coefficients)
-        if key not in self._shortcuts and (mask is None or mask.dtype == torch.bool):
-            inputs, _ = self._flatten(before, after, mask, values)
-            self._shortcuts.learn(key, inputs, self._viewer(mask is not None, values))
-        return loss
+        return self._loss("pair", self._pair(before, after), mask, weight, coefficients)
 
     def trajectory(
         self,
@@ -131,35 +121,14 @@ class PDELoss(ResidualLoss):
         """The generated code that gives this call's loss and gradients."""
         return self._source("pair", self._pair(before, after), coefficients)
 
-    def _flatten(
+    def _call(
         self, before: Tensor, after: Tensor, mask: Tensor | None, values: Coefficients
-    ) -> tuple[list[Tensor], list[float]]:
-        """A call's tensors, as they came, and its numbers."""
-        inputs, numbers, count = [before, after], [*self._main.constants], before.numel()
+    ) -> tuple[Call, Sequence[Tensor]]:
+        """The call for a loss and its tensors, checked but not run."""
+        states = self._pair(before, after)
         if mask is not None:
-            inputs.append(mask.to(before.dtype))
-            count = max(count // mask.numel() * int(mask.count_nonzero()), 1)
-        for value in values:
-            if not isinstance(value, float):
-                inputs.append(value)
-            numbers.append(value if isinstance(value, float) else 0.0)
-        numbers.append(1 / count)
-        return inputs, numbers
-
-    def _viewer(self, masked: bool, values: Coefficients) -> View:
-        """What turns the tensors of `_flatten` into those of a `Call`."""
-        is_number = [isinstance(value, float) for value in values]
-
-        def view(inputs: Sequence[Tensor]) -> tuple[Call, Sequence[Tensor]]:
-            states, rest = self._pair(*inputs[:2]), iter(inputs[2:])
-            layout = states[0], self._grid.ndim, self._channels_last
-            weight = place_weight(next(rest), "mask", *layout) if masked else None
-            given: Coefficients = [0.0 if number else next(rest) for number in is_number]
-            return self._run(
-                lambda *call: call, self._main, "pair", "all", states, given, weight=weight
-            )
-
-        return view
+            mask = place_weight(mask, "mask", states[0], self._grid.ndim, self._channels_last)
+        return self._run(lambda *call: call, self._main, "pair", "all", states, values, weight=mask)
 
     def _pair(self, before: Tensor, after: Tensor) -> list[Tensor]:
         before, after = self._state(before, "before"), self._state(after, "after")

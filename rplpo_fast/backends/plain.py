@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from rplpo_fast.stencil.differences import Margin, apply_taps
+from rplpo_fast.stencil.differences import Margin, tap_terms, weighted_sum
 from rplpo_fast.stencil.ghosts import Sides, ghost_cells
 from rplpo_fast.stencil.graph import Taps
 from rplpo_fast.stencil.listing import Listing
@@ -88,4 +88,4 @@ def _window(x: Tensor, margin: Margin, shape: tuple[int, ...], axis: int = 0, k:
 
 
 def _stencil(x: Tensor, axis: int, taps: Taps, margin: Margin, shape: tuple[int, ...]) -> Tensor:
-    return apply_taps(taps, lambda k: _window(x, margin, shape, axis, k))
+    return weighted_sum(tap_terms(taps, lambda k: _window(x, margin, shape, axis, k)))

@@ -58,12 +58,18 @@ def combine(*terms: tuple[Node | float, Sequence[Node]]) -> list[Node]:
     ]
 
 
+def _shifted(problem: Problem) -> set[Node]:
+    """The fields and coefficients whose ghost cells have an offset somewhere."""
+    sides = zip(problem.fields + problem.coefficients, problem.sides, strict=True)
+    return {x for x, pairs in sides if any(side.offset for pair in pairs for side in pair)}
+
+
 def _is_own_transpose(problem: Problem, axis: int) -> bool:
     """Whether cotangents can take the same ghost cells as fields along an axis."""
     if problem.periodic[axis]:
         return True
     sides = dict(zip(problem.fields + problem.coefficients, problem.sides, strict=True))
-    shifted = {x for x, pairs in sides.items() if any(s.offset for pair in pairs for s in pair)}
+    shifted = _shifted(problem)
     ends = [{x: pairs[axis][end] for x, pairs in sides.items()} for end in (0, 1)]
     return problem.shape[axis] >= 2 * problem.radius[axis] and all(
         all(side.kind == "mirror" for side in end.values())
@@ -162,7 +168,8 @@ class Planner:
     ) -> tuple[list[Node], Sweep]:
         """The state's unfolded gradient, and the sweep, to be extended, for the coefficients'."""
         inputs = [*reads(state), *self.learned_scalars, *self.learned_fields]
-        gradient = dict(zip(inputs, pullback(self.tendency(state), cotangent, inputs), strict=True))
+        found = pullback(self.tendency(state), cotangent, inputs, not _shifted(self.problem))
+        gradient = dict(zip(inputs, found, strict=True))
         stores: Stores = {b: read(b) + gradient[c] for c, b in self.learned_fields.items()}
         totals = {total: gradient[c] for c, total in self.learned_scalars.items()}
         return [gradient[x] for x in reads(state)], Sweep(stores, totals, self.ghosts)

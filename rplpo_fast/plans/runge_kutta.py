@@ -28,7 +28,8 @@ def residual(p: Planner) -> Program:
     def deliver(sweep: Sweep, gradient: list[Node]) -> list[Statement]:
         return p.deliver(sweep, gradient, p.zeros, "before")
 
-    return p.program(steps.forward(compare) + (steps.backward(deliver) if through_steps else []))
+    backward = steps.backward(deliver) if through_steps else []
+    return p.program([steps.load(), *steps.forward(compare), *backward])
 
 
 def rollout(p: Planner) -> Program:
@@ -38,7 +39,8 @@ def rollout(p: Planner) -> Program:
         state = combine((1, reads(p.arrays("before", "t"))), (1, p.times_std(drift, -1)))
         return [p.sweep(assign(p.arrays("after", "t"), state))]
 
-    return p.program([Loop("t", "frames", _Steps(p, "t", taped=False).forward(advance))])
+    steps = _Steps(p, "t", taped=False)
+    return p.program([Loop("t", "frames", [steps.load(), *steps.forward(advance)])])
 
 
 def rollout_gradient(p: Planner) -> Program:
@@ -47,7 +49,7 @@ def rollout_gradient(p: Planner) -> Program:
     adjoint = steps.adjoint
     seed = p.times_std(reads(p.arrays("seed", "t")), -1)
     frame = [
-        p.sweep(assign(adjoint, combine((1, reads(adjoint)), (1, seed)))),
+        steps.load().storing(assign(adjoint, combine((1, reads(adjoint)), (1, seed)))),
         p.fill_cotangent(adjoint),
         *steps.forward(lambda drift: []),
         *steps.backward(steps.carry),
@@ -76,10 +78,13 @@ class _Steps:
             return self.p.buffers("start", f"({n}) % 2", "2")
         return self.p.buffers(f"stage{i % 2}")
 
+    def load(self) -> Sweep:
+        start = assign(self.stage(0, "0"), self.p.physical("before", self.frame))
+        return self.p.sweep(start | assign(self.sum, self.p.zeros))
+
     def forward(self, finish: Callable[[list[Node]], list[Statement]]) -> list[Statement]:
         p, h = self.p, self.h
-        before, first = p.physical("before", self.frame), self.stage(0, "0")
-        load = p.sweep(assign(first, before) | assign(self.sum, p.zeros))
+        before = p.physical("before", self.frame)
         body: list[Statement] = []
         slopes: list[list[Node]] = []
         for i, weight in enumerate(self.b):
@@ -95,7 +100,7 @@ class _Steps:
             stores |= assign(self.stage(i + 1), combine((1, reads(self.stage(0))), *terms))
             slopes.append(self._keep(i, slope, any(row[i] for row in self.a[i + 2 :]), stores))
             body += [p.sweep(stores), p.fill(self.stage(i + 1))]
-        return [load, p.fill(first), Loop("n", "substeps", body)]
+        return [p.fill(self.stage(0, "0")), Loop("n", "substeps", body)]
 
     def backward(self, finish: Callable[[Sweep, list[Node]], list[Statement]]) -> list[Statement]:
         """Folding is linear, so the stages' gradients are summed unfolded and folded once."""

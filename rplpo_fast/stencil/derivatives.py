@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import NamedTuple
 
-from rplpo_fast.stencil.differences import largest_symbol
+from rplpo_fast.stencil.differences import largest_symbol, symmetry
 from rplpo_fast.stencil.graph import (
     CONDITIONS,
     ONE,
@@ -96,10 +96,31 @@ def _times(cotangent: Node, partial: Node) -> Node:
     return a * b * (where(cotangent != 0, product, 0) if is_singular(partial) else product)
 
 
+def _by_parts(cotangent: Node, partial: Node) -> Node:
+    """Something with the same sum over the grid as `cotangent * partial`.
+
+    Second differences move onto the cotangent, where the fields' gradients have them already.
+    Moving first differences would cost digits.
+    """
+    factor, rest = split_factor(partial)
+    if rest.op in ("add", "sub") and all(
+        split_factor(a)[1].op in ("add", "stencil") for a in rest.args
+    ):
+        a, b = (_by_parts(cotangent, arg) for arg in rest.args)
+        return factor * (a + b if rest.op == "add" else a - b)
+    if rest.op == "stencil" and symmetry(rest.data[1]) > 0:
+        return factor * _times(stencil(cotangent, *rest.data), rest.args[0])
+    return _times(cotangent, partial)
+
+
 def pullback(
-    outputs: Sequence[Node], cotangents: Sequence[Node], inputs: Sequence[Node]
+    outputs: Sequence[Node], cotangents: Sequence[Node], inputs: Sequence[Node], by_parts: bool
 ) -> list[Node]:
-    """The cotangents of `inputs`, in gather form: each stencil becomes its transpose."""
+    """The cotangents of `inputs`, in gather form: each stencil becomes its transpose.
+
+    That of a uniform input is to be summed over the grid. `by_parts` says that ghost cells are
+    linear in the fields, so that such a sum has no boundary terms.
+    """
     active = dependents(outputs, inputs)
     sums: defaultdict[Node, _Sum] = defaultdict(_Sum)
     for output, cotangent in zip(outputs, cotangents, strict=True):
@@ -115,7 +136,8 @@ def pullback(
             sums[node.args[0]].add(Node("hartley", (cotangent,)))
         else:
             for arg, partial in _partials(node, active):
-                sums[arg].add(_times(cotangent, partial))
+                times = _by_parts if by_parts and arg.uniform and not node.uniform else _times
+                sums[arg].add(times(cotangent, partial))
     return [sums[leaf].total() for leaf in inputs]
 
 

@@ -25,17 +25,24 @@ def central_taps(derivative: int, order: int) -> list[tuple[int, Fraction]]:
     return sorted(taps.items())
 
 
-def apply_taps(taps: Taps, at: Callable[[int], Any]) -> Any:
-    """Sum a stencil over `at(offset)`, nodes or tensors, so that a constant gives exactly 0."""
+def symmetry(taps: Taps) -> int:
+    """1 for a symmetric stencil, -1 for an antisymmetric one, else 0."""
     weights = dict(taps)
+    return next((s for s in (1, -1) if all(weights.get(-k) == s * w for k, w in taps)), 0)
+
+
+def tap_terms(taps: Taps, at: Callable[[int], Any]) -> list[tuple[float, Any]]:
+    """A stencil over `at(offset)`, nodes or tensors, as weighted terms that a constant makes 0."""
     pairs = [(k, w) for k, w in taps if k > 0]
-    if all(weights.get(-k) == -w for k, w in taps):
-        terms = [(w, at(k) - at(-k)) for k, w in pairs]
-    elif all(weights.get(-k) == w for k, w in taps) and abs(sum(weights.values())) < 1e-12:
+    if symmetry(taps) < 0:
+        return [(w, at(k) - at(-k)) for k, w in pairs]
+    if symmetry(taps) > 0 and abs(sum(w for _, w in taps)) < 1e-12:
         twice = at(0) + at(0)
-        terms = [(w, at(k) + at(-k) - twice) for k, w in pairs]
-    else:
-        terms = [(w, at(k)) for k, w in taps]
+        return [(w, at(k) + at(-k) - twice) for k, w in pairs]
+    return [(w, at(k)) for k, w in taps]
+
+
+def weighted_sum(terms: Iterable[tuple[float, Any]]) -> Any:
     return reduce(add, [term if w == 1 else w * term for w, term in terms])
 
 

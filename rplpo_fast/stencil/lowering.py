@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from rplpo_fast.stencil.differences import Margin, apply_taps, margins, widest
+from rplpo_fast.stencil.differences import Margin, margins, tap_terms, weighted_sum, widest
 from rplpo_fast.stencil.ghosts import Side
-from rplpo_fast.stencil.graph import CONDITIONS, Node, split_factor, substitute, walk
+from rplpo_fast.stencil.graph import CONDITIONS, Node, Taps, split_factor, substitute, walk
 from rplpo_fast.stencil.program import (
     Buffer,
     Fill,
@@ -36,6 +36,7 @@ def lower(program: Program, periodic: bool) -> Program:
 
 def expand(roots: Sequence[Node], shift: tuple[int, ...]) -> list[Node]:
     """`roots`, `shift` cells away, with their stencils spelled out as reads at offsets."""
+    uses = Counter(arg for node in walk(roots) for arg in node.args)
 
     @cache
     def at(node: Node, shift: tuple[int, ...]) -> Node:
@@ -43,11 +44,24 @@ def expand(roots: Sequence[Node], shift: tuple[int, ...]) -> list[Node]:
             return node
         if node.op == "read":
             return read(node.data[0], shift)
+        if taps_of(node):
+            return weighted_sum(terms(node, shift))
+        return Node(node.op, tuple([at(arg, shift) for arg in node.args]))
+
+    @cache
+    def taps_of(node: Node) -> Taps | None:
+        """The taps of a stencil, or of a sum of like ones, which can share their weights."""
+        if node.op in ("add", "sub") and taps_of(node.args[0]) == taps_of(node.args[1]):
+            return taps_of(node.args[0]) if all(uses[arg] == 1 for arg in node.args) else None
+        return node.data[1] if node.op == "stencil" else None
+
+    def terms(node: Node, shift: tuple[int, ...]) -> list[tuple[float, Node]]:
         if node.op != "stencil":
-            return Node(node.op, tuple([at(arg, shift) for arg in node.args]))
+            pairs = zip(*(terms(arg, shift) for arg in node.args), strict=True)
+            return [(w, Node(node.op, (a, b))) for (w, a), (_, b) in pairs]
         axis, taps = node.data
         low, high = shift[:axis], shift[axis + 1 :]
-        return apply_taps(taps, lambda k: at(node.args[0], (*low, shift[axis] + k, *high)))
+        return tap_terms(taps, lambda k: at(node.args[0], (*low, shift[axis] + k, *high)))
 
     return [at(root, shift) for root in roots]
 
@@ -165,6 +179,10 @@ class _Lowering:
         """Give each fill the width to which its buffers are read."""
         for fill in flatten(statements):
             if isinstance(fill, Fill):
-                reaches = (self.reach.get(buffer.name, self.none) for buffer in fill.buffers)
-                fill.widths = widest(self.none, *reaches)
+                reaches = {
+                    buffer: self.reach.get(buffer.name, self.none) for buffer in fill.buffers
+                }
+                fill.widths = widest(self.none, *reaches.values())
+                needed = {b: sides for b, sides in fill.buffers.items() if any(reaches[b])}
+                fill.buffers = needed or fill.buffers
         return statements

@@ -8,7 +8,8 @@ a symmetric one. Its cotangents are then mirrored like its fields, and no ghost 
 from collections.abc import Mapping, Sequence
 from math import prod
 
-from rplpo_fast.stencil.graph import Node, Taps, dependents, split_factor, walk
+from rplpo_fast.stencil.differences import symmetry
+from rplpo_fast.stencil.graph import Node, dependents, split_factor, walk
 
 EVEN, ODD, MIXED = 1, -1, 0
 
@@ -30,7 +31,7 @@ def respects_mirror(
         if term.op in ("add", "sub"):
             return all(has_parity(arg, wanted) for arg in term.args)
         if term.op == "stencil" and term.args[0] in signs:  # linear, so an offset drops out
-            return signs[term.args[0]] * _symmetry(term.data[1]) == wanted
+            return signs[term.args[0]] * symmetry(term.data[1]) == wanted
         return parity[term] == wanted
 
     return all(map(has_parity, tendencies, signs.values()))
@@ -39,7 +40,7 @@ def respects_mirror(
 def _combine(node: Node, args: list[int], axis: int) -> int:
     match node.op:
         case "stencil":
-            return args[0] * (_symmetry(node.data[1]) if node.data[0] == axis else EVEN)
+            return args[0] * (symmetry(node.data[1]) if node.data[0] == axis else EVEN)
         case "mul" | "div" | "neg" | "sin" | "tanh":
             return prod(args)
         case "abs" | "cos":
@@ -47,8 +48,3 @@ def _combine(node: Node, args: list[int], axis: int) -> int:
         case "add" | "sub":
             return args[0] if args[0] == args[1] else MIXED
     return EVEN if set(args) == {EVEN} else MIXED
-
-
-def _symmetry(taps: Taps) -> int:
-    weights = dict(taps)
-    return next((s for s in (EVEN, ODD) if all(weights.get(-k) == s * w for k, w in taps)), MIXED)

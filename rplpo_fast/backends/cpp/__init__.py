@@ -84,24 +84,44 @@ class Prepared:
         ]
         parts = threads if together else 1
         self.totals = torch.empty(batch * times, parts, program.totals, dtype=dtype, device="cpu")
+        self.overall = ctypes.c_double * program.totals
         # The order of `Launch` in workers.h.
         fixed = (*_POOL, threads, together, *counts, each, *(s for steps in strides for s in steps))
         self.fixed = struct.pack(f"{len(fixed)}q", *fixed)
         self.pack = struct.Struct(
-            f"{len(self.fixed)}s{2 + len(strides)}Q{len(program.numbers)}d"
+            f"{len(self.fixed)}s{3 + len(strides)}Q{len(program.numbers)}d"
         ).pack
         self.kernel = _kernel(program, dtype.itemsize, interleaved)
 
     def run(self, pointers: Sequence[int], numbers: Sequence[float]) -> Tensor:
+        """The totals by (sample, part, total)."""
+        totals = torch.empty_like(self.totals)
+        scratch = memory.scratch(self.scratch_bytes)
+        self._launch(scratch.data_ptr(), totals.data_ptr(), 0, pointers, numbers)
+        return totals
+
+    def reduce(self, pointers: Sequence[int], numbers: Sequence[float]) -> list[float]:
+        """The totals of all samples together, which costs less than reducing a tensor of them."""
+        overall, scratch = self.overall(), memory.scratch(self.scratch_bytes + self.totals.nbytes)
+        start = scratch.data_ptr()
+        self._launch(
+            start, start + self.scratch_bytes, ctypes.addressof(overall), pointers, numbers
+        )
+        return overall[:]
+
+    def _launch(
+        self,
+        scratch: int,
+        totals: int,
+        overall: int,
+        pointers: Sequence[int],
+        numbers: Sequence[float],
+    ) -> None:
         if 0 in pointers:
             raise TypeError('a tensor has no memory of its own to read; use backend="torch" for it')
         for i, size in self.large_outputs:
             memory.prefer_huge_pages(pointers[i], size)
-        scratch, totals = memory.scratch(self.scratch_bytes), torch.empty_like(self.totals)
-        self.kernel(
-            self.pack(self.fixed, scratch.data_ptr(), totals.data_ptr(), *pointers, *numbers)
-        )
-        return totals
+        self.kernel(self.pack(self.fixed, scratch, totals, overall, *pointers, *numbers))
 
 
 _prepare = lru_cache(maxsize=1024)(Prepared)

@@ -124,12 +124,13 @@ class Pass:
             terms += [f"({frame}) * a{i}.time", f"{column} * {self.interleaved.get(name, 1)}"]
             inner.append(f"T* const row{i} = a{i}.data + {' + '.join(terms)};")
         inner += self.cells(sweep)
-        flush = [f"total{i}.flush(w.totals[{i}]);" for i in sweep.totals]
-        if flush:
+        if sweep.totals:
             outer += ["long taken = 0;", *(f"Total total{i};" for i in sweep.totals)]
-            inner.append(braces("if (!MAXIMA && ++taken % FLUSH_EVERY == 0)", flush))
+            due = "if (__builtin_expect(!MAXIMA && ++taken % FLUSH_EVERY == 0, 0))"
+            inner.append(braces(due, [f"total{i}.flush();" for i in sweep.totals]))
+        finish = [f"total{i}.finish(w.totals[{i}]);" for i in sweep.totals]
         row_end = [line for other in self.joined for line in self.ghost_cells(other, self.last)]
-        return [*outer, *self.nest(ranges, inner, row_end), *flush, "w.wait();"]
+        return [*outer, *self.nest(ranges, inner, row_end), *finish, "w.wait();"]
 
     def cells(self, sweep: Sweep) -> list[str]:
         printer = Printer(SPELLINGS, ASSIGNMENT, self.leaf)

@@ -113,22 +113,27 @@ INLINE V abs_of(V a) { return (V)((Lanes)a & ~(Lanes)splat(-0.0)); }
 
 // A total, lane by lane. Sums move to float64 before T's rounding can build up.
 struct Total {
-  V lanes{};
-  INLINE V counted(V v, int count) { return count >= W ? v : iota() < count ? v : V{}; }
-  __attribute__((always_inline)) void take(V v, int count) {
-    v = counted(v, count);
-    lanes = MAXIMA ? (v > lanes ? v : lanes) : lanes + v;
+  typedef double Wide __attribute__((vector_size(W * sizeof(double))));
+  V recent{};
+  Wide earlier{};
+
+  __attribute__((always_inline)) void take(V v, int lanes) {
+    v = lanes >= W ? v : iota() < lanes ? v : V{};
+    recent = MAXIMA ? (v > recent ? v : recent) : recent + v;
   }
-  __attribute__((always_inline)) void flush(double& total) {
-    total = reduce(lanes, total);
-    lanes = V{};
+  __attribute__((always_inline)) void flush() {
+    earlier += __builtin_convertvector(recent, Wide);
+    recent = V{};
   }
-  __attribute__((noinline)) static double reduce(V v, double total) {
-    for (int half = W / 2; half; half /= 2) {
-      const V other = insert(v, v, iota() >= 0, iota() ^ half);
-      v = MAXIMA ? (other > v ? other : v) : v + other;
-    }
-    return MAXIMA ? (v[0] > total ? v[0] : total) : total + v[0];
+  __attribute__((always_inline)) void finish(double& total) {
+    flush();
+    const Wide lanes = earlier;
+    total = combine(total, (const double*)&lanes);
   }
+  __attribute__((noinline)) static double combine(double total, const double* lanes) {
+    for (int i = 0; i < W; ++i) total = reduce(total, lanes[i]);
+    return total;
+  }
+  static double reduce(double a, double b) { return MAXIMA ? (b > a ? b : a) : a + b; }
 };
 constexpr long FLUSH_EVERY = 64;  // vectors

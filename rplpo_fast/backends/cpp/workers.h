@@ -18,6 +18,7 @@ struct Launch {
   long batch, times, frames, substeps, scratch_each;
   Strides strides[ARRAYS];
   T *scratch, *totals;  // totals by (sample, thread if together, total)
+  double* overall;      // if given, it receives the totals of all samples together
   T* data[ARRAYS];
   double numbers[NUMBERS];
 };
@@ -98,4 +99,8 @@ extern "C" void run(const Launch* launch) {
   for (long i = 0; i < threads; ++i) shares[i] = {samples * i / threads, samples * (i + 1) / threads};
   Job job{*launch, shares};
   threads > 1 ? launch->pool.parallel(work, &job, threads, 0) : work(&job);
+  const long parts = launch->overall ? samples * (launch->together ? threads : 1) : 0;
+  for (long part = 0; part < parts; ++part)
+    for (int i = 0; i < TOTALS; ++i)
+      launch->overall[i] = Total::reduce(launch->overall[i], launch->totals[part * TOTALS + i]);
 }
