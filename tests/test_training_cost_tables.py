@@ -1,9 +1,13 @@
 """The plain PyTorch that training is measured against does the same work as ours."""
 
+from functools import partial
+
 import pytest
 import torch
 
-from rplpo_fast.profiling.training_cost import PAIRS, measure_steps, nswe, tables, twin_tasks
+from rplpo_fast.profiling import training_cost
+from rplpo_fast.profiling.timing import Timing
+from rplpo_fast.profiling.training_cost import PAIRS, nswe, tables, twin_tasks
 
 SMALL = {"channels": 8, "multipliers": (1, 2), "blocks": 1, "width": 8, "dropout": 0.0}
 
@@ -25,10 +29,17 @@ def test_the_plain_step_has_our_losses_and_gradients(method, device):
         assert (ours - plain).norm() < 1e-3 * plain.norm()
 
 
-def test_the_fused_solver_and_the_fno_hold_less_memory_than_plain_ones(device):
-    measured = measure_steps(32, torch.device(device))
-    assert measured["solver"].peak < measured["solver"].plain_peak
-    assert measured["transition"].peak < measured["transition"].plain_peak
+def test_the_tables_are_whole_and_rplpo_holds_less_memory_than_plain(device, monkeypatch):
+    def untimed(calls, *_, **__):
+        return dict.fromkeys(calls, Timing(1.0, 1.0, 1.0, 1))
+
+    monkeypatch.setattr(training_cost, "time_together", untimed)
+    monkeypatch.setattr(training_cost, "seconds_per_call", lambda *_: 1.0)
+    monkeypatch.setattr(training_cost, "twin_tasks", partial(twin_tasks, **SMALL))
+    measured = tables([32], torch.device(device))
+    rows = {row["work"]: row for table in measured.values() for row in table}
+    assert len(rows) == 7 and rows["solver"]["context: paper's V100"] == "15.9 ms"
+    assert rows["RPLPO training"]["memory ratio"] < 0.8
 
 
 def test_a_size_that_would_not_fit_in_memory_is_refused_at_once():

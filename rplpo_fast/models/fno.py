@@ -63,14 +63,16 @@ class FNO(nn.Module):
         check_batch(x, (self.inputs, *self.shape), "channel, *shape")
         position = self.position.unsqueeze(-2).expand(*self.shape, len(x), -1)
         x = torch.cat([x.movedim((0, 1), (-2, -1)), position], dim=-1)
-        if any(self.padding):
-            sides = [side for cells in reversed(self.padding) for side in (0, cells)]
-            x = functional.pad(x, [0, 0, 0, 0, *sides])
         first, *others = self.layers
-        x = first(x, lift=self.lift.weight)
+        x = first(self._padded(x, 1), lift=self.lift.weight)
         for layer in others:
             x = layer(functional.gelu(x))
-        return self._head(x[tuple(map(slice, self.shape))]).movedim((-2, -1), (0, 1)).contiguous()
+        return self._head(self._padded(x, -1)).movedim((-2, -1), (0, 1)).contiguous()
+
+    def _padded(self, x: Tensor, sign: int) -> Tensor:
+        """Add the padding, or take it off: in one pass each way, where slices take one an axis."""
+        sides = [side for cells in reversed(self.padding) for side in (0, sign * cells)]
+        return functional.pad(x, [0, 0, 0, 0, *sides]) if any(sides) else x
 
     def _head(self, x: Tensor) -> Tensor:
         cells = x.flatten(0, -2)

@@ -3,12 +3,14 @@
 These are the paper's Tables 6 and 10. Every batch is three trajectories of ten pairs each.
 """
 
+import gc
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,7 +20,7 @@ from rplpo_fast.models import FNO
 from rplpo_fast.profiling.memory import peak_memory
 from rplpo_fast.profiling.plain import PlainSolver
 from rplpo_fast.profiling.plain_models import PlainFNO, PlainStandardisedLoss, plain_unet
-from rplpo_fast.profiling.timing import Call, Timing, time_together
+from rplpo_fast.profiling.timing import Call, Timing, seconds_per_call, time_together
 from rplpo_fast.sensors import Sensors
 from rplpo_fast.solver import Solver
 from rplpo_fast.training.methods import make_task
@@ -26,6 +28,7 @@ from rplpo_fast.training.step import Stepper
 
 TRAJECTORIES, PAIRS = 3, 30
 SENSORS_A_SIDE = 7
+ROUNDS = 3
 METHODS = {"FNO*": "fno-star", "RPLPO": "rplpo"}
 SIZES = range(8, 129)  # plain RPLPO needs 12 GB at the top
 
@@ -92,7 +95,7 @@ def measure_methods(size: int, device: torch.device) -> dict[str, Comparison]:
         work[f"{name} training"] = [_training(task) for task in tasks]
     # Models of their own: training needs dropout on, and inference off.
     inference = [_inference(task) for task in twin_tasks(dataset, "fno-star", device)]
-    return _compare({"inference": inference, **work}, device, rounds=3)
+    return _compare({"inference": inference, **work}, device, slow=device.type == "cpu")
 
 
 def measure_steps(size: int, device: torch.device) -> dict[str, Comparison]:
@@ -168,7 +171,7 @@ def _training(task: Any) -> Work:
 
 def _inference(task: Any) -> Work:
     histories = task.histories(task.readings[:, :-1])
-    return _without_gradients(task.model.eval().step, histories, _bytes(task))
+    return _without_gradients(partial(task.model.eval().predict, steps=1), histories, _bytes(task))
 
 
 def _without_gradients(function: Any, inputs: Tensor, resident: int = 0) -> Work:
@@ -180,18 +183,30 @@ def _bytes(module: nn.Module) -> int:
 
 
 def _compare(
-    pairs: Mapping[str, Sequence[Work]], device: torch.device, rounds: int = 5
+    pairs: Mapping[str, Sequence[Work]], device: torch.device, slow: bool = False
 ) -> dict[str, Comparison]:
     """Measure pairs of our work and plain work, all in the same turns."""
     works = {}
     for name, (ours, plain) in pairs.items():
         works.update({name: ours, f"plain {name}": plain})
+    gc.collect()  # or earlier tasks are freed in the middle of a measurement
     # Memory comes first: once a step is replayed as a CUDA graph, it allocates nothing.
     peaks = {name: work.resident + peak_memory(work.call, device) for name, work in works.items()}
-    times = time_together({name: work.call for name, work in works.items()}, device, rounds=rounds)
+    calls = {name: work.call for name, work in works.items()}
+    times = _time_warm(calls, device) if slow else time_together(calls, device, rounds=ROUNDS)
     return {
         name: Comparison(times[name], times[f"plain {name}"], peaks[name], peaks[f"plain {name}"])
         for name in pairs
+    }
+
+
+def _time_warm(calls: Mapping[str, Call], device: torch.device) -> dict[str, Timing]:
+    """Time calls that take seconds, in turns. Measuring their memory has warmed them up."""
+    turns = [[seconds_per_call(call, device) for call in calls.values()] for _ in range(ROUNDS)]
+    quantiles = np.quantile(turns, [0.5, 0.25, 0.75], axis=0).T.tolist()
+    return {
+        name: Timing(median, low, high, ROUNDS)
+        for name, (median, low, high) in zip(calls, quantiles, strict=True)
     }
 
 
