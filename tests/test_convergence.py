@@ -95,7 +95,8 @@ def test_default_substeps_fit_stiff_reaction_and_diffusion(backend, device):
     frames = problem.rollout(torch.randn(1, 2, 128, 128, dtype=torch.float64), 14).to(device)
     default = problem.loss_fn(backend, device, substeps="auto")
     assert relative_residual(default, frames[:, 10:]) < 0.01
-    assert relative_residual(problem.loss_fn(backend, device, substeps=1), frames[:, 10:]) > 0.02
+    assert relative_residual(default, frames[:, :2]) < 0.01  # the roughest frame, where it matters
+    assert relative_residual(problem.loss_fn(backend, device, substeps=1), frames[:, :2]) > 10
 
 
 @pytest.mark.parametrize("nu", [0.01, 1.0, 7.0])
