@@ -44,6 +44,7 @@ class Discretisation:
         sides += [even] * len(named)
         sides += [_coordinate_sides(grid, axis, constants) for axis in self.axes]
         sides += [even] * len(extra)
+        velocity = equation.vectors[0] if equation.vectors else equation.fields
         self.problem = Problem.shared(
             grid.shape,
             order,
@@ -52,7 +53,7 @@ class Discretisation:
             tuple(sides),
             tableau,
             "std0" in constants,
-            tuple(map(equation.fields.index, fields)) if equation.incompressible else (),
+            tuple(map(velocity.index, fields)) if equation.incompressible else (),
             tuple(constants),
         )
         self.constants = list(constants.values())

@@ -58,11 +58,10 @@ class ResidualLoss(EquationModule):
             return self._reduce(form, states, values, cells, substeps)
         state = states[0]
         layout = state, self._grid.ndim, self._channels_last
-        parts = [] if weight is None else [weights.place_weight(weight, "weight", *layout)]
-        if mask is not None:
-            mask = weights.place_weight(mask, "mask", *layout)
-            parts.append(mask if mask.dtype == torch.bool else mask != 0)
-        by_frame = (parts[0] if len(parts) == 1 else parts[0] * parts[1]).to(state.dtype)
+        by_frame = 1 if weight is None else weights.place_weight(weight, "weight", *layout)
+        if mask is not None:  # not a product: a weight may be undefined in an excluded cell
+            by_frame = torch.where(weights.place_weight(mask, "mask", *layout) != 0, by_frame, 0)
+        by_frame = torch.as_tensor(by_frame).to(state.dtype)
         weight = by_frame
         if form == "trajectory" and by_frame.shape[1] > 1:  # a pair counts where both frames do
             weight = by_frame[:, 1:] * (by_frame[:, :-1] != 0)

@@ -11,15 +11,13 @@ MAX_SUBSTEPS = 10_000
 
 
 def stable_count(call: Call, factors: Sequence[float]) -> int:
-    """`factors` holds the largest size of each of the Jacobian's pointwise factors."""
+    """`factors` holds the largest finite size of each of the Jacobian's pointwise factors."""
     problem, dt = call.problem, call.numbers[0]
     assert problem.tableau
-    if not math.isfinite(sum(factors)):
-        return 1  # the state is not finite, and no count would make the result so
     bound = [[0.0] * len(problem.fields) for _ in problem.fields]
     per_step = dt / problem.tableau.reach
     for row, column, gain, i in problem.jacobian:
-        bound[row][column] += gain * factors[i] * per_step
+        bound[row][column] += min(gain * factors[i] * per_step, 1e18)
     # The spectral radius lies between the least and the greatest row sum.
     sums = [sum(row) for row in bound]
     count = max(1, math.ceil(max(sums)))

@@ -8,7 +8,8 @@ from problems import assert_close
 
 
 def run_example(name, **sizes):
-    return runpy.run_path(Path(__file__).parents[1] / "examples" / f"{name}.py")["main"](**sizes)
+    script = Path(__file__).parents[1] / "examples" / f"{name}.py"
+    return runpy.run_path(str(script))["main"](**sizes)
 
 
 def test_the_swapped_loss_gives_the_same_curve():

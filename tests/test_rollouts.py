@@ -8,6 +8,8 @@ import reference
 import torch
 from problems import BASIN, FLOW, LINE, NSWE, SHAPE, assert_agrees, assert_close, noise
 
+import rplpo_fast as rf
+
 
 @pytest.mark.interpreted
 @pytest.mark.parametrize(
@@ -85,3 +87,15 @@ def test_the_projected_tendency_has_no_divergence(every_backend, device):
 def test_the_projection_knows_the_order_of_the_fields(every_backend, device):
     solver = FLOW.solver(every_backend, device, fields=["v", "u"])
     assert_agrees(solver, lambda x: FLOW.step(x.flip(1)).flip(1), FLOW.pair()[0], device=device)
+
+
+def test_the_projection_follows_the_declared_vector(every_backend, device):
+    @rf.equation(vectors=[("u", "v")], incompressible=True)
+    def swapped(v, u):
+        return u * v, u + v
+
+    grid = rf.Grid((8, 10), 1.0, "periodic")
+    solver = rf.Solver(swapped, grid, 0.01, order=2, backend=every_backend)
+    v, u = solver.tendency(torch.rand(1, 2, 8, 10, dtype=torch.float64, device=device))[0]
+    divergence = 8 * (u.roll(-1, 0) - u.roll(1, 0)) + 10 * (v.roll(-1, 1) - v.roll(1, 1))
+    assert divergence.abs().max() < 1e-12 < u.abs().max()

@@ -1,7 +1,6 @@
 """Plans that look at one state: its tendency, and how fast it can change."""
 
 from rplpo_fast.plans.planner import Planner, assign, reads
-from rplpo_fast.stencil.derivatives import is_singular
 from rplpo_fast.stencil.graph import dependents, where
 from rplpo_fast.stencil.program import Buffer, Program, Statement
 
@@ -22,12 +21,12 @@ def tendency(p: Planner) -> Program:
 
 
 def rates(p: Planner) -> Program:
-    """The largest size of each pointwise factor of the Jacobian."""
+    """The largest finite size of each pointwise factor of the Jacobian."""
     factors = p.problem.factors
     state = p.buffers("state")
     padded = any(node.op == "stencil" for node in dependents(factors, p.problem.fields))
     sizes = map(abs, p.at(factors, reads(state) if padded else p.physical("before")))
-    # A factor such as 1 / sqrt(u) is infinite at isolated points, which no step could resolve.
-    totals = [where(size < float("inf"), size, 0) if is_singular(size) else size for size in sizes]
+    # No step could resolve an infinite factor, such as 1 / sqrt(u) at 0, so it is left out.
+    totals = [where(size < float("inf"), size, 0) for size in sizes]
     body = [*(_load(p, state) if padded else []), p.sweep({}, dict(enumerate(totals)))]
     return p.program(body, len(totals), "max")

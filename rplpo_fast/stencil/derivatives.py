@@ -61,7 +61,7 @@ def _partials(node: Node, active: set[Node]) -> list[tuple[Node, Node]]:
     return [(arg, factor) for arg, factor in zip(node.args, factors, strict=True) if arg in active]
 
 
-def is_singular(root: Node) -> bool:
+def _is_singular(root: Node) -> bool:
     """Whether finite fields can make `root` infinite or NaN."""
 
     def can_fail(node: Node) -> bool:
@@ -93,7 +93,7 @@ def _times(cotangent: Node, partial: Node) -> Node:
     product = cotangent * partial
     # The cotangent is 0 in cells that the forward pass never used, such as ghost cells, and there
     # the partial derivative may be undefined.
-    return a * b * (where(cotangent != 0, product, 0) if is_singular(partial) else product)
+    return a * b * (where(cotangent != 0, product, 0) if _is_singular(partial) else product)
 
 
 def _by_parts(cotangent: Node, partial: Node) -> Node:

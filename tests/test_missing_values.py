@@ -1,0 +1,39 @@
+"""A value that is not finite must not spoil the cells and samples that do not depend on it."""
+
+import math
+
+import pytest
+import torch
+
+import rplpo_fast as rf
+
+GRID = rf.Grid((256,), 1.0, "periodic")
+OPTIONS = {"order": 2, "scheme": "rk2"}
+
+
+def sines(device):
+    x = GRID.coordinates(device)[0]
+    return torch.stack([torch.sin(2 * math.pi * x), torch.cos(2 * math.pi * x)])[:, None]
+
+
+@pytest.mark.parametrize("bad", [math.inf, math.nan])
+def test_one_bad_sample_leaves_the_substeps_alone(bad, every_backend, device):
+    solver = rf.Solver(rf.equations.burgers(nu=0.01), GRID, 0.005, backend=every_backend, **OPTIONS)
+    state = sines(device)
+    spoiled = state.clone()
+    spoiled[1, 0, 5] = bad
+    assert solver.stable_substeps(spoiled) == solver.stable_substeps(state) > 1
+    assert torch.equal(solver(spoiled)[0], solver(state)[0])
+
+
+def test_a_weight_may_be_undefined_where_the_mask_excludes(every_backend, device):
+    loss_fn = rf.PDELoss(
+        rf.equations.burgers(nu=0.01), GRID, 1e-4, backend=every_backend, **OPTIONS
+    )
+    state = sines(device)
+    mask = torch.arange(256, device=device) > 20
+    weight = torch.rand_like(state[0, 0])
+    undefined = torch.where(mask, weight, math.nan)
+    assert loss_fn(state, state, mask=mask, weight=undefined) == loss_fn(
+        state, state, weight=weight * mask
+    )
