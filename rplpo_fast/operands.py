@@ -111,6 +111,10 @@ def per_field(
     given: PerField | None, name: str, fields: Sequence[str], default: float, positive: bool = True
 ) -> list[float]:
     """One float for each field, from one for all, a sequence or a dict by name."""
+    if getattr(given, "requires_grad", False):
+        raise ValueError(
+            f"{name} is fixed when the module is made, so it cannot be learned; detach it"
+        )
     if isinstance(given, Mapping):
         known = set(given) <= set(fields)
         values = [float(given.get(field, default)) for field in fields] if known else []

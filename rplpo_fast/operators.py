@@ -22,8 +22,7 @@ from rplpo_fast.unfused import Unfused
 def evaluate(call: Call, tensors: Sequence[Tensor]) -> Tensor:
     if call.backend == "torch" or is_transformed():
         return Unfused(call, tensors).value()
-    dense = call.backend == "cpp" and max(call.problem.shape) <= MAX_DENSE_CELLS
-    if call.problem.velocity_axes and not dense:
+    if is_projected_by_fft(call):
         return _Projected(call, tensors).value()
     return _fused(call, tensors)
 
@@ -33,6 +32,11 @@ def stable_substeps(call: Call, tensors: Sequence[Tensor]) -> int:
         unfused = Unfused(call, tensors)
         return unfused.stable_substeps(unfused.physical(unfused.starts()))
     return fused.stable_substeps(call, tensors)
+
+
+def is_projected_by_fft(call: Call) -> bool:
+    dense = call.backend == "cpp" and max(call.problem.shape) <= MAX_DENSE_CELLS
+    return bool(call.problem.velocity_axes) and not dense
 
 
 def is_transformed() -> bool:
@@ -110,6 +114,12 @@ def pull_back(
     return [next(found) if needed else None for needed in needs]
 
 
+def _pull_back_unfused(
+    call: Call, counts: list[int], tensors: Sequence[Tensor], needs: Sequence[bool], seed: Tensor
+) -> Gradients:
+    return pull_back(lambda inputs: Unfused(call, inputs, counts).value(), tensors, needs, seed)
+
+
 def scale(gradients: list[Tensor], seed: Tensor) -> None:
     """A kernel's gradients are scaled in place and handed over; a second pass recomputes them."""
     if not (seed.is_cpu and seed.item() == 1):
@@ -129,9 +139,7 @@ class _Fused(torch.autograd.Function):
         value, *tensors = ctx.saved_tensors
         call, needs, counts = ctx.call, ctx.needs_input_grad[1:], ctx.substeps
         if is_differentiated(seed):
-            return None, *pull_back(
-                lambda x: Unfused(call, x, counts).value(), tensors, needs, seed
-            )
+            return None, *_pull_back_unfused(call, counts, tensors, needs, seed)
         gradients, ctx.gradients = ctx.gradients, None
         gradients = gradients or fused.backward(call, tensors, needs, Result(value, counts), seed)
         if call.head == "all":
@@ -205,16 +213,20 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     ctx.mark_non_differentiable(counts, *gradients)
     ctx.set_materialize_grads(False)
     frames = value if _call(*ctx.call).form == "rollout" else None
-    ctx.save_for_backward(*(gradients or [frames, counts, *tensors]))
+    ctx.save_for_backward(frames, counts, *tensors, *gradients)
 
 
 def _differentiate(ctx: Any, seeds: list[Tensor]) -> tuple[Any, ...]:
-    if _call(*ctx.call).head == "all":
-        found = iter([seeds[0] * gradient for gradient in ctx.saved_tensors])
+    call, needs, seed = _call(*ctx.call), ctx.needs, seeds[0]
+    frames, counts, *saved = ctx.saved_tensors
+    tensors, rest = saved[: len(needs)], [None] * (1 + len(ctx.call))
+    if is_differentiated(seed):
+        return _pull_back_unfused(call, counts.tolist(), tensors, needs, seed), *rest
+    if call.head == "all":
+        found = iter([seed * gradient for gradient in saved[len(needs) :]])
     else:
-        frames, counts, *tensors = ctx.saved_tensors
-        found = iter(_backward_op(tensors, ctx.needs, frames, counts, seeds[0], *ctx.call))
-    return [next(found) if needed else None for needed in ctx.needs], *[None] * (1 + len(ctx.call))
+        found = iter(_backward_op(tensors, needs, frames, counts, seed, *ctx.call))
+    return [next(found) if needed else None for needed in needs], *rest
 
 
 _forward_op.register_autograd(_differentiate, setup_context=_save)

@@ -98,8 +98,11 @@ class ResidualLoss(EquationModule):
         with torch.no_grad():
             raw = self._evaluate(form, "field", states, values, substeps=substeps)
             mended = self._evaluate(form, "field", filled, known, substeps=substeps)
+        counted = weight.expand_as(raw).flatten(1).any(1)
         weight = weight * (raw.isfinite() | ~mended.isfinite())
-        if self._can_look_at(weight) and not weight.any():
+        left = weight.flatten(1).any(1)
+        lost = (counted & ~left).any() if self._reduction == "none" else ~left.any()
+        if self._can_look_at(weight) and lost:
             raise ValueError(
                 "every counted cell's stencils reach a missing value; use a lower order, fewer "
                 'substeps or scheme="crank_nicolson", or fill the excluded cells with finite values'
@@ -149,6 +152,11 @@ class ResidualLoss(EquationModule):
         def source(call: Call, tensors: Sequence[Tensor]) -> str:
             if call.backend == "torch":
                 return "\n".join(map(str, call.problem.listing.lines))
+            if operators.is_projected_by_fft(call):  # only its tendency is generated
+                tendency = call._replace(
+                    problem=call.problem.unprojected, form="instant", head="field"
+                )
+                return fused.source(tendency, [tensors[0], *tensors[len(states) :]], ())
             needs = [i < len(states) or t.requires_grad for i, t in enumerate(tensors)]
             return fused.source(call, tensors, needs)
 

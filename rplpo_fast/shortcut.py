@@ -138,7 +138,7 @@ class _Shortcut:
 
     def __call__(self, inputs: Sequence[Tensor], numbers: Sequence[float]) -> Tensor:
         if self.wanted:
-            return _Repeated.apply(self, numbers, *inputs)
+            return _apply(self, numbers, *inputs)
         return self.run(inputs, numbers)[0]
 
     def run(self, inputs: Sequence[Tensor], numbers: Sequence[float]) -> list[Tensor]:
@@ -182,3 +182,7 @@ class _Repeated(torch.autograd.Function):
         for i, gradient in zip(shortcut.wanted, gradients, strict=True):
             result[2 + i] = gradient
         return tuple(result)
+
+
+# `Function.apply` without its Python wrapper, which only serves `torch.func`.
+_apply = super(torch.autograd.Function, _Repeated).apply  # type: ignore[misc]

@@ -25,8 +25,9 @@ def stable_count(call: Call, factors: Sequence[float]) -> int:
         count = max(1, math.ceil(np.abs(np.linalg.eigvals(bound)).max()))
     if count > MAX_SUBSTEPS:
         raise ValueError(
-            f"a stable step of dt={dt:g} from this state needs {count:,} substeps, above the "
+            f"a stable step of dt={dt:g} from this state needs {count:.3g} substeps, above the "
             f"limit of {MAX_SUBSTEPS:,}. Check the units of the state, coefficients, extent and "
-            f'dt. For a stiff equation use scheme="crank_nicolson" or give `substeps` a number'
+            "dt, and give missing values as NaN, not as a large number. "
+            'For a stiff equation use scheme="crank_nicolson" or give `substeps` a number'
         )
     return count

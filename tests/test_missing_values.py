@@ -37,3 +37,18 @@ def test_a_weight_may_be_undefined_where_the_mask_excludes(every_backend, device
     assert loss_fn(state, state, mask=mask, weight=undefined) == loss_fn(
         state, state, weight=weight * mask
     )
+
+
+def test_an_equation_may_be_undefined_deep_inside_a_mask(backend, device):
+    @rf.equation
+    def advected(u):
+        return -1e-3 * u * rf.dx(1 / u)
+
+    loss_fn = rf.PDELoss(advected, GRID, 0.01, substeps=1, backend=backend, **OPTIONS)
+    cell = torch.arange(256, device=device)
+    gradients = []
+    for land in (0.0, 1.0):
+        state = torch.where(cell < 20, land, 2 + sines(device)).requires_grad_()
+        loss = loss_fn(state, state.detach(), mask=(cell > 30) & (cell < 240))
+        gradients += torch.autograd.grad(loss, state)
+    assert torch.equal(*gradients)

@@ -61,15 +61,11 @@ def _partials(node: Node, active: set[Node]) -> list[tuple[Node, Node]]:
     return [(arg, factor) for arg, factor in zip(node.args, factors, strict=True) if arg in active]
 
 
-def _is_singular(root: Node) -> bool:
-    """Whether finite fields can make `root` infinite or NaN."""
-
-    def can_fail(node: Node) -> bool:
-        if node.op == "div":
-            return node.args[1].op != "maximum"  # a divisor with a floor
-        return node.op in ("sqrt", "log", "pow", "exp")
-
-    return any(can_fail(node) and not node.uniform for node in walk([root]))
+def _can_fail(node: Node) -> bool:
+    """Whether finite arguments can make `node`, or its derivative, infinite or NaN."""
+    if node.op == "div" and node.args[1].op == "maximum":  # a divisor with a floor
+        return False
+    return node.op in ("div", "sqrt", "log", "pow", "exp") and not node.uniform
 
 
 class _Sum:
@@ -88,15 +84,16 @@ class _Sum:
         return add_all(factor * rest for factor, rest in self.terms.items())
 
 
-def _times(cotangent: Node, partial: Node) -> Node:
+def _times(cotangent: Node, partial: Node, fragile: bool) -> Node:
     (a, cotangent), (b, partial) = split_factor(cotangent), split_factor(partial)
     product = cotangent * partial
-    # The cotangent is 0 in cells that the forward pass never used, such as ghost cells, and there
-    # the partial derivative may be undefined.
-    return a * b * (where(cotangent != 0, product, 0) if _is_singular(partial) else product)
+    # The cotangent is 0 in cells that the loss never used, such as ghost cells and masked ones.
+    # There a fragile equation may be undefined.
+    guarded = fragile and not partial.uniform
+    return a * b * (where(cotangent != 0, product, 0) if guarded else product)
 
 
-def _by_parts(cotangent: Node, partial: Node) -> Node:
+def _by_parts(cotangent: Node, partial: Node, fragile: bool) -> Node:
     """Something with the same sum over the grid as `cotangent * partial`.
 
     Second differences move onto the cotangent, where the fields' gradients have them already.
@@ -106,11 +103,11 @@ def _by_parts(cotangent: Node, partial: Node) -> Node:
     if rest.op in ("add", "sub") and all(
         split_factor(a)[1].op in ("add", "stencil") for a in rest.args
     ):
-        a, b = (_by_parts(cotangent, arg) for arg in rest.args)
+        a, b = (_by_parts(cotangent, arg, fragile) for arg in rest.args)
         return factor * (a + b if rest.op == "add" else a - b)
     if rest.op == "stencil" and symmetry(rest.data[1]) > 0:
-        return factor * _times(stencil(cotangent, *rest.data), rest.args[0])
-    return _times(cotangent, partial)
+        return factor * _times(stencil(cotangent, *rest.data), rest.args[0], fragile)
+    return _times(cotangent, partial, fragile)
 
 
 def pullback(
@@ -122,6 +119,7 @@ def pullback(
     linear in the fields, so that such a sum has no boundary terms.
     """
     active = dependents(outputs, inputs)
+    fragile = any(_can_fail(node) for node in walk(outputs))
     sums: defaultdict[Node, _Sum] = defaultdict(_Sum)
     for output, cotangent in zip(outputs, cotangents, strict=True):
         sums[output].add(cotangent)
@@ -137,7 +135,7 @@ def pullback(
         else:
             for arg, partial in _partials(node, active):
                 times = _by_parts if by_parts and arg.uniform and not node.uniform else _times
-                sums[arg].add(times(cotangent, partial))
+                sums[arg].add(times(cotangent, partial, fragile))
     return [sums[leaf].total() for leaf in inputs]
 
 
