@@ -63,6 +63,7 @@ CASES = {
     "depth-only": Case("nswe", BEATS_RIDGE, {"observe": ("h",)}),
     "missing": Case("nswe", BEATS_RIDGE, {"missing": 0.2}),
     "no-start-prior": Case("nswe", {}, settings={"start_prior": False}),
+    "burgers-longer-search": Case("burgers", {}, settings={"iterations": 160}),
 }
 dataset = functools.lru_cache(maxsize=1)(generate)
 
