@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -57,6 +58,21 @@ class Tableau:
     @property
     def stages(self) -> int:
         return len(self.b)
+
+    def nested(self) -> "Tableau":
+        """A scheme that takes the same step on a linear equation, by Horner's rule.
+
+        Each of its stages needs only the one before, so less has to be kept in memory.
+        """
+        powers, vector = [], [1.0] * self.stages  # the stability polynomial's coefficients
+        for _ in self.b:
+            powers.append(sum(w * x for w, x in zip(self.b, vector, strict=True)))
+            vector = [sum(w * x for w, x in zip(row, vector, strict=False)) for row in self.a]
+        if not all(powers):
+            return self
+        ratios = [high / low for low, high in pairwise(powers)][::-1]
+        rows = [[0.0] * i + [ratio] for i, ratio in enumerate(ratios)]
+        return Tableau([[], *rows], [0.0] * len(rows) + [powers[0]], reach=self.reach)
 
     def _stable_radius(self) -> float:
         radii = np.arange(1, 400) / 20

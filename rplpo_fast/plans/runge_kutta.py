@@ -7,6 +7,8 @@ the digits that the residual is made of.
 from collections.abc import Callable
 
 from rplpo_fast.plans.planner import Planner, Stores, assign, combine, reads
+from rplpo_fast.stencil.derivatives import is_affine
+from rplpo_fast.stencil.differences import margins
 from rplpo_fast.stencil.graph import Node, number
 from rplpo_fast.stencil.program import Buffer, Loop, Program, Statement, Sweep, When
 
@@ -63,9 +65,12 @@ class _Steps:
     """The substeps of one frame. Taped, they keep every stage for the way back."""
 
     def __init__(self, p: Planner, frame: str, taped: bool) -> None:
-        assert p.problem.tableau
+        tableau = p.problem.tableau
+        assert tableau
+        if is_affine(p.problem.tendencies, p.problem.fields):
+            tableau = tableau.nested()
         self.p, self.frame, self.taped = p, frame, taped
-        self.a, self.b = p.problem.tableau.a, p.problem.tableau.b
+        self.a, self.b = tableau.a, tableau.b
         self.last = len(self.b) - 1
         self.h = number("dt") / number("substeps")
         self.adjoint = p.buffers("adjoint")  # the cotangent of the state after substep n
@@ -80,7 +85,8 @@ class _Steps:
 
     def load(self) -> Sweep:
         start = assign(self.stage(0, "0"), self.p.physical("before", self.frame))
-        return self.p.sweep(start | assign(self.sum, self.p.zeros))
+        first_stage_clears = self.last and self.b[0]
+        return self.p.sweep(start | ({} if first_stage_clears else assign(self.sum, self.p.zeros)))
 
     def forward(self, finish: Callable[[list[Node]], list[Statement]]) -> list[Statement]:
         p, h = self.p, self.h
@@ -99,7 +105,12 @@ class _Steps:
             terms = [(h * a, k) for a, k in zip(self.a[i + 1], [*slopes, slope], strict=True)]
             stores |= assign(self.stage(i + 1), combine((1, reads(self.stage(0))), *terms))
             slopes.append(self._keep(i, slope, any(row[i] for row in self.a[i + 2 :]), stores))
-            body += [p.sweep(stores), p.fill(self.stage(i + 1))]
+            sweep, fill = p.sweep(stores), p.fill(self.stage(i + 1))
+            if i == 0 and weight:
+                afresh = sweep.storing(assign(self.sum, combine((h * weight, slope))))
+                body.append(When("n > 0", [sweep, fill], [afresh, fill]))
+            else:
+                body += [sweep, fill]
         return [p.fill(self.stage(0, "0")), Loop("n", "substeps", body)]
 
     def backward(self, finish: Callable[[Sweep, list[Node]], list[Statement]]) -> list[Statement]:
@@ -116,7 +127,7 @@ class _Steps:
         for i in range(self.last, 0, -1):
             gradients[i], sweep = p.adjoint(self.stage(i), cotangent)
             terms = [(h * self.a[j][i - 1], gradient) for j, gradient in gradients.items()]
-            earlier = p.buffers(f"cotangent{i % 2}")
+            earlier = self._room_for_cotangent(i, [*gradients[i], *sweep.values])
             stores = assign(earlier, combine((h * self.b[i - 1], adjoint), *terms))
             stores |= assign(self.sum, combine((1, total), (1, gradients[i])))
             gradients[i] = self._keep(i, gradients[i], any(self.a[i][: i - 1]), stores)
@@ -130,6 +141,13 @@ class _Steps:
 
     def carry(self, sweep: Sweep, gradient: list[Node]) -> list[Statement]:
         return [sweep.storing(assign(self.adjoint, gradient)), *self.p.fold(self.adjoint)]
+
+    def _room_for_cotangent(self, i: int, values: list[Node]) -> list[Buffer]:
+        """Stage i itself, which is in the cache and done with, unless neighbours still need it."""
+        reach = margins(values, self.p.inside)
+        if any(any(reach.get(x, ())) for x in reads(self.stage(i))):
+            return self.p.buffers(f"cotangent{i % 2}")
+        return self.stage(i)
 
     def _keep(self, i: int, values: list[Node], needed: bool, stores: Stores) -> list[Node]:
         """Stage i's values as the sweeps after this one see them."""

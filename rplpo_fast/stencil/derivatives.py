@@ -139,6 +139,17 @@ def pullback(
     return [sums[leaf].total() for leaf in inputs]
 
 
+def is_affine(outputs: Sequence[Node], inputs: Sequence[Node]) -> bool:
+    active = dependents(outputs, inputs)
+    return all(
+        not node.args
+        or node.op in ("add", "sub", "neg", "stencil")
+        or (node.op == "mul" and not all(arg in active for arg in node.args))
+        or (node.op == "div" and node.args[1] not in active)
+        for node in active
+    )
+
+
 class JacobianTerm(NamedTuple):
     """One part of d output[row] / d input[column]: at most `gain * |factor|` on any mode."""
 
