@@ -107,7 +107,9 @@ def _roll_back(
             run.arrays.update(before=result.value[:, end:], seed=seed[:, end + 1 :])
         gradients = run.gradients(run(substeps))
         carry = run.arrays["grad_before"]
-        total = [g if s is None else s + g for s, g in zip(total, gradients, strict=True)]
+        total = [
+            g if s is None or g is None else s + g for s, g in zip(total, gradients, strict=True)
+        ]
         total[0] = None
     if needs[0]:
         total[0] = carry.add_(seed[:, 0]) if call.form == "rollout" else carry

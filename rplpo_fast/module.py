@@ -26,6 +26,7 @@ PREFIX = "coefficient_"  # keeps a coefficient's name from hiding one of Module'
 
 class EquationModule(nn.Module):
     _main: Discretisation  # each subclass makes its own
+    _numbers: dict[str, float]  # the bound coefficients that are not tensors
 
     def __init__(
         self,
@@ -112,7 +113,7 @@ class EquationModule(nn.Module):
     def _bind(self, equation: Equation) -> None:
         self._equation = equation()
         self._equation.coefficients = {}
-        self._numbers: dict[str, float] = {}
+        self._numbers = {}
         self._tensor_names: list[str] = []
         for name, given in equation.coefficients.items():
             value = operands.as_coefficient(given, name)

@@ -5,7 +5,7 @@ geometry, which a training loop repeats, so it is done once and later calls pass
 """
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -26,7 +26,7 @@ _CPU = torch.device("cpu")
 Check = Callable[[Tensor, Tensor, Tensor | None, Coefficients], tuple[Call, Sequence[Tensor]]]
 
 
-class Shortcuts(dict[Hashable, "_Shortcut | None"]):
+class Shortcuts(dict[tuple[Any, ...], "_Shortcut | None"]):
     """A module's shortcuts, by all that a call's plan depends on. Numbers may change freely."""
 
     def __reduce__(self) -> tuple[Any, ...]:

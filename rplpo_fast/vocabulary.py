@@ -29,14 +29,14 @@ def tracing(ndim: int, order: int) -> Iterator[None]:
         _tracing.reset(token)
 
 
-def _space() -> _Space:
-    space = _tracing.get(None)
-    if space is None:
+def traced_space() -> _Space:
+    found = _tracing.get(None)
+    if found is None:
         raise TypeError(
             "derivatives are taken inside a function decorated with @rf.equation; "
             "to evaluate one on a tensor, use rf.Solver(...).tendency(state)"
         )
-    return space
+    return found
 
 
 def spacing(axis: int) -> Node:
@@ -49,7 +49,7 @@ def coordinate(axis: int) -> Node:
 
 def derivative(u: Operand, axis: int, degree: int = 1) -> Node:
     """The first or second central difference along an axis."""
-    ndim, order = _space()
+    ndim, order = traced_space()
     if axis >= ndim:
         name = "d" + AXES[axis] * degree
         raise ValueError(f"rf.{name} needs a {AXES[axis]} axis, but the grid is {ndim}-D")
@@ -58,7 +58,7 @@ def derivative(u: Operand, axis: int, degree: int = 1) -> Node:
 
 def axes() -> range:
     """The axes of the grid that the equation is being traced for."""
-    return range(_space().ndim)
+    return range(traced_space().ndim)
 
 
 def coordinates() -> tuple[Node, ...]:
@@ -106,7 +106,7 @@ def diffusion(a: Operand, u: Operand) -> Node:
     one = Fraction(1)
     terms = []
     for axis in axes():
-        for k, weight in central_taps(2, _space().order):
+        for k, weight in central_taps(2, traced_space().order):
             if k > 0:
                 mean = stencil(value(a), axis, [(0, one / 2), (k, one / 2)])
                 rise = stencil(value(u), axis, [(0, -one), (k, one)])

@@ -46,7 +46,7 @@ def evaluate(
         elif op == "symbol":
             values.append(_pad(inputs[data], margin, sides[data], numbers, shape))
         elif op == "stencil":
-            values.append(_stencil(values[args[0]], *data, margin, shape))
+            values.append(_stencil(values[args[0]], data[0], data[1], margin, shape))
         else:
             operands = [_window(values[i], margin, shape) for i in args]
             if any(x.dim() for x in operands):

@@ -11,7 +11,7 @@ from typing import Any
 from rplpo_fast.definition import Equation, coefficient_symbol, field_symbol
 from rplpo_fast.equations import BUILT_IN
 from rplpo_fast.stencil.graph import Node, const, substitute, value, walk
-from rplpo_fast.vocabulary import _space
+from rplpo_fast.vocabulary import traced_space
 
 ORDERS = (2, 4, 6)
 LEAVES = {"symbol": r"(field|coefficient|coordinate)[0-9]+", "number": r"spacing[0-2]"}
@@ -47,7 +47,7 @@ def rebuild_equation(description: dict[str, Any]) -> Equation:
     names = description["coefficients"]
 
     def replay(*fields: Node, **coefficients: Node) -> list[Node]:
-        space = "{}-D, order {}".format(*_space())
+        space = "{}-D, order {}".format(*traced_space())
         if space not in graphs:
             raise ValueError(f"this stored equation holds only for {'; '.join(graphs)}")
         given = {field_symbol(i): field for i, field in enumerate(fields)}

@@ -38,6 +38,12 @@ def residual(p: Planner) -> Program:
             p.sweep(assign(both, reads(previous)) | assign(direct, reads(previous))),
             *gradient("frames", "after", "frames - 1"),
         ]
-    load_first = [p.sweep(assign(frame("0"), p.physical("before"))), p.fill(frame("0"))]
-    load = [p.sweep(assign(frame("t + 1"), p.physical("after", "t"))), p.fill(frame("t + 1"))]
-    return p.program([*load_first, first, Loop("t", "frames", load + pair), *last])
+    load_first: list[Statement] = [
+        p.sweep(assign(frame("0"), p.physical("before"))),
+        p.fill(frame("0")),
+    ]
+    load: list[Statement] = [
+        p.sweep(assign(frame("t + 1"), p.physical("after", "t"))),
+        p.fill(frame("t + 1")),
+    ]
+    return p.program([*load_first, first, Loop("t", "frames", [*load, *pair]), *last])

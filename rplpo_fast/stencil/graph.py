@@ -218,7 +218,7 @@ def stencil(operand: Node, axis: int, taps: Iterable[tuple[int, Fraction | float
     """The weighted sum of `operand` over neighbours along `axis`."""
     taps = sorted((offset, Fraction(weight)) for offset, weight in taps if weight)
     if operand.uniform:
-        return const(round(sum(weight for _, weight in taps), 12)) * operand
+        return const(round(float(sum(weight for _, weight in taps)), 12)) * operand
     # With the nearest tap's weight taken out, a stencil and its transpose are often one node.
     _, lead = min(taps, key=lambda tap: (tap[0] <= 0, abs(tap[0])))
     factor, rest = split_factor(operand)

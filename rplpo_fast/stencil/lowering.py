@@ -130,7 +130,8 @@ class _Lowering:
 
     def hoist(self, sweep: Sweep) -> Sweep:
         """Read from the setup whatever no stage changes, such as a forcing or a bed's slope."""
-        fixed, used = set(self.constants), []
+        fixed = set(self.constants)
+        used: list[Node] = []
         for node in walk(sweep.values):
             if node.uniform or (node.args and all(arg in fixed for arg in node.args)):
                 fixed.add(node)

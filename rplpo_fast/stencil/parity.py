@@ -18,7 +18,8 @@ def respects_mirror(
     tendencies: Sequence[Node], signs: Mapping[Node, int], shifted: set[Node], axis: int
 ) -> bool:
     """`signs` mirrors each symbol, fields first. Those in `shifted` also gain an offset."""
-    nodes, parity = walk(tendencies), {}
+    nodes = walk(tendencies)
+    parity: dict[Node, int] = {}
     for node in nodes:
         own = MIXED if node in shifted else signs.get(node, EVEN)
         parity[node] = _combine(node, [parity[a] for a in node.args], axis) if node.args else own
