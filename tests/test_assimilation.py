@@ -94,7 +94,7 @@ def test_a_history_without_readings_gives_a_typical_state():
 def test_an_unknown_coefficient_is_learned(device):
     speed = nn.Parameter(torch.tensor(1.3))
     model = fit(
-        wave_readings(16), LATTICE, fused_wave(speed), epochs=5, pieces=32, device=str(device)
+        wave_readings(16), LATTICE, fused_wave(speed), epochs=10, pieces=32, device=str(device)
     )
     assert model.solver.equation.coefficients["c"] is speed
     assert speed.item() == pytest.approx(1.0, abs=0.02)

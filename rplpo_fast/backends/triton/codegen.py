@@ -21,7 +21,7 @@ BARRIER = "tl.debug_barrier()"
 COUNTERS = ["t = 0", "n = 0"]
 WARP = 32
 # A pass that reads no more words than this fits in 128 registers. In 64, common ones spill.
-WORDS_FOR_128_REGISTERS = 90
+WORDS_FOR_128_REGISTERS = 64
 
 
 def _suite(header: str, lines: Sequence[str]) -> str:
