@@ -16,6 +16,7 @@ def peak_memory(call: Call, device: torch.device) -> int:
 
 def peak_memory_with_scratch(call: Call, device: torch.device) -> int:
     """The same in a new thread, so that the scratch which a thread keeps between calls counts."""
+    peak_memory(lambda: None, device)  # the profiler complains if another thread starts it first
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(peak_memory, call, device).result()
 
