@@ -57,6 +57,7 @@ def stable_substeps(call: Call, tensors: Sequence[Tensor]) -> int:
 
 def source(call: Call, tensors: Sequence[Tensor], needs: Sequence[bool]) -> str:
     run = _Run(call, tensors, needs)
+    run.arrays["output"] = empty_value(call, tensors[0])
     return backends.load(call.backend).source(run.program, run.launch(call.substeps or 1))
 
 

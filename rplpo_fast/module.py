@@ -62,6 +62,7 @@ class EquationModule(nn.Module):
         if not self._tableau and substeps not in ("auto", 1):
             raise ValueError(f"Crank–Nicolson has no substeps; got substeps={substeps}")
         self._backend, self._channels_last = backend, channels_last
+        self._interior = any("interior" in pair for pair in grid.boundary)
         self._sizes = (len(self._fields), *grid.shape)
         divisors = operands.per_field(scale, "scale", self._fields, 1)
         named = {"importance": [1 / divisor**2 for divisor in divisors]}

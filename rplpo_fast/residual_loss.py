@@ -28,7 +28,6 @@ class ResidualLoss(EquationModule):
             raise ValueError(f"the loss takes {clash.pop()}= itself; rename that coefficient")
         self._options |= {"scale": options["scale"], "reduction": reduction}
         self._reduction = reduction
-        self._interior = any("interior" in pair for pair in self._grid.boundary)
 
     reduction = property(lambda self: self._reduction)
 
@@ -68,7 +67,7 @@ class ResidualLoss(EquationModule):
         weight = weight if cells is None else weight * cells
         if self._can_look_at(state):
             loss = self._reduce(form, states, values, weight, substeps)
-            if not math.isnan(loss.detach() if loss.dim() == 0 else loss.detach().sum()):
+            if not loss.isnan().any():
                 return loss
         return self._around_missing(form, states, values, weight, by_frame == 0, substeps)
 

@@ -82,7 +82,7 @@ class Solver(EquationModule):
                 f"{self._equation.name} gives no time derivative for {self._equation.constraints}, "
                 f"so it has a loss but no step"
             )
-        if any("interior" in pair for pair in self._grid.boundary):
+        if self._interior:
             raise ValueError(
                 'an "interior" boundary leaves the edge cells undefined, so it has a loss but no '
                 'step; use "outflow", "wall" or rf.Dirichlet'

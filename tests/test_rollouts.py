@@ -99,3 +99,10 @@ def test_the_projection_follows_the_declared_vector(every_backend, device):
     v, u = solver.tendency(torch.rand(1, 2, 8, 10, dtype=torch.float64, device=device))[0]
     divergence = 8 * (u.roll(-1, 0) - u.roll(1, 0)) + 10 * (v.roll(-1, 1) - v.roll(1, 1))
     assert divergence.abs().max() < 1e-12 < u.abs().max()
+
+
+def test_a_flow_projected_by_fft_shows_the_source_of_its_tendency():
+    grid = rf.Grid((162, 8), 1.0, "periodic")
+    state = torch.rand(1, 2, *grid.shape)
+    source = rf.PDELoss(rf.equations.navier_stokes(nu=0.01), grid, 0.01).source(state, state)
+    assert "// output" in source and "void transform" not in source

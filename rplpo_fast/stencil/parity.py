@@ -11,7 +11,7 @@ from math import prod
 from rplpo_fast.stencil.differences import symmetry
 from rplpo_fast.stencil.graph import Node, dependents, split_factor, walk
 
-EVEN, ODD, MIXED = 1, -1, 0
+EVEN, MIXED = 1, 0  # and -1 is odd
 
 
 def respects_mirror(

@@ -28,9 +28,7 @@ def check() -> None:
 
 
 def source(program: Program, launch: Launch) -> str:
-    geometries = [
-        (t.shape, t.stride()) for t in map(launch.arrays.get, program.arrays) if t is not None
-    ]
+    geometries = [(launch.arrays[n].shape, launch.arrays[n].stride()) for n in program.arrays]
     interleaved = _interleaved(program, geometries)
     return generate(program, launch.arrays["before"].element_size(), dict(interleaved))
 
