@@ -85,13 +85,13 @@ def test_fno_equals_the_fft_version(shape, padding, device):
 @pytest.mark.parametrize("modes", [2, 9])
 def test_matrices_and_ffts_give_the_same_transform(shape, modes, device):
     matrices, ffts = MatrixSpectrum(shape, modes).to(device), FFTSpectrum(shape, modes)
-    field = torch.randn(*shape, 2, 3, device=device)
+    field = torch.randn(*shape, 2, 3, device=device).flatten(0, -2)
     spectrum = matrices.analyse(field)
     torch.testing.assert_close(spectrum, ffts.analyse(field))
     other = torch.randn_like(spectrum)
-    torch.testing.assert_close(matrices.synthesise(other, field), ffts.synthesise(other, field))
+    torch.testing.assert_close(matrices.synthesise(other), ffts.synthesise(other))
     if modes == 9:  # all are kept
-        torch.testing.assert_close(matrices.synthesise(spectrum, field), 2 * field)
+        torch.testing.assert_close(matrices.synthesise(spectrum), field)
 
 
 def test_convolution_wraps_only_periodic_axes_and_differentiates_twice():

@@ -62,12 +62,14 @@ class FNO(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         check_batch(x, (self.inputs, *self.shape), "channel, *shape")
         position = self.position.unsqueeze(-2).expand(*self.shape, len(x), -1)
-        x = torch.cat([x.movedim((0, 1), (-2, -1)), position], dim=-1)
+        x = self._padded(torch.cat([x.movedim((0, 1), (-2, -1)), position], dim=-1), 1)
+        points = x.shape[:-1]
         first, *others = self.layers
-        x = first(self._padded(x, 1), lift=self.lift.weight)
+        x = first(x.reshape(-1, x.shape[-1]), lift=self.lift.weight)
         for layer in others:
             x = layer(functional.gelu(x))
-        return self._head(self._padded(x, -1)).movedim((-2, -1), (0, 1)).contiguous()
+        x = self._padded(x.unflatten(0, points), -1)
+        return self._head(x).movedim((-2, -1), (0, 1)).contiguous()
 
     def _padded(self, x: Tensor, sign: int) -> Tensor:
         """Add the padding, or take it off: in one pass each way, where slices take one an axis."""
@@ -85,7 +87,7 @@ class FNO(nn.Module):
 
 
 class FourierLayer(nn.Module):
-    """Mixes the channels of (*shape, batch, channel) in each kept mode, and in each cell."""
+    """Mixes the channels of (cell × batch, channel) in each kept mode, and in each cell."""
 
     signs: Tensor
 
@@ -109,8 +111,9 @@ class FourierLayer(nn.Module):
             torch.bmm(modes, w).unflatten(1, (2, -1)) for w in (real, imaginary)
         )
         mixed = torch.addcmul(by_real, by_imaginary.flip(1), self.signs)  # i (a + ib) = -b + ia
-        local = functional.linear(x, pointwise, self.pointwise.bias)
-        return self.spectrum.synthesise(mixed, onto=local)
+        # In place, since passes over memory cost more here than the arithmetic does.
+        field = self.spectrum.synthesise(mixed).add_(self.pointwise.bias)
+        return field.addmm_(x.to(field.dtype), pointwise.T.to(field.dtype))
 
 
 def _position_channels(shape: Sequence[int], periodic: Sequence[bool]) -> Tensor:

@@ -1,6 +1,6 @@
 """Two ways to take a field's lowest Fourier modes, and to sum them back into a field.
 
-Fields are (*shape, batch, channel): with space first, a transform along any axis is a matrix
+Fields are (cell × batch, channel): with space first, a transform along any axis is a matrix
 product on memory as it lies. Spectra are (mode, 2, batch, channel), real parts before imaginary.
 The first axis keeps frequencies 0 to modes - 1, which suffice for a real field; the others keep
 -modes to modes - 1.
@@ -32,8 +32,8 @@ class Spectrum(nn.Module):
         """Return the kept modes of `field`."""
         raise NotImplementedError
 
-    def synthesise(self, spectrum: Tensor, onto: Tensor) -> Tensor:
-        """Return the field `onto` plus the field that has those modes."""
+    def synthesise(self, spectrum: Tensor) -> Tensor:
+        """Return the field that has those modes, in memory of its own."""
         raise NotImplementedError
 
 
@@ -55,16 +55,18 @@ class MatrixSpectrum(Spectrum):
                 self.register_buffer(f"{name}{axis}", matrix, persistent=False)
 
     def analyse(self, field: Tensor) -> Tensor:
-        x = self.get_buffer("analysis0") @ field.flatten(1)
+        x = self.get_buffer("analysis0") @ field.view(self.shape[0], -1)
         for axis in range(1, len(self.shape)):
             x = self._along(axis, self.get_buffer(f"analysis{axis}"), x)
-        return x.view(self.size, 2, *field.shape[-2:])
+        return x.view(self.size, 2, -1, field.shape[-1])
 
-    def synthesise(self, spectrum: Tensor, onto: Tensor) -> Tensor:
+    def synthesise(self, spectrum: Tensor) -> Tensor:
+        channels = spectrum.shape[-1]
         for axis in reversed(range(1, len(self.shape))):
             spectrum = self._along(axis, self.get_buffer(f"synthesis{axis}"), spectrum)
-        rows = spectrum.view(2 * self.counts[0], -1)
-        return torch.addmm(onto.flatten(1), self.get_buffer("synthesis0"), rows).view_as(onto)
+        field = self.get_buffer("synthesis0") @ spectrum.view(2 * self.counts[0], -1)
+        # As `matmul` shapes its own result: autograd would copy a `view` that is then added to.
+        return torch.ops.aten._unsafe_view(field, (-1, channels))
 
     def _along(self, axis: int, matrix: Tensor, x: Tensor) -> Tensor:
         """Multiply along `axis`, when the axes before it hold modes and those after it cells."""
@@ -98,6 +100,7 @@ class FFTSpectrum(Spectrum):
 
     def analyse(self, field: Tensor) -> Tensor:
         field = field.to(torch.promote_types(field.dtype, torch.float32))
+        field = field.unflatten(0, (*self.shape, -1))
         x = torch.fft.rfft(field, dim=0, norm="ortho")[: self.counts[0]]
         for axis in range(1, len(self.shape)):
             x = torch.fft.fft(x, dim=axis, norm="ortho")
@@ -107,7 +110,7 @@ class FFTSpectrum(Spectrum):
             x = torch.cat([low, high], dim=axis)
         return torch.view_as_real(x).flatten(0, -4).movedim(-1, 1).contiguous()
 
-    def synthesise(self, spectrum: Tensor, onto: Tensor) -> Tensor:
+    def synthesise(self, spectrum: Tensor) -> Tensor:
         spectrum = spectrum.to(torch.promote_types(spectrum.dtype, torch.float32))
         x = torch.complex(*spectrum.unbind(1)).unflatten(0, self.counts)
         for axis in reversed(range(1, len(self.shape))):
@@ -118,7 +121,7 @@ class FFTSpectrum(Spectrum):
         # cuFFT's result is undefined unless the modes that are their own conjugates are real.
         paired = 2 * torch.arange(len(x), device=x.device) % self.shape[0] != 0
         x = torch.complex(x.real, x.imag * paired.view(-1, *[1] * (x.ndim - 1)))
-        return onto + torch.fft.irfft(x, n=self.shape[0], dim=0, norm="ortho")
+        return torch.fft.irfft(x, n=self.shape[0], dim=0, norm="ortho").flatten(0, -2)
 
     def _halves(self, axis: int) -> list[int]:
         """Return how many of an axis's kept frequencies are not negative, and how many are."""
