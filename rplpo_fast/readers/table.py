@@ -1,26 +1,27 @@
 """A CSV file as named columns, whose errors name the row."""
 
-import csv
-import itertools
 import re
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .axes import role_of
 from .containers import optional_library
+from .header import (
+    ENCODING,
+    HEADER_SEARCH_LINES,
+    LONGEST_LINE,
+    find_header,
+    first_lines,
+    name_columns,
+)
 from .recording import Unsuitable
 
-HEADER_SEARCH_LINES = 100
-LONGEST_LINE = 2**16
-ENCODING = "utf-8-sig"
-UNIT = re.compile(r"\s*[(\[].*[)\]]$")
 DATE_LIKE = re.compile(r"\d[-/:]\d|\d\.\d+\.\d")
 LABELS = ("trajectory", "sensor")  # names even where they are digits: "1.10" is not "1.1"
-COLUMN_ROLES = {"date": "t", "id": "sensor"}
 
 
 class Table:
@@ -31,10 +32,10 @@ class Table:
 
     def __init__(self, path: Path, key: str, renames: Mapping[str, str]) -> None:
         self._pandas = optional_library("pandas")
-        start = _first_lines(path)
-        line, separator, header = _find_header(start, key, renames)
+        start = first_lines(path)
+        line, separator, header = find_header(start, key, renames)
         self._decimal_comma = separator != "," and bool(re.search(r"\d,\d", "".join(start[line:])))
-        self._headings = _name_columns(header, renames)
+        self._headings = name_columns(header, renames)
         _refuse_cut_row(path, separator, len(header))
         frame = self._parse(path, line, separator, f"{separator} " in "".join(start))
         frame.index += line + 1
@@ -105,10 +106,7 @@ class Table:
         column = self.column(name).astype("category").array
         self._refuse(name, column.codes < 0, "a value")
         texts = [str(value).strip() for value in column.categories]
-        used = np.bincount(column.codes, minlength=len(texts)) > 0
-        names = sorted(
-            set(itertools.compress(texts, used)), key=_natural if name in LABELS else None
-        )
+        names = sorted(set(texts), key=_natural if name in LABELS else None)
         return self._pandas.Index(names).get_indexer(texts).take(column.codes), names
 
     def _to_numbers(self, name: str) -> np.ndarray:
@@ -132,67 +130,26 @@ class Table:
             )
 
 
-def plain(heading: str) -> str:
-    """A heading without its case, its spaces at either end and its unit: "h" for "H (m)"."""
-    return UNIT.sub("", heading.strip()).lower()
+def distinct_rows(*keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the rows by their sorted distinct keys; also return the first row with each number."""
+    # Hashing has several times np.unique's speed, if its table starts small enough for the cache.
+    factorize = partial(optional_library("pandas").factorize, sort=True, size_hint=2**16)
+    codes, distinct = factorize(keys[0])
+    for key in keys[1:]:
+        minor, values = factorize(key)
+        codes, distinct = factorize(codes * len(values) + minor)
+    return codes, first_rows_of(codes, len(distinct))
+
+
+def first_rows_of(codes: np.ndarray, count: int) -> np.ndarray:
+    rows = np.full(count, len(codes))
+    np.minimum.at(rows, codes, np.arange(len(codes)))
+    return rows
 
 
 def _natural(name: str) -> tuple[str, str]:
     """A key that sorts "run 2" before "run 10"."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
-
-
-def _role(heading: str) -> str | None:
-    name = re.sub(r"[ _]?(id|name)$", "", plain(heading)) or plain(heading)
-    # Single letters that abbreviate axes in --axes are likelier to be fields here.
-    role = None if name in ("b", "c") else COLUMN_ROLES.get(name) or role_of(name.replace("/", ""))
-    return None if role == "field" else role
-
-
-def _first_lines(path: Path) -> list[str]:
-    with path.open(encoding=ENCODING) as file:
-        lines = iter(lambda: file.readline(LONGEST_LINE), "")
-        return list(itertools.islice(lines, HEADER_SEARCH_LINES)) or [""]
-
-
-def _find_header(
-    start: list[str], key: str, renames: Mapping[str, str]
-) -> tuple[int, str, list[str]]:
-    given = {role_of(ours): plain(theirs) for ours, theirs in renames.items()}.get(key)
-    found = []
-    for number, line in enumerate(start, 1):
-        separator = max(",;\t", key=line.count)
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        words = [cell for cell in cells if not cell[-1:].isdigit() or given]
-        if any(plain(cell) == given if given else _role(cell) == key for cell in words):
-            found.append((number, separator, cells))
-    if not found:
-        raise Unsuitable(
-            f"it has no column for {given or key}, and begins {start[0].strip()[:80]!r}; "
-            f"name the columns in a header row, and map other names with --columns {key}=NAME"
-        )
-    # Notes above the table, such as "Date,2024-01-31", have fewer cells than the header.
-    return max(found, key=lambda header: sum(map(bool, header[2])))
-
-
-def _name_columns(header: list[str], renames: Mapping[str, str]) -> dict[str, int]:
-    """Map our name for each column to its place."""
-    headings = [plain(heading) for heading in header]
-    if unknown := [theirs for theirs in renames.values() if plain(theirs) not in headings]:
-        raise Unsuitable(f"it has no column {unknown[0]!r}, only {', '.join(header)}")
-    renamed = {plain(theirs): _role(ours) or ours for ours, theirs in renames.items()}
-    places: dict[str, int] = {}
-    for place, heading in enumerate(headings):
-        name = renamed.get(heading) or _role(heading) or heading
-        if not heading or (heading not in renamed and name in renamed.values()):
-            continue
-        if name in places:
-            raise Unsuitable(
-                f"the columns {header[places[name]]!r} and {header[place]!r} could both be "
-                f"{name}; rename or merge them, or choose with --columns {name}=NAME"
-            )
-        places[name] = place
-    return places
 
 
 def _refuse_cut_row(path: Path, separator: str, width: int) -> None:
