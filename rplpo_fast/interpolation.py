@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from scipy.interpolate import make_interp_spline
 from torch import Tensor
 from torch.nn import functional
 
@@ -59,6 +58,8 @@ def spline(sensors: Sensors, readings: Tensor) -> Tensor:
 
 
 def _spline_matrix(knots: np.ndarray, points: np.ndarray, period: float | None) -> np.ndarray:
+    from scipy.interpolate import make_interp_spline  # slow to import, and seldom needed
+
     basis = np.eye(len(knots))
     if period is None or len(knots) == 1:
         curve = make_interp_spline(knots, basis, k=min(3, len(knots) - 1))

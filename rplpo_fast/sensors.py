@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -50,7 +51,7 @@ class Sensors(nn.Module):
     @classmethod
     def regular(cls, grid: Grid, stride: int | Sequence[int] = 5, **options: Any) -> Sensors:
         """A sensor on every `stride`-th point of each axis, from the first."""
-        strides = [stride] * grid.ndim if isinstance(stride, int) else list(stride)
+        strides: Any = [stride] * grid.ndim if isinstance(stride, Integral) else stride
         if len(strides) != grid.ndim or min(strides) < 1:
             raise ValueError(f"stride must be at least 1, once or for each axis; got {stride}")
         axes = [range(0, size, step) for size, step in zip(grid.shape, strides, strict=True)]
@@ -69,7 +70,7 @@ class Sensors(nn.Module):
     def at(cls, grid: Grid, positions: Any, **options: Any) -> Sensors:
         """Sensors at (sensor, axis) coordinates. Between grid points they read multilinearly."""
         sensors = cls(grid, [0], **options)
-        sensors._place(_fractional_cells(grid, positions))
+        sensors._place(counted_in_cells(grid, _checked_points(grid, positions)))
         return sensors
 
     def _place(self, places: Tensor) -> None:
@@ -94,7 +95,7 @@ class Sensors(nn.Module):
     def extra_repr(self) -> str:
         return f"{len(self)} on {self.grid.shape}"
 
-    def forward(self, states: Tensor) -> Tensor:
+    def forward(self, states: Any) -> Tensor:
         readings = self.sample(states)
         if self.unmeasured is None:
             return readings
@@ -103,17 +104,20 @@ class Sensors(nn.Module):
                 f"`observed` has {len(self.unmeasured)} flags, one for each field, "
                 f"but the states have shape {tuple(states.shape)}"
             )
-        return readings.masked_fill(self.unmeasured.to(states.device), math.nan)
+        return readings.masked_fill(self.unmeasured.to(readings.device), math.nan)
 
-    def sample(self, values: Tensor) -> Tensor:
+    def sample(self, values: Any) -> Tensor:
         """Values (..., x, y) at the sensors, (..., sensor), whether they are measured or not."""
+        values = torch.as_tensor(values)
         if tuple(values.shape[-self.grid.ndim :]) != self.grid.shape:
             raise ValueError(
                 f"expected a shape that ends in the grid's {self.grid.shape}, "
                 f"got {tuple(values.shape)}"
             )
         around = values.flatten(-self.grid.ndim)[..., self.corners.to(values.device)]
-        return (around * self.weights.to(values)).sum(-1)
+        if not around.is_floating_point():  # or the weights would be rounded to 0
+            around = around.to(torch.get_default_dtype())
+        return (around * self.weights.to(around)).sum(-1)
 
     def overwrite(self, states: Tensor, readings: Tensor) -> Tensor:
         """`states` with each reading that lies on a grid point written there, without gradient."""
@@ -152,7 +156,7 @@ def _checked_cells(grid: Grid, cell_indices: Any) -> Tensor:
     return cells if cells.ndim == 2 else torch.stack(torch.unravel_index(cells, grid.shape), 1)
 
 
-def _fractional_cells(grid: Grid, positions: Any) -> Tensor:
+def _checked_points(grid: Grid, positions: Any) -> Tensor:
     points = torch.as_tensor(positions, dtype=torch.float64).cpu()
     points = points[:, None] if points.ndim == grid.ndim == 1 else points
     if points.shape[1:] != (grid.ndim,) or not len(points):
@@ -168,7 +172,12 @@ def _fractional_cells(grid: Grid, positions: Any) -> Tensor:
             f"sensor {sensor}, at {points[sensor].tolist()}, is outside the grid, which spans "
             f"{low.tolist()} to {high.tolist()}; change the grid's origin or extent"
         )
-    places = (points - _first_point(grid)) / spacing
+    return points
+
+
+def counted_in_cells(grid: Grid, points: Tensor) -> Tensor:
+    """(sensor, axis) coordinates as `Sensors.places`. A periodic axis's end is its start."""
+    places = (points - _first_point(grid)) / _per_axis(grid.spacing)
     places = torch.where((places - places.round()).abs() < ON_POINT, places.round(), places)
     return torch.where(torch.tensor(grid.periodic), places % torch.tensor(grid.shape), places)
 

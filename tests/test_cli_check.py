@@ -7,7 +7,7 @@ import torch
 from user_files import WITHOUT_COORDINATES, WRITERS, as_flags, write_log
 
 import rplpo_fast as rf
-from rplpo_fast.cli import main, physics
+from rplpo_fast.cli import grids, main, physics
 
 NAMES = ["h", "qx", "qy"]
 GRID = rf.Grid((12, 10), (6.0, 4.0), {"x": "wall", "y": "periodic"}, origin=(-3.0, 1.0))
@@ -154,11 +154,11 @@ def test_the_grid_has_the_file_s_own_points(basin):
     parser = argparse.ArgumentParser()
     physics.add_equation_flags(parser)
     options = parser.parse_args(["--boundary", "x=wall,y=periodic"])
-    assert physics.make_grid(options, rf.read("maps.nc", variables="h")) == GRID
+    assert grids.make_grid(options, rf.read("maps.nc", variables="h")) == GRID
 
 
 def test_boundaries_by_axis_side_and_field():
-    assert physics.parse_boundary("x=outflow/dirichlet:-1.5,y=dirichlet:u=0:v=1") == {
+    assert grids.parse_boundary("x=outflow/dirichlet:-1.5,y=dirichlet:u=0:v=1") == {
         "x": ("outflow", rf.Dirichlet(-1.5)),
         "y": rf.Dirichlet({"u": 0, "v": 1}),
     }

@@ -161,7 +161,7 @@ def test_a_tensor_of_lattice_readings_with_a_users_own_equation(frames, tmp_path
     file = "readings.pt --axes field,trajectory,t,sensor"
     physics = "--equation my_pde.py:heat --shape 8 12 --extent 4 6 --boundary wall --dt 0.05"
     assert command("train", file, physics, "--sensor-stride 4 --backend torch -o run", QUICK) == 0
-    assert command("evaluate run", file, "--steps 2") == 0
+    assert command("evaluate run", file, "--steps 2 --split train") == 0
     (tmp_path / "my_pde.py").unlink()
     assert command("predict run", file) == 0
     assert xarray.load_dataset("forecast.nc").h_at_sensors.shape == (3, 11, 6)

@@ -158,3 +158,18 @@ def test_a_stored_equation_admits_only_known_terms(node):
     description["equation"]["graphs"]["2-D, order 2"]["nodes"].append(node)
     with pytest.raises(ValueError, match="unknown term"):
         rebuild_solver(description)
+
+
+def test_a_users_arrays_are_stored_and_wrong_ones_refused(tmp_path):
+    solver, path = rf.Solver(rf.equations.wave(c=1.0), GRID, 0.01), tmp_path / "mine.h5"
+    states = torch.rand(3, 5, 2, 32, 32)
+    for splits, message in [
+        ({"train": {"states": states.movedim(2, -1)}}, r"time, 2, 32, 32\); got \(3, 5, 32"),
+        ({"train": states}, "got no states"),
+        ({"grid": {"states": states}}, "cannot be named 'grid'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            Dataset(solver, splits).save(path)
+    assert not path.exists()
+    Dataset(solver, {"train": {"states": states.numpy()}}).save(path)
+    assert torch.equal(Dataset.load(path).states("train"), states)

@@ -110,3 +110,16 @@ def test_an_inexact_pde_adds_a_fixed_field_to_each_tendency(dataset):
     added = solver.tendency(states) - dataset.solver.tendency(states)
     torch.testing.assert_close(added[0], added[1], atol=1e-3, rtol=0)
     assert 3 < added.std() < 7
+
+
+@pytest.mark.parametrize("trajectories", [1, 3, 20])  # fewer pairs than outputs, or features; more
+def test_ridge_is_the_penalised_least_squares_fit(trajectories, monkeypatch):
+    monkeypatch.setattr(baselines, "PENALTIES", [0.1])
+    readings = torch.randn(trajectories, 6, 1, 7, dtype=torch.float64)
+    histories = readings.unfold(1, 2, 1).movedim(-1, 2)[:, :-1].flatten(0, 1)
+    features = torch.cat([histories.flatten(1), torch.ones(len(histories), 1)], 1)
+    gram, changes = features.T @ features, readings.diff(dim=1)[:, 1:].reshape(-1, 7)
+    penalty = 0.1 * gram.diagonal().mean() * torch.eye(15, dtype=torch.float64)
+    fitted = features @ torch.linalg.solve(gram + penalty, features.T @ changes)
+    found = baselines.Ridge(readings, readings, 2)(histories, 1)
+    torch.testing.assert_close(found[:, 0, 0], histories[:, -1, 0] + fitted)

@@ -26,6 +26,7 @@ def test_each_method_forecasts_in_physical_units_and_survives_saving(method, tmp
     assert abs(forecast[:, :, 0].mean() - 5) < 0.3
     torch.testing.assert_close(SENSORS(state), history[:, -1])
     torch.testing.assert_close(SENSORS(model.rollout(history, 3)[:, 1:]), forecast)
+    assert torch.equal(model.forecast_with_states(history, 3).readings, forecast)
     model.save(tmp_path / "model.pt")
     assert torch.equal(rf.load(tmp_path / "model.pt").forecast(history, steps=3), forecast)
 

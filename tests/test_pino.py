@@ -179,7 +179,7 @@ def test_bad_requests_are_named(basin):
     cases = {
         "asked for 17 train scenarios": lambda: make(basin, labelled=17),
         "generate basin": lambda: make(no_beds),
-        "train above 0": lambda: generate_basin(counts={"train": 0}),
+        "needs a training scenario": lambda: generate_basin(counts={"train": 0}),
         "frames must be at least 2": lambda: generate_basin(frames=1),
         "expected a bed": lambda: model.rollout(start, torch.zeros(3, 16, 16)),
         "field, x, y": lambda: model.rollout(start[:, :2], torch.zeros(16, 16)),

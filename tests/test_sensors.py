@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -15,6 +16,12 @@ def test_regular_sensors_read_the_strided_cells():
     sensors = rf.Sensors.regular(PERIODIC, stride=5)
     assert sensors.lattice == (7, 7)
     assert torch.equal(sensors(states), states[..., ::5, ::5].flatten(-2))
+
+
+def test_arrays_of_whole_numbers_are_read_like_any_other():
+    states = np.full((1, 9, 14), 10)
+    assert rf.Sensors.at(WALLED, [[1.7, 0.1]])(states).item() == pytest.approx(10)
+    assert rf.Sensors.regular(WALLED, np.int64(5))(states).tolist() == [[10] * 6]
 
 
 def test_cells_may_be_rows_or_flat_indices():

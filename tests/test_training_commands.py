@@ -5,12 +5,14 @@ import shutil
 
 import numpy as np
 import pytest
-from training_cases import TINY, TINY_FLAGS, wave_states
+from training_cases import GRID, TINY, TINY_FLAGS, wave_states
+from user_files import write_log
 
 import rplpo_fast as rf
 from rplpo_fast.cli import evaluate, main, reproduce
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.training.run import RunFolder
+from rplpo_fast.training.step import Stepper
 
 SIZE = "--resolution 12 --frames 8 --train 6 --unlabelled 2 --validation 2 --test 2 --device cpu"
 QUICK = [*TINY_FLAGS, "--backend=torch", "--no-progress"]
@@ -116,6 +118,12 @@ def test_a_diverging_run_exits_with_1(no_pictures, capsys):
     ("text", "message"),
     [
         ("generate wave", "wave.h5 exists"),
+        ("generate wave -o . --overwrite", "is a folder"),
+        ("generate basin --resolution 20000", "the limit is 16"),
+        ("train wave.h5 --method fno-star --learn c", "leave out --learn"),
+        ("train wave.h5 --method fno --state-labels 1", "fno has no encoder"),
+        ("train wave.h5 --irregular 5 --sensor-stride 2", "leave out --sensor-stride"),
+        ("train wave.h5 --method pino-star", "takes the sensors for its grid"),
         ("train", "name the data"),
         ("train absent.h5", "absent.h5"),
         ("train wave.h5 --dt 0.1", "leave out --dt"),
@@ -149,3 +157,52 @@ def test_reproduce_averages_seeds_and_does_not_train_twice(no_pictures, monkeypa
     assert row["paper"] == 0.111
     assert command(text) == 0
     assert read("table/wave-fno-0/metrics.json")["epochs"] == runs[0]["epochs"]
+
+
+USERS = "--axes trajectory,t,field,x,y"
+WAVE = "--equation wave --set c=1 --extent 1 --boundary periodic --dt 0.02"
+
+
+def test_evaluate_never_passes_training_data_off_as_test_data(no_pictures, capsys):
+    np.save("frames.npy", wave_states(10).numpy())
+    assert command(f"train frames.npy -o run {USERS} {WAVE}", *QUICK) == 0
+    held_out = read("run/metrics.json")["test"]["model"]
+    shutil.copy("frames.npy", "copy.npy")
+    for text in ("evaluate run", f"evaluate run copy.npy {USERS}"):
+        assert command(text) == 0
+        assert read("run/scores.json")["model"] == pytest.approx(held_out)
+    assert command("evaluate run --trajectories :9") == 2
+    np.save("frames.npy", wave_states(10).flip(0).numpy())
+    capsys.readouterr()
+    assert command("evaluate run") == 2
+    assert "not what the run was trained on" in capsys.readouterr().err
+    assert command(f"evaluate run frames.npy {USERS}") == 0
+    assert "may include frames that the model learned from" in capsys.readouterr().err
+
+
+def test_another_layout_is_also_tried_on_a_users_frames(no_pictures):
+    np.save("frames.npy", wave_states(10).numpy())
+    flags = f"{USERS} {WAVE} --encoder transformer --sensor-stride 4"
+    assert command(f"train frames.npy -o run {flags}", *QUICK) == 0
+    assert command("evaluate run --sensor-stride 2") == 0
+    trained, denser = read("run/metrics.json")["test"], read("run/scores.json")
+    assert denser["model"]["epsilon"] < 0.7 * trained["model"]["epsilon"]
+
+
+def test_a_sensor_at_the_far_end_of_a_periodic_axis_is_found_again(no_pictures):
+    positions = [[0.1, 0.2], [0.5, 0.7], [1.0, 0.5]]
+    readings = rf.Sensors.at(GRID, positions)(wave_states(10)).numpy()
+    write_log("log.csv", readings, ["phi", "psi"], 0.02 * np.arange(8), positions)
+    assert command(f"train log.csv -o run --shape 12 {WAVE}", *QUICK) == 0
+    assert command("evaluate run") == 0
+    trained = read("run/metrics.json")["test"]["model"]
+    assert read("run/scores.json")["model"] == pytest.approx(trained)
+
+
+def test_an_interrupted_command_says_how_to_go_on(monkeypatch, capsys):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Stepper, "__call__", interrupt)
+    assert command("train wave.h5", *QUICK) == 130
+    assert "--resume" in capsys.readouterr().err

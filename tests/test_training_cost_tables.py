@@ -7,7 +7,8 @@ import torch
 
 from rplpo_fast.profiling import training_cost
 from rplpo_fast.profiling.timing import Timing
-from rplpo_fast.profiling.training_cost import PAIRS, nswe, tables, twin_tasks
+from rplpo_fast.profiling.training_cost import PAIRS, nswe, twin_tasks
+from rplpo_fast.profiling.training_tables import tables
 
 SMALL = {"channels": 8, "multipliers": (1, 2), "blocks": 1, "width": 8, "dropout": 0.0}
 

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 import warnings
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from training_cases import assert_same_weights, tiny, wave_readings, wave_solver
+from training_cases import GRID, assert_same_weights, tiny, wave_readings, wave_solver
 
 import rplpo_fast as rf
 from rplpo_fast.training import loop
@@ -25,6 +26,11 @@ STAGES = {"base_epochs": 2, "transition_epochs": 1, "encoder_epochs": 1}
 @pytest.fixture(autouse=True)
 def no_curves(monkeypatch):
     monkeypatch.setattr(RunFolder, "save_curves", lambda *_: None)  # the commands' tests draw them
+
+
+@rf.equation
+def damped(phi, psi, *, c):
+    return psi, c**2 * rf.laplacian(phi) - psi
 
 
 def all_stages(**changes):
@@ -75,7 +81,10 @@ def test_a_run_is_not_overwritten_unasked_nor_resumed_as_another(tmp_path):
     for change, message in [
         ({"seed": 1}, "seed = 0, not 1"),
         ({"readings": wave_readings(seed=1)}, "other data"),
-        ({"solver": wave_solver(c=1.1)}, "coefficients"),
+        ({"solver": wave_solver(c=1.1)}, "c = 1.0, not 1.1"),
+        ({"solver": rf.Solver(wave_solver().equation, GRID, 0.02, order=2)}, "order = 4, not 2"),
+        ({"solver": rf.Solver(damped(c=1.0), GRID, 0.02)}, "the equation"),
+        ({"learning_rate": 0.5}, "learning_rate"),
     ]:
         with pytest.raises(ValueError, match=message):
             rf.fit(**tiny(**change), folder=tmp_path, resume=True)
@@ -94,9 +103,12 @@ def test_a_diverging_run_stops_with_the_cause_and_keeps_its_last_good_checkpoint
         loop.train(failing_task(1, poison), tmp_path)
     assert metrics(tmp_path)["status"].startswith("diverged")
     assert rf.load(tmp_path).forecast(wave_readings()[:, :4]).isfinite().all()
+    gentler = shutil.copytree(tmp_path, tmp_path / "gentler")
     assert_same_weights(
         rf.fit(**all_stages(), folder=tmp_path, resume=True), rf.fit(**all_stages())
     )
+    rf.fit(**all_stages(epochs=2, learning_rate=1e-4, clip=1), folder=gentler, resume=True)
+    assert metrics(gentler)["epochs"][0] == metrics(tmp_path)["epochs"][0]
 
 
 def test_a_loss_that_runs_away_without_overflowing_has_diverged_too(tmp_path):

@@ -15,7 +15,7 @@ COMMANDS = {
     "predict": "forecast and reconstruct from sensor readings",
     "reproduce": "train and score every method in a published table",
 }
-BAD_INPUT = 2
+BAD_INPUT, INTERRUPTED = 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,3 +34,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, OSError, ImportError) as error:
         print(f"rplpo-fast {options.command}: {error}", file=sys.stderr)
         return BAD_INPUT
+    except KeyboardInterrupt:
+        print(f"rplpo-fast {options.command}: interrupted", file=sys.stderr)
+        return INTERRUPTED

@@ -8,7 +8,8 @@ import h5py
 import torch
 
 from rplpo_fast.atomic import atomic_path
-from rplpo_fast.cli import physics, problem
+from rplpo_fast.cli import files, physics
+from rplpo_fast.cli.grids import make_grid
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.diagnosis import TOLERANCE, check
 from rplpo_fast.diagnosis.frames import of_samples
@@ -32,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--plot", type=Path, metavar="PICTURE", help="draw where the residual lies")
     add("--mask", metavar="FILE", help="an array over the grid that is 0 in cells to leave out")
     add("--all", action="store_true", help="read all of a large file, in place of a sample")
-    problem.add_file_flags(parser)
+    files.add_file_flags(parser)
     physics.add_equation_flags(parser)
 
 
@@ -51,7 +52,7 @@ def run(options: argparse.Namespace) -> int:
             f"{options.file}: no data set from `generate` is there, so give --equation"
         )
     sample = None if options.all else SAMPLE
-    recording = problem.read_file(options.file, options, equation.fields, sample=sample)
+    recording = files.read_file(options.file, options, equation.fields, sample=sample)
     _require_frames(recording)
     loss_fn = _loss(options, equation, recording, known)
     mask = options.mask and torch.from_numpy(physics.array(options.mask)) != 0
@@ -62,7 +63,7 @@ def run(options: argparse.Namespace) -> int:
     if options.plot:
         with atomic_path(options.plot) as draft:
             drawing.draw_report(report, loss_fn.grid).savefig(draft)
-    print(problem.describe(recording, loss_fn.grid), report, sep="\n")
+    print(files.describe(recording, loss_fn.grid), report, sep="\n")
     return 0 if report.ok else DOES_NOT_FIT
 
 
@@ -71,7 +72,7 @@ def _require_frames(recording: Recording) -> None:
         raise ValueError(f"{recording.path}: it holds sensor readings, and check needs whole grids")
     if len(recording.frames) < 2:
         raise ValueError(f"{recording.path}: check needs at least two frames, and has one")
-    if absent := problem.unmeasured(recording):
+    if absent := files.unmeasured(recording):
         raise ValueError(f"{recording.path}: it lacks {', '.join(absent)}; check needs every field")
 
 
@@ -79,7 +80,7 @@ def _loss(
     options: argparse.Namespace, equation: Any, recording: Recording, known: Solver | None
 ) -> PDELoss:
     """The loss of the flags. A data set from `generate` fills in those that were not given."""
-    grid = physics.make_grid(options, recording, known.grid if known else None)
+    grid = make_grid(options, recording, known.grid if known else None)
     stepping = physics.stepping(options)
     values = physics.coefficients(options, equation, grid)
     if known:
@@ -88,12 +89,12 @@ def _loss(
             stepping.setdefault("substeps", known.substeps)
         values = _split_coefficients(options, equation) | values
     values = of_samples(values, list(recording.trajectories), recording.available[0], grid.ndim)
-    return PDELoss(equation(**values), grid, problem.time_step(recording), **stepping)
+    return PDELoss(equation(**values), grid, files.time_step(recording), **stepping)
 
 
 def _split_coefficients(options: argparse.Namespace, equation: Any) -> dict[str, torch.Tensor]:
     """What a data set stores for each trajectory, such as the basin's beds."""
     with h5py.File(options.file, "r") as file:
-        split = file[problem.states_of(options)].parent
+        split = file[files.states_of(options)].parent
         names = [name for name in equation.coefficient_names if name in split]
         return {name: torch.as_tensor(split[name][()]) for name in names}

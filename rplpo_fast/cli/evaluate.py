@@ -2,14 +2,15 @@
 
 import argparse
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import torch
 from tabulate import tabulate
 
-from rplpo_fast.cli import trials
-from rplpo_fast.cli.flags import given
-from rplpo_fast.cli.physics import Options
+from rplpo_fast.cli import files, trials
+from rplpo_fast.cli.flags import Options, given
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.data.observed import Observed
 from rplpo_fast.evaluation.pictures import plot_results
@@ -58,23 +59,39 @@ def _score_forecaster(
 ) -> Scores:
     """Score on the run's own data with the flags laid over the run's, or on another file."""
     recorded = trials.recorded_options(source)
-    if given(options, LAYOUT) and Dataset.is_dataset(options.data or recorded.data):
-        model = _moved(model, options)
     if options.data is None:
         vars(recorded).update(given(options, vars(recorded)))
-        return report(model, trials.for_model(recorded, model), options.split, out, options.steps)
-    observed = getattr(trials.for_model(options, model, whole=True), options.split)
-    if recorded.data and Path(recorded.data).exists():
-        return _score(model, observed, trials.for_model(recorded, model).train, out, options.steps)
+        model = _moved(model, options, recorded)
+        trial = trials.for_model(recorded, model)
+        return report(model, trial, options.split, out, options.steps)
+    model = _moved(model, options, options)
+    trial = trials.for_model(recorded, model, options)
+    train = _training_split(model, recorded)
+    return _score(model, getattr(trial, options.split), train, out, options.steps)
+
+
+def _training_split(model: Forecaster, recorded: Options) -> Observed | None:
+    if recorded.data:
+        with suppress(ValueError, OSError):  # the file has gone, or changed
+            return trials.for_model(recorded, model).train
     print("The training data are not at hand, so there is no ridge baseline", file=sys.stderr)
-    return _score(model, observed, None, out, options.steps)
+    return None
 
 
-def _moved(model: Forecaster, options: Options) -> Forecaster:
+def _moved(model: Forecaster, options: Options, data: Options) -> Forecaster:
+    """The model with the sensors of the flags, unless those describe a file of readings."""
+    if not given(options, LAYOUT):
+        return model
+    is_users = not Dataset.is_dataset(data.data)
+    if is_users and files.read_file(data.data, data, model.solver.fields, sample=1).at_sensors:
+        return model
+    placed = trials.placed_sensors(options, model.solver)
+    sensors = placed or trials.experiment(options).sensors(model.solver.grid)
+    if torch.equal(sensors.places, model.sensors.places):
+        return model
     if not isinstance(model, EncoderTransition):
         raise ValueError(f"a model of the method {model.method} cannot change its sensors")
-    placed = trials.placed_sensors(options, model.solver)
-    return model.with_sensors(placed or trials.experiment(options).sensors(model.solver.grid))
+    return model.with_sensors(sensors)
 
 
 def report(model: Any, data: Dataset | Trial, split: str, folder: Path, steps: int = 10) -> Scores:

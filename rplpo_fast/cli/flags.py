@@ -1,13 +1,14 @@
-"""Flags made from declared settings, and TOML files that stand for flags."""
+"""Flags: their values, those made from declared settings, and TOML files that stand for them."""
 
 import argparse
+import re
 import tomllib
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from rplpo_fast.cli.physics import Options, assignments
+Options = argparse.Namespace
 
 
 def flag(name: str) -> str:
@@ -18,6 +19,29 @@ def given(options: Options, names: Any) -> dict[str, Any]:
     """Those of the named options that have a value."""
     values = {name: getattr(options, name, None) for name in names}
     return {name: value for name, value in values.items() if value not in (None, [])}
+
+
+def refuse(options: Options, names: Any, reason: str) -> None:
+    """Raise if any of the named flags was given, since it would have no effect."""
+    for name in given(options, names):
+        raise ValueError(f"leave out {flag(name)}: {reason}")
+
+
+def flag_names(*adders: Any) -> list[str]:
+    """The options that these functions add to a parser."""
+    parser = argparse.ArgumentParser()
+    for add in adders:
+        add(parser)
+    return list(vars(parser.parse_args([])))
+
+
+def assignments(texts: list[str], flag: str) -> dict[str, str]:
+    """The NAME=VALUE pairs of a flag that is repeated, or given a list with commas."""
+    items = [item for text in texts for item in re.split(r",(?=\s*\w+=)", text)]
+    pairs = [item.partition("=") for item in items]
+    if bad := [name for name, _, value in pairs if not value]:
+        raise ValueError(f"{flag} takes NAME=VALUE, not {bad[0]!r}")
+    return {name.strip(): value.strip() for name, _, value in pairs}
 
 
 def add_setting_flags(

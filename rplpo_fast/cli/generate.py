@@ -25,6 +25,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     path = options.out or Path(f"{options.system}.h5")
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; name a file, such as {path / 'data.h5'}")
     if path.exists() and not options.overwrite:
         raise FileExistsError(f"{path} exists; pass --overwrite to replace it")
     given = {name: value for name, value in vars(options).items() if value is not None}
@@ -39,6 +41,7 @@ def run(options: argparse.Namespace) -> None:
         dataset = generate(options.system, **request)
     dataset.save(path)
     counts = ", ".join(f"{len(dataset.states(split))} {split}" for split in dataset.splits)
-    print(f"{path}: {counts} trajectories on {dataset.solver.grid.shape} cells")
+    cells = " × ".join(map(str, dataset.solver.grid.shape))
+    print(f"{path}: {counts} trajectories on {cells} cells")
     if redrawn := dataset.attributes.get("redrawn"):
         print(f"{redrawn} more blew up or ran dry, and were drawn again")

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from rplpo_fast.atomic import atomic_path
-from rplpo_fast.cli import problem
-from rplpo_fast.cli.drawing import check_picture_path, draw_forecast
+from rplpo_fast.cli import files, physics, problem
 from rplpo_fast.cli.forecast import Forecast, writers
 from rplpo_fast.readers import TABLES, Recording
 from rplpo_fast.readers.spacing import later
@@ -37,14 +36,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--device", default="auto", help="cpu, cuda, or auto (default)")
     add("--equation", metavar="NAME", help="not needed, as a run holds its equation; it must match")
     add("--positions", metavar="FILE", help="where the sensors are, if the readings do not say")
-    problem.add_file_flags(parser)
+    files.add_file_flags(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     outputs = writers(options.out)
-    check_picture_path(options.plot)
     if options.plot:
-        outputs[options.plot] = lambda forecast, path: draw_forecast(forecast).savefig(path)
+        from rplpo_fast.cli import drawing  # matplotlib takes a while to import
+
+        drawing.check_picture_path(options.plot)
+        outputs[options.plot] = lambda forecast, path: drawing.draw_forecast(forecast).savefig(path)
     for path in outputs:
         if path.exists() and not options.overwrite:
             raise FileExistsError(f"{path} exists; choose another name, or give --overwrite")
@@ -71,7 +72,7 @@ def _load(options: argparse.Namespace) -> Forecaster:
     if not isinstance(model, Forecaster):
         raise ValueError(f"{options.run}: its method, {model.method}, does not work from sensors")
     if options.equation:
-        given, own = problem.load_equation(options.equation), model.solver.equation
+        given, own = physics.load_equation(options.equation), model.solver.equation
         if (given.name, given.fields) != (own.name, own.fields):
             raise ValueError(f"{options.run} was trained on {own.name}, not on {given.name}")
     return model
@@ -87,16 +88,14 @@ def _forecast(model: Forecaster, case: problem.Case, steps: int) -> Forecast:
         )
     names = recording.trajectory_names or tuple(map(str, recording.trajectories))
     history, last = _latest(case.readings, model.history, recording, names)
-    states = model.rollout(history, steps)
+    measured, states = model.forecast_with_states(history, steps)
     if not states.isfinite().all():
         raise ValueError(
             f"{recording.path}: the forecast blew up; ask for fewer --steps, "
             "and see that the readings have the units of the training data"
         )
     readings = sensors.sample(states)  # also of the fields that nobody measures
-    if steps:
-        measured = model.forecast(history, steps)
-        readings[:, 1:] = measured.where(measured.isfinite(), readings[:, 1:])
+    readings[:, 1:] = measured.where(measured.isfinite(), readings[:, 1:])
     return Forecast(
         tuple(model.solver.fields),
         sensors.grid,

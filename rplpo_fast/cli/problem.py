@@ -1,23 +1,24 @@
-"""The flags that describe a user's file, and the readings, sensors and solver that they give."""
+"""A user's file as a model sees it: readings, the sensors that took them, and a solver."""
 
 import argparse
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from rplpo_fast.cli import physics
-from rplpo_fast.cli.physics import Options, add_equation_flags, load_equation
-from rplpo_fast.data.dataset import Dataset
+from rplpo_fast.cli.files import describe, read_file, time_step, unmeasured
+from rplpo_fast.cli.flags import Options, refuse
+from rplpo_fast.cli.grids import make_grid
 from rplpo_fast.grid import Grid
-from rplpo_fast.readers import Recording, read, read_positions
-from rplpo_fast.sensors import Sensors
+from rplpo_fast.readers import Recording, read_positions
+from rplpo_fast.sensors import Sensors, counted_in_cells
 from rplpo_fast.solver import Solver
-
-__all__ = ["add_equation_flags", "load_equation"]
 
 DEFAULT_STRIDE = 5
 SAME_PLACE = 0.01  # in cells
@@ -35,18 +36,9 @@ class Case:
     states: Tensor | None
     recording: Recording
 
-
-def add_file_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("what the file holds").add_argument
-    repeated: dict[str, Any] = {"action": "append", "default": []}
-    add("--variable", **repeated, metavar="NAME", help="an array or column of fields (repeatable)")
-    add("--axes", help="an array's axes in order, from trajectory, t, field, x, y, z and sensor")
-    add("--columns", **repeated, metavar="OURS=FILE'S", help="CSV headings, as in t=clock,h=depth")
-    add("--fields", help="the equation's name for each of the file's fields; _ leaves one out")
-    add("--trajectories", metavar="A:B", help="the trajectories to read, as a Python slice")
-    add("--frames", metavar="A:B", help="the frames to read, as a Python slice")
-    add("--dt", type=float, help="the time between the file's frames (default: the file's)")
-    add("--missing-value", type=float, metavar="V", help="a number that marks a gap, like -9999")
+    def checksum(self) -> int:
+        """A number that changes with any value that was read, and with their order."""
+        return zlib.crc32(self.recording.values.float().contiguous().numpy().data)
 
 
 def add_sensor_flags(parser: argparse.ArgumentParser) -> None:
@@ -55,76 +47,17 @@ def add_sensor_flags(parser: argparse.ArgumentParser) -> None:
     add("--positions", metavar="FILE", help="a CSV file (sensor, x, y), or an array (sensor, axis)")
 
 
-def read_file(path: str | Path, options: Options, fields: Any, **overrides: Any) -> Recording:
-    """Read a file as the flags describe it, with `fields` in their order."""
-    arguments = {
-        "variables": options.variable,
-        "axes": options.axes,
-        "columns": physics.assignments(options.columns, "--columns"),
-        "fields": options.fields and [name.strip() for name in options.fields.split(",")],
-        "trajectories": _slice(options.trajectories, "--trajectories"),
-        "frames": _slice(options.frames, "--frames"),
-        "dt": options.dt,
-        "missing": options.missing_value,
-    }
-    if Dataset.is_dataset(path):
-        Dataset.load_solver(path)  # refuses a newer format
-        arguments["variables"] = states_of(options)
-    return read(path, expect=fields, **(arguments | overrides))
-
-
-def states_of(options: Options) -> str:
-    """The array to read from a data set that `generate` wrote."""
-    return options.variable[0] if options.variable else "test/states"
-
-
-def _slice(text: str | int | None, flag: str) -> slice:
-    try:
-        parts = [
-            int(part) if part else None for part in str("" if text is None else text).split(":")
-        ]
-        if len(parts) == 1:
-            return slice(None) if parts[0] is None else slice(parts[0], parts[0] + 1 or None)
-        if len(parts) <= 3 and parts[2:] != [0]:
-            return slice(*parts)
-    except ValueError:
-        pass
-    raise ValueError(f"{flag} takes an index or START:STOP:STEP, such as 10: or 0:50:2, not {text}")
-
-
-def time_step(recording: Recording) -> float:
-    if recording.dt is None:
-        raise ValueError(f"{recording.path}: it does not give the time between frames; give --dt")
-    return recording.dt
-
-
-def unmeasured(recording: Recording) -> list[str]:
-    """The fields that have no value anywhere."""
-    fields = zip(recording.fields, recording.values.unbind(2), strict=True)
-    return [str(name) for name, values in fields if values.isnan().all()]
-
-
-def describe(recording: Recording, grid: Grid) -> str:
-    """What a file was taken to hold, so that a misreading shows."""
-    trajectories, frames = recording.available
-    extent = " × ".join(f"{length:g}" for length in grid.extent)
-    return (
-        f"{recording.path}: {len(recording.trajectories)} of {trajectories} trajectories, "
-        f"{len(recording.frames)} of {frames} frames, dt {recording.dt:g}, "
-        f"{' × '.join(map(str, grid.shape))} cells over {extent}"
-    )
-
-
 def observe(path: str | Path, options: Options) -> Case:
     """Everything that training needs, from a file and the flags."""
-    equation = load_equation(options.equation)
+    equation = physics.load_equation(options.equation)
     recording = _placed(read_file(path, options, equation.fields), options)
-    grid = physics.make_grid(options, recording)
+    grid = make_grid(options, recording)
     equation = equation(**physics.coefficients(options, equation, grid))
     solver = Solver(equation, grid, time_step(recording), **physics.stepping(options))
     absent = unmeasured(recording)
     observed = [name not in absent for name in equation.fields] if absent else None
     if recording.positions is not None:
+        refuse(options, ["sensor_stride"], f"the sensors of {path} have positions")
         sensors = _sensors_at(recording, grid, observed)
     else:
         sensors = Sensors.regular(grid, _stride(options, recording), observed=observed)
@@ -171,9 +104,10 @@ def _placed(recording: Recording, options: Options) -> Recording:
         return recording
     positions, names = read_positions(file)
     if recording.sensor_names:
-        if unlisted := [name for name in recording.sensor_names if name not in (names or ())]:
+        rows = {name: row for row, name in enumerate(names or ())}
+        if unlisted := [name for name in recording.sensor_names if name not in rows]:
             raise ValueError(f"{file}: it needs a column `sensor`, with a row for {unlisted[0]}")
-        positions = positions[[(names or ()).index(name) for name in recording.sensor_names]]
+        positions = positions[[rows[name] for name in recording.sensor_names]]
     elif recording.at_sensors and len(positions) != recording.values.shape[3]:
         count = recording.values.shape[3]
         raise ValueError(f"{file}: it has {len(positions)} sensors, but {recording.path} {count}")
@@ -185,18 +119,17 @@ def _in_order_of(sensors: Sensors, recording: Recording) -> Recording:
         if recording.sensor_names:
             raise ValueError(f"{recording.path}: it names its sensors; place them with --positions")
         return recording
-    if recording.positions.shape[1] != sensors.grid.ndim:
+    if recording.positions.shape[1] != sensors.grid.ndim or np.isnan(recording.positions).any():
         raise ValueError(f"{recording.path}: its positions need {sensors.grid.ndim} coordinates")
-    offsets = (recording.positions[:, None] - sensors.positions.numpy()) / sensors.grid.spacing
-    distances = np.abs(offsets).max(axis=2)
-    nearest = distances.argmin(axis=1)
-    if (strange := ~(distances.min(axis=1) <= SAME_PLACE)).any():
+    places = counted_in_cells(sensors.grid, torch.from_numpy(recording.positions)).numpy()
+    distances, nearest = KDTree(sensors.places.numpy()).query(places, p=np.inf)
+    if (strange := distances > SAME_PLACE).any():
         raise ValueError(
             f"{recording.path}: the model has no sensor at "
             f"{recording.positions[strange.argmax()].tolist()}; remove it, or train with it"
         )
     if len(set(nearest)) < len(nearest):  # sensors that share a place cannot be told apart by it
-        if len(nearest) != len(sensors) or (distances.diagonal() > SAME_PLACE).any():
+        if len(nearest) != len(sensors) or abs(places - sensors.places.numpy()).max() > SAME_PLACE:
             raise ValueError(f"{recording.path}: two of its sensors are in the same place")
         return recording
     values = recording.values.new_full((*recording.values.shape[:3], len(sensors)), torch.nan)

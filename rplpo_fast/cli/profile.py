@@ -94,7 +94,7 @@ def _profile_loss(
 def _profile_training(
     options: argparse.Namespace, shapes: list[tuple[int, ...]], device: torch.device
 ) -> dict[str, Any]:
-    from rplpo_fast.profiling.training_cost import tables  # the models are slow to import
+    from rplpo_fast.profiling.training_tables import tables  # the models are slow to import
 
     if any(width != height for width, height in shapes):
         raise ValueError("the training tables take square grids: give --sizes such as 32 48")

@@ -8,8 +8,7 @@ from typing import Any
 from tabulate import tabulate
 
 from rplpo_fast.cli import train
-from rplpo_fast.cli.flags import given
-from rplpo_fast.cli.trials import refuse
+from rplpo_fast.cli.flags import given, refuse
 from rplpo_fast.data.generate import generate
 from rplpo_fast.data.presets import PRESETS
 from rplpo_fast.evaluation.scores import Scores

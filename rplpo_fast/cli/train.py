@@ -5,10 +5,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from rplpo_fast.cli import problem, trials
+from rplpo_fast.cli import physics, trials
 from rplpo_fast.cli.evaluate import report, show
-from rplpo_fast.cli.flags import add_setting_flags, apply_config, given
-from rplpo_fast.cli.physics import Options
+from rplpo_fast.cli.flags import Options, add_setting_flags, apply_config, flag_names, given, refuse
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.training import processes
 from rplpo_fast.training.loop import Diverged, train
@@ -17,6 +16,7 @@ from rplpo_fast.training.run import METRICS_FILE, read_metrics, write_json
 from rplpo_fast.training.sensor_task import SensorTask
 
 DIVERGED = 1
+WITHOUT_PHYSICS = ("fno", "fno-star")
 
 
 def setting_rules() -> dict[str, dict[str, Any]]:
@@ -46,7 +46,7 @@ def _add_sensor_method_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--unlabelled-data", metavar="FILE", help="further histories, laid out like DATA")
     add("--learn", action="append", default=[], metavar="NAME", help="a coefficient to learn")
-    problem.add_equation_flags(parser)
+    physics.add_equation_flags(parser)
     trials.add_data_flags(parser)
 
 
@@ -60,6 +60,9 @@ def run(options: Options) -> int:
     except Diverged as error:
         print(f"rplpo-fast train: diverged {error}", file=sys.stderr)
         return DIVERGED
+    except KeyboardInterrupt:
+        print("To go on from the last checkpoint, repeat this with --resume", file=sys.stderr)
+        raise
     if processes.rank() == 0:
         show(scores)
         print(f"The run is in {folder}")
@@ -70,10 +73,10 @@ def train_and_score(options: Options) -> tuple[Path, dict[str, dict[str, float]]
     """Train as the options say. Returns the run's folder, and in the first process its scores."""
     method = options.method or _default_method(options.data)
     folder = options.out or Path("runs") / f"{Path(options.data).stem}-{method}"
-    task, data = _prepare(options, method)
+    task, data, source = _prepare(options, method)
     switches = {name: bool(getattr(options, name)) for name in ("resume", "overwrite")}
     progress = options.progress is not False
-    train(task, folder, **switches, progress=progress, source=trials.source(options))
+    train(task, folder, **switches, progress=progress, source=source)
     if processes.rank() != 0:
         return folder, {}
     scores = report(task.model, data, "test", folder)
@@ -90,19 +93,21 @@ def _default_method(path: str) -> str:
     return "rplpo"
 
 
-def _prepare(options: Options, method: str) -> tuple[Any, Any]:
-    """The task, and the data that its model is scored on."""
+def _prepare(options: Options, method: str) -> tuple[Any, Any, dict[str, Any]]:
+    """The task, the data that its model is scored on, and where those came from."""
     kind, values = task_class(method), given(options, setting_rules())
     if issubclass(kind, SensorTask):
         history = kind.Settings.create(options.preset, **values).history
-        trial = trials.for_training(options, history)
+        if method in WITHOUT_PHYSICS:
+            refuse(options, ["learn"], f"the losses of {method} do not hold the equation")
+        trial, source = trials.for_training(options, history)
         task = make_task(**trial.fit_arguments(), method=method, preset=options.preset, **values)
-        return task, trial
+        return task, trial, source
     own = kind.Settings.rules()
-    unused = [name for name in trials.flag_names(_add_sensor_method_flags) if name not in own]
-    trials.refuse(options, unused, f"{method} learns from a data set's full states as they are")
+    unused = [name for name in flag_names(_add_sensor_method_flags) if name not in own]
+    refuse(options, unused, f"{method} learns from a data set's full states as they are")
     settings = kind.Settings.create(options.preset, **values | given(options, own))
     dataset = Dataset.load(options.data)
     task = kind.from_dataset(dataset, settings)
     task.model.method = method
-    return task, dataset
+    return task, dataset, trials.source(options)

@@ -1,15 +1,15 @@
 """From a file and flags to the data of a run, for `train` and `evaluate`."""
 
 import argparse
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from rplpo_fast.cli import physics, problem
-from rplpo_fast.cli.flags import add_setting_flags, flag, given
-from rplpo_fast.cli.physics import Options
+from rplpo_fast.cli import files, physics, problem
+from rplpo_fast.cli.flags import Options, add_setting_flags, flag_names, given, refuse
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.data.observed import Observed
 from rplpo_fast.readers import read_positions
@@ -22,16 +22,8 @@ ABLATIONS = {name: rule for name, rule in Experiment.rules().items() if name != 
 HELD_OUT = 0.1  # of a user's file, for the test split and then for validation
 
 
-def flag_names(*adders: Any) -> list[str]:
-    """The options that these functions add to a parser."""
-    parser = argparse.ArgumentParser()
-    for add in adders:
-        add(parser)
-    return list(vars(parser.parse_args([])))
-
-
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
-    problem.add_file_flags(parser)
+    files.add_file_flags(parser)
     problem.add_sensor_flags(parser)
     add_setting_flags(parser, "ablations of the data", ABLATIONS)
 
@@ -49,7 +41,7 @@ def recorded_options(source: dict[str, Any]) -> Options:
     """The inverse of `source`."""
     parser = argparse.ArgumentParser()
     add_data_flags(parser)
-    return Options(**{**vars(parser.parse_args([])), "data": None, **source})
+    return Options(**{**vars(parser.parse_args([])), "data": None, "checksum": None, **source})
 
 
 def experiment(options: Options) -> Experiment:
@@ -57,21 +49,17 @@ def experiment(options: Options) -> Experiment:
     return Experiment(**given(options, ABLATIONS), **stride)
 
 
-def refuse(options: Options, names: Any, reason: str) -> None:
-    """Raise if any of the named flags was given, since it would have no effect."""
-    for name in given(options, names):
-        raise ValueError(f"leave out {flag(name)}: {reason}")
-
-
-def for_training(options: Options, history: int) -> Trial:
-    """A data set's own splits, or a user's file with its end held out."""
+def for_training(options: Options, history: int) -> tuple[Trial, dict[str, Any]]:
+    """A data set's own splits, or a user's file with its end held out; and their `source`."""
     plan = experiment(options)
+    if plan.irregular is not None:
+        refuse(options, ["sensor_stride", "positions"], "--irregular places the sensors")
     if Dataset.is_dataset(options.data):
-        fixed = [*flag_names(problem.add_file_flags), "shape", "extent", "origin", "boundary"]
+        fixed = [*flag_names(files.add_file_flags), "shape", "extent", "origin", "boundary"]
         refuse(options, [*fixed, "unlabelled_data"], f"{options.data} describes itself")
         dataset = Dataset.load(options.data)
         dataset.solver = _learning(_changed(dataset.solver, options), options)
-        return plan.trial(dataset, placed_sensors(options, dataset.solver))
+        return plan.trial(dataset, placed_sensors(options, dataset.solver)), source(options)
     Path(options.data).stat()  # a wrong path comes before any complaint about flags
     case = problem.observe(options.data, options)
     if plan.irregular is not None:
@@ -84,14 +72,19 @@ def for_training(options: Options, history: int) -> Trial:
     if options.unlabelled_data is not None:
         more = problem.observe_like(options.unlabelled_data, options, case.sensors, case.solver)
         splits["unlabelled"] = Observed(more.readings)
-    return plan.degrade(case.sensors, _learning(case.solver, options), splits)
+    trial = plan.degrade(case.sensors, _learning(case.solver, options), splits)
+    return trial, source(options) | {"checksum": case.checksum()}
 
 
-def for_model(options: Options, model: Forecaster, whole: bool = False) -> Trial:
-    """The data as a trained model's sensors see them. With `whole`, a user's file is not split."""
+def for_model(recorded: Options, model: Forecaster, other: Options | None = None) -> Trial:
+    """A run's `recorded` data, or `other` data, as its model's sensors see them.
+
+    A user's file that holds the training data is split as it was then. Any other is all test data.
+    """
+    options = other or recorded
     plan, solver = replace(experiment(options), state_labels=0, pde_error=0), model.solver
     if Dataset.is_dataset(options.data):
-        refuse(options, flag_names(problem.add_file_flags), f"{options.data} describes itself")
+        refuse(options, flag_names(files.add_file_flags), f"{options.data} describes itself")
         dataset = Dataset.load(options.data)
         for name in ("grid", "dt", "fields"):
             ours, theirs = getattr(solver, name), getattr(dataset.solver, name)
@@ -100,8 +93,17 @@ def for_model(options: Options, model: Forecaster, whole: bool = False) -> Trial
         dataset.splits.setdefault("train", next(iter(dataset.splits.values())))
         return plan.trial(dataset, model.sensors)
     case = problem.observe_like(options.data, options, model.sensors, solver)
-    everything = Observed(case.readings, states=case.states)
-    splits = {"train": everything, "test": everything} if whole else _split(case, model.history)
+    if recorded.checksum == case.checksum() or not (other or recorded.checksum):
+        splits = _split(case, model.history)
+    elif other:
+        if recorded.data and Path(other.data).resolve() == Path(recorded.data).resolve():
+            print("These scores may include frames that the model learned from", file=sys.stderr)
+        splits = dict.fromkeys(("train", "test"), Observed(case.readings, states=case.states))
+    else:
+        raise ValueError(
+            f"what is read from {options.data} is not what the run was trained on, so its held-out "
+            "part is unknown; name the file after the run, to score all that the flags select"
+        )
     return plan.degrade(model.sensors, solver, splits)
 
 
@@ -123,7 +125,7 @@ def _changed(solver: Solver, options: Options) -> Solver:
     """A data set's solver with the flags' equation, coefficients and stepping."""
     equation, stepping = solver.equation, physics.stepping(options)
     if options.equation is not None:
-        known, equation = equation.coefficients, problem.load_equation(options.equation)
+        known, equation = equation.coefficients, physics.load_equation(options.equation)
         if len(equation.fields) != len(solver.fields):
             raise ValueError(
                 f"{equation.name} needs a field for each of {', '.join(solver.fields)}"

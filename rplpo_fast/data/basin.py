@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from rplpo_fast import equations
 from rplpo_fast.data.dataset import Dataset
+from rplpo_fast.data.generate import check_request
 from rplpo_fast.grid import Grid
 from rplpo_fast.solver import Solver
 
@@ -33,10 +34,9 @@ def generate_basin(
     families take turns, and a scenario depends only on the seed, its split and its number.
     """
     counts = {**COUNTS, **(counts or {})}
-    if set(counts) != set(COUNTS) or min(counts.values()) < 0 or counts["train"] < 1:
-        raise ValueError(f"need counts of {', '.join(COUNTS)}, with train above 0; got {counts}")
-    if frames < 2 or refinement < 1 or seed < 0:
-        raise ValueError("frames must be at least 2, refinement at least 1 and seed at least 0")
+    check_request(counts, frames, resolution, seed)
+    if counts["train"] < 1 or refinement < 1:
+        raise ValueError("the basin needs a training scenario, and a refinement of at least 1")
     equation = equations.shallow_water(g=GRAVITY, min_depth=DEPTH / 10)
     grid = Grid((resolution, resolution), (SIDE, SIDE), boundary="wall")
     fine = dataclasses.replace(grid, shape=(refinement * resolution,) * 2)

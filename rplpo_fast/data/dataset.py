@@ -1,7 +1,7 @@
 """Trajectories with the solver that made them, in an HDF5 file that describes itself."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,10 +31,11 @@ class Dataset:
     def states(self, split: str) -> Tensor:
         if split not in self.splits:
             raise ValueError(f"the data set has no {split} split, only {', '.join(self.splits)}")
-        return self.splits[split]["states"]
+        return torch.as_tensor(self.splits[split]["states"])
 
     def save(self, path: str | Path) -> None:
         """Write the file, whole or not at all."""
+        self._check_splits()
         solver, description = self.solver, describe_solver(self.solver)
         axes = "xyz"[: solver.grid.ndim]
         arrays = {
@@ -55,7 +56,19 @@ class Dataset:
             for group, members in arrays.items():
                 file.create_group(group)
                 for name, values in members.items():
-                    file[group][name] = values.detach().cpu().numpy()
+                    file[group][name] = torch.as_tensor(values).numpy(force=True)
+
+    def _check_splits(self) -> None:
+        frame = (len(self.solver.fields), *self.solver.grid.shape)
+        for name, arrays in self.splits.items():
+            if name in NOT_SPLITS or "/" in name:
+                raise ValueError(f"a split cannot be named {name!r}; use train, test and the like")
+            states = arrays.get("states") if isinstance(arrays, Mapping) else None
+            if (shape := tuple(getattr(states, "shape", ())))[2:] != frame:
+                raise ValueError(
+                    f'the {name} split must be {{"states": array}}, shaped (trajectory, time, '
+                    f"{', '.join(map(str, frame))}); got {shape or 'no states'}"
+                )
 
     @classmethod
     def load(cls, path: str | Path) -> "Dataset":

@@ -1,7 +1,7 @@
 """Solvers and sensors as plain data and tensors, which files can hold without any code."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -13,6 +13,8 @@ from rplpo_fast.grid import Grid
 from rplpo_fast.schemes import Tableau
 from rplpo_fast.sensors import Sensors
 from rplpo_fast.solver import Solver
+
+SYSTEM = ("dt", "fields", "scheme", "order", "learned")
 
 
 def describe_solver(solver: Solver) -> dict[str, Any]:
@@ -60,6 +62,37 @@ def rebuild_solver(description: dict[str, Any]) -> Solver:
         scheme=scheme if isinstance(scheme, str) else Tableau(**scheme),
         **{name: description[name] for name in ("order", "substeps", "fields")},
     )
+
+
+def solver_changes(then: Solver, now: Solver) -> Iterator[tuple[str, Any, Any]]:
+    """What makes `now` another system: each part's name, as it was and as it is.
+
+    Substeps only refine the same system, and what is learned or a field is not compared.
+    """
+    old, new = (
+        {**parts["grid"], **parts["numbers"], **{name: parts[name] for name in SYSTEM}}
+        for parts in map(describe_solver, (then, now))
+    )
+    for name in old | new:
+        if old.get(name) != new.get(name):
+            yield name, old.get(name), new.get(name)
+    if not _same_terms(then, now):
+        yield "the equation", f"{then.equation.name} as it was", now.equation.name
+
+
+def _same_terms(then: Solver, now: Solver) -> bool:
+    """Judged by value, since another release may trace one function to another graph."""
+    values = {name: torch.as_tensor(v).cpu() for name, v in now.equation.coefficients.items()}
+    if set(values) != set(then.equation.coefficient_names):
+        return False
+    shape = (1, len(now.fields), *now.grid.shape)
+    state = 1 + torch.rand(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    options = {"order": now.order, "fields": now.fields, "backend": "torch"}
+    old, new = (
+        Solver(solver.equation(**values), now.grid, now.dt, **options).tendency(state)
+        for solver in (then, now)
+    )
+    return torch.allclose(old, new, equal_nan=True)
 
 
 def _plain_rule(rule: Rule) -> str | float | dict[str, float]:

@@ -41,7 +41,7 @@ def generate(
         raise ValueError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
     system, counts = PRESETS[preset], {**COUNTS, **(counts or {})}
     size = system.resolution if resolution is None else resolution
-    _check_request(counts, frames, size, seed)
+    check_request(counts, frames, size, seed)
     grid = Grid((size, size), extent=(1.0, 1.0), boundary="periodic")
     substeps = 1
     while True:  # one number of substeps, which the file records, must serve every frame
@@ -60,7 +60,10 @@ def generate(
     return Dataset(solver.cpu(), splits, {"preset": preset, "seed": seed, "redrawn": redrawn})
 
 
-def _check_request(counts: Mapping[str, int], frames: int, size: int, seed: int) -> None:
+def check_request(counts: Mapping[str, int], frames: int, size: int, seed: int) -> None:
+    """Refuse what could not be generated, before any of it is."""
+    if size < 1:
+        raise ValueError(f"the resolution must be at least 1, not {size}")
     if set(counts) != set(COUNTS) or min(counts.values()) < 0 or not any(counts.values()):
         raise ValueError(
             f"the splits are {', '.join(COUNTS)}; none may be negative, nor all empty: {counts}"
@@ -100,7 +103,8 @@ def _solve(
         starts = starts.to(device)
         _check_substeps(solver, starts)
         solved = solver.rollout(starts, frames - 1)
-        sound = solved[_is_sound(solved, system.depth)]
+        is_sound = _is_sound(solved, system.depth)
+        sound = solved if is_sound.all() else solved[is_sound]
         _check_substeps(solver, sound.flatten(0, 1))
         states[kept : kept + len(sound)] = sound
         kept, failures = kept + len(sound), failures + draws - len(sound)
@@ -119,8 +123,9 @@ def _check_substeps(solver: Solver, states: Tensor) -> None:
 
 
 def _is_sound(trajectories: Tensor, depth: int | None) -> Tensor:
-    peaks = trajectories.flatten(2).abs().amax(2)
+    frames = trajectories.flatten(2)
+    peaks = torch.maximum(frames.amax(2), -frames.amin(2))
     sound = (peaks <= BLOW_UP * peaks[:, :1]).all(1)  # false for NaN too
     if depth is not None:
-        sound &= (trajectories[:, :, depth] > 0).flatten(1).all(1)
+        sound &= trajectories[:, :, depth].amin((1, 2, 3)) > 0
     return sound

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
@@ -53,10 +53,16 @@ class Ridge:
         index = pieces.spread(MOST_PAIRS)
         histories = fill_gaps(pieces(index)[:, :-1]).double()
         following = Pieces(fill_gaps(readings), history + 1)(index)[:, -1]
-        features = self._features(histories)
-        self.spectrum, self.basis = torch.linalg.eigh(features.T @ features)
-        self.projected = self.basis.T @ (features.T @ (following - histories[:, -1]).flatten(1))
-        self.chosen: dict[int, Tensor] = {}
+        features, changes = self._features(histories), (following - histories[:, -1]).flatten(1)
+        self.scale = features.square().sum() / features.shape[1]
+        # The smaller of the two Gram matrices gives the same fit, and its size costs a cube.
+        if len(features) < features.shape[1]:
+            self.spectrum, by_pair = torch.linalg.eigh(features @ features.T)
+            self.basis, self.projected = features.T @ by_pair, by_pair.T @ changes
+        else:
+            self.spectrum, self.basis = torch.linalg.eigh(features.T @ features)
+            self.projected = self.basis.T @ (features.T @ changes)
+        self.chosen: dict[int, list[Tensor]] = {}
 
     def __call__(self, history: Tensor, steps: int) -> Tensor:
         if steps not in self.chosen:
@@ -68,17 +74,19 @@ class Ridge:
     def _features(histories: Tensor) -> Tensor:
         return torch.nn.functional.pad(histories.flatten(1), (0, 1), value=1.0)
 
-    def _weights(self, penalty: float) -> Tensor:
-        divisors = self.spectrum.clamp(min=0) + penalty * self.spectrum.mean()
-        return self.basis @ (self.projected / divisors[:, None])
+    def _weights(self, penalty: float) -> list[Tensor]:
+        """The map, left as two factors where those are the smaller."""
+        amounts = self.projected / (self.spectrum.clamp(min=0) + penalty * self.scale)[:, None]
+        return [self.basis, amounts] if len(amounts) < amounts.shape[1] else [self.basis @ amounts]
 
-    def _forecast(self, weights: Tensor, history: Tensor, steps: int) -> Tensor:
+    def _forecast(self, weights: list[Tensor], history: Tensor, steps: int) -> Tensor:
         def advance(frames: Tensor) -> Tensor:
-            return frames[:, -1] + (self._features(frames) @ weights).view_as(frames[:, -1])
+            change = reduce(torch.matmul, weights, self._features(frames))
+            return frames[:, -1] + change.view_as(frames[:, -1])
 
         return _repeat(advance, history, steps)
 
-    def _trial_error(self, weights: Tensor, steps: int) -> float:
+    def _trial_error(self, weights: list[Tensor], steps: int) -> float:
         data, forecast = self.held_out, partial(self._forecast, weights)
         steps = min(steps, data.shape[1] - self.history)
         error = forecast_error(forecast, data, data, self.history, steps, TRIAL_HISTORIES)

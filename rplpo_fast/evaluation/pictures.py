@@ -1,34 +1,40 @@
-"""Pictures of training and of results. They use no pyplot, and so no window and no global state."""
+"""Pictures of training and of results."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from torch import Tensor
 
-from rplpo_fast.atomic import atomic_path
 from rplpo_fast.data.observed import Observed
+from rplpo_fast.evaluation.panels import (
+    count_along_x,
+    draw_field,
+    draw_sensors,
+    log_scale,
+    new_figure,
+    save,
+)
 from rplpo_fast.grid import Grid
+from rplpo_fast.solver import Solver
 
-PANEL = (3.6, 2.8)  # inches
 SHOWN_SENSORS = 3
 
 
 def plot_curves(epochs: Sequence[dict[str, Any]], path: str | Path) -> None:
     """Each loss and each validation error against the epoch."""
-    figure, panels = _panels(1, 2)
+    figure, panels = new_figure(1, 2)
     for panel, group in zip(panels[0], ("losses", "validation"), strict=True):
         for name in dict.fromkeys(name for row in epochs for name in row[group]):
             values = [row[group].get(name) or np.nan for row in epochs]
             panel.plot([row["epoch"] for row in epochs], values, ".-", markersize=3, label=name)
         panel.set(xlabel="epoch", title=group)
+        count_along_x(panel)
         if any(value > 0 for row in epochs for value in row[group].values()):
-            panel.set_yscale("log")
+            log_scale(panel)
             panel.legend(fontsize="small")
-    _save(figure, path)
+    save(figure, path)
 
 
 def plot_results(model: Any, data: Observed, steps: int, folder: Path) -> None:
@@ -58,18 +64,18 @@ def plot_states(
 
     A 1-D state is drawn as a line, and a 3-D one by its middle plane in z.
     """
-    figure, panels = _panels(len(fields), 3)
+    figure, panels = new_figure(len(fields), 3)
     figure.suptitle(title)
     states = truth.cpu().numpy(), prediction.cpu().numpy()
     for row, name, true, predicted in zip(panels, fields, *states, strict=True):
         span, error = (np.nanmin(true), np.nanmax(true)), predicted - true
         worst = np.abs(error[np.isfinite(error)]).max(initial=1e-30)
-        _draw(row[0], grid, true, f"{name}: truth", span, "viridis")
-        _draw(row[1], grid, predicted, f"{name}: prediction", span, "viridis")
-        _draw(row[2], grid, error, f"{name}: error", (-worst, worst), "RdBu_r")
-        if positions is not None and grid.ndim == 2:
-            row[1].plot(*positions.T, "w.", markersize=3, markeredgecolor="k", markeredgewidth=0.3)
-    _save(figure, path)
+        draw_field(row[0], grid, true, f"{name}: truth", span)
+        draw_field(row[1], grid, predicted, f"{name}: prediction", span)
+        draw_field(row[2], grid, error, f"{name}: error", (-worst, worst), "RdBu_r")
+        if positions is not None:
+            draw_sensors(row[0], grid, positions.numpy())
+    save(figure, path)
 
 
 def plot_forecast(
@@ -78,36 +84,34 @@ def plot_forecast(
     """(time, field, sensor) readings at a few sensors, and the forecast of their last frames."""
     count = truth.shape[-1]
     sensors = np.unique(np.linspace(0, count - 1, SHOWN_SENSORS).astype(int))
-    figure, panels = _panels(len(fields), len(sensors))
+    figure, panels = new_figure(len(fields), len(sensors))
     times = dt * np.arange(len(truth))
     for (field, column), panel in np.ndenumerate(panels):
         sensor = sensors[column]
         panel.plot(times, truth[:, field, sensor].cpu(), "k.-", label="readings")
-        panel.plot(times[-len(forecast) :], forecast[:, field, sensor].cpu(), label="forecast")
+        panel.plot(
+            times[-len(forecast) :], forecast[:, field, sensor].cpu(), ".-", label="forecast"
+        )
         panel.set(xlabel="time", title=f"{fields[field]} at sensor {sensor}")
     panels[0, 0].legend(fontsize="small")
-    _save(figure, path)
+    save(figure, path)
 
 
-def _draw(
-    panel: Axes, grid: Grid, values: np.ndarray, title: str, span: tuple[float, float], colours: str
+def plot_scenario(
+    predicted: Tensor, truth: Tensor, residual: Tensor, solver: Solver, path: str | Path
 ) -> None:
-    x, *others = (points.numpy() for points in grid.coordinates())
-    panel.set_title(title)
-    if not others:
-        panel.plot(x, values)
-        return
-    plane = values if grid.ndim == 2 else values[:, :, grid.shape[2] // 2]
-    image = panel.pcolormesh(x, others[0], plane.T, vmin=span[0], vmax=span[1], cmap=colours)
-    panel.set_aspect("equal")
-    panel.figure.colorbar(image)
-
-
-def _panels(rows: int, columns: int) -> tuple[Figure, np.ndarray]:
-    figure = Figure(figsize=(PANEL[0] * columns, PANEL[1] * rows), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False)
-
-
-def _save(figure: Figure, path: str | Path) -> None:
-    with atomic_path(path) as draft:
-        figure.savefig(draft, dpi=100)
+    """A scenario's last frame: its true and predicted change, the error and the residual."""
+    states = {
+        "true change": truth[-1] - truth[0],
+        "predicted change": predicted[-1] - truth[0],
+        "error": predicted[-1] - truth[-1],
+        "scaled residual": residual,
+    }
+    figure, panels = new_figure(len(solver.fields), len(states))
+    for column, (title, state) in zip(panels.T, states.items(), strict=True):
+        # The prediction shares the truth's colours.
+        limits = (states["true change"] if "change" in title else state).abs().amax((1, 2)).tolist()
+        for panel, name, values, limit in zip(column, solver.fields, state, limits, strict=True):
+            span = (-limit, limit)
+            draw_field(panel, solver.grid, values.numpy(), f"{name}: {title}", span, "RdBu_r")
+    save(figure, path)

@@ -34,6 +34,8 @@ def evaluate(
     "one_step" and "step_N" of the readings and, where `test` has states, "epsilon" of the
     reconstruction. "epsilon_physical" is not standardised. Ridge regression needs `train`.
     """
+    if not all(isinstance(split, Observed) for split in (test, test if train is None else train)):
+        raise TypeError("give the data as rf.Observed(readings), with states= if you have them")
     readings = model.checked(test.readings, "the test readings").cpu()
     if steps < 1 or readings.shape[1] <= model.history:
         raise ValueError(

@@ -23,26 +23,16 @@ from rplpo_fast.profiling.plain_models import PlainFNO, PlainStandardisedLoss, p
 from rplpo_fast.profiling.timing import Call, Timing, seconds_per_call, time_together
 from rplpo_fast.sensors import Sensors
 from rplpo_fast.solver import Solver
+from rplpo_fast.training.fno_star import EncoderTransition
 from rplpo_fast.training.methods import make_task
+from rplpo_fast.training.pino_star import PinoStarTask
+from rplpo_fast.training.rplpo import RoutedTask
 from rplpo_fast.training.step import Stepper
 
 TRAJECTORIES, PAIRS = 3, 30
 SENSORS_A_SIDE = 7
-ROUNDS = 3
+ROUNDS, SLOW_ROUNDS = 9, 3
 METHODS = {"FNO*": "fno-star", "RPLPO": "rplpo"}
-SIZES = range(8, 129)  # plain RPLPO needs 12 GB at the top
-
-# The paper's seconds and MiB on a V100, at 32², 48² and 64²; printed as context only.
-PAPER_SIZES = (32, 48, 64)
-PAPER = {
-    "inference": ((0.0764, 3479), (0.1398, 3955), (0.2374, 5445)),
-    "FNO* training": ((0.4555, 4311), (1.5786, 5731), (2.8061, 8457)),
-    "RPLPO training": ((0.8007, 4383), (2.5895, 5851), (3.8649, 8615)),
-    "transition": ((0.0030, None), (0.0032, None), (0.0032, None)),
-    "solver": ((0.0159, None), (0.0168, None), (0.0175, None)),
-}
-
-Row = dict[str, str | float | None]
 
 
 @dataclass(frozen=True)
@@ -69,21 +59,6 @@ class Comparison:
     @property
     def memory_ratio(self) -> float:
         return self.peak / self.plain_peak
-
-
-def tables(sizes: Sequence[int], device: torch.device) -> dict[str, list[Row]]:
-    """Measure everything on each square grid, and return the tables by title."""
-    if not all(size in SIZES for size in sizes):
-        raise ValueError(f"the training tables take sizes from {SIZES[0]} to {SIZES[-1]}")
-    measures = {
-        f"Table 6: {PAIRS} pairs. FNO* and RPLPO infer alike": measure_methods,
-        f"Table 10: one step of {PAIRS} states": measure_steps,
-        f"The FNO, forward and backward on {PAIRS} states": measure_fno,
-    }
-    return {
-        title: [row for size in sizes for row in _rows(size, measure(size, device))]
-        for title, measure in measures.items()
-    }
 
 
 def measure_methods(size: int, device: torch.device) -> dict[str, Comparison]:
@@ -150,23 +125,30 @@ def twin_tasks(dataset: Dataset, method: str, device: torch.device, **settings: 
     solver = dataset.solver
     sensors = Sensors.regular(solver.grid, math.ceil(solver.grid.shape[0] / SENSORS_A_SIDE))
     readings = sensors(dataset.states("train"))
-    make: Any = partial(
-        make_task, readings, sensors, solver, method, validation=None, batch_size=PAIRS, **settings
+    settings = {"validation": None, "batch_size": PAIRS} | settings
+    ours, plain = (
+        make_task(readings, sensors, solver, method, **settings | own).to(device)
+        for own in ({}, {"run_length": 1, "cuda_graph": False})
     )
-    ours, plain = make().to(device), make(run_length=1, cuda_graph=False).to(device)
-    model = plain.model
-    model.encoder, model.transition = plain_unet(model.encoder), PlainFNO(model.transition)
-    if method == "rplpo":
+    model: Any = plain.model
+    model.transition = PlainFNO(model.transition)
+    if isinstance(model, EncoderTransition):
+        model.encoder = plain_unet(model.encoder)
+    if isinstance(plain, RoutedTask | PinoStarTask):
         scale = model.std * model.change
-        plain.pde = PlainStandardisedLoss(plain.pde, model.mean, model.std, scale)
+        plain.add_module("pde", PlainStandardisedLoss(plain.pde, model.mean, model.std, scale))
     return [ours, plain]
 
 
-def _training(task: Any) -> Work:
+def training_step(task: Any) -> Call:
+    """A step of the optimiser on the task's first batch."""
     step, stage = Stepper(task), task.stage(0)
     step.begin(stage)
-    everything = torch.arange(stage.samples, device=step.device)
-    return Work(partial(step, everything), 3 * _bytes(task))  # with Adam's two moments
+    return partial(step, torch.arange(min(stage.samples, stage.batch_size), device=step.device))
+
+
+def _training(task: Any) -> Work:
+    return Work(training_step(task), 3 * _bytes(task))  # with Adam's two moments
 
 
 def _inference(task: Any) -> Work:
@@ -202,31 +184,11 @@ def _compare(
 
 def _time_warm(calls: Mapping[str, Call], device: torch.device) -> dict[str, Timing]:
     """Time calls that take seconds, in turns. Measuring their memory has warmed them up."""
-    turns = [[seconds_per_call(call, device) for call in calls.values()] for _ in range(ROUNDS)]
+    turns = [
+        [seconds_per_call(call, device) for call in calls.values()] for _ in range(SLOW_ROUNDS)
+    ]
     quantiles = np.quantile(turns, [0.5, 0.25, 0.75], axis=0).T.tolist()
     return {
-        name: Timing(median, low, high, ROUNDS)
+        name: Timing(median, low, high, SLOW_ROUNDS)
         for name, (median, low, high) in zip(calls, quantiles, strict=True)
     }
-
-
-def _rows(size: int, comparisons: Mapping[str, Comparison]) -> list[Row]:
-    rows = []
-    for name, comparison in comparisons.items():
-        row: Row = {
-            "grid": f"{size}²",
-            "work": name,
-            "ms": 1e3 * comparison.seconds.median,
-            "plain ms": 1e3 * comparison.plain_seconds.median,
-            "speed-up": comparison.speed_up,
-            "MiB": comparison.peak / 2**20,
-            "plain MiB": comparison.plain_peak / 2**20,
-            "memory ratio": comparison.memory_ratio,
-        }
-        if name in PAPER and size in PAPER_SIZES:
-            seconds, mebibytes = PAPER[name][PAPER_SIZES.index(size)]
-            row["context: paper's V100"] = f"{1e3 * seconds:g} ms" + (
-                f", {mebibytes} MiB" if mebibytes else ""
-            )
-        rows.append(row)
-    return rows

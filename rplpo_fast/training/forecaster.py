@@ -1,7 +1,9 @@
 """A model that forecasts from sensor readings, as its user sees it."""
 
 import copy
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -17,11 +19,12 @@ from rplpo_fast.sensors import Sensors
 from rplpo_fast.solver import Solver
 from rplpo_fast.training.trained import TrainedModel
 
-BATCH = 64  # histories at a time, which bounds the memory of a large request
+# At a time, which bounds the memory of a large request.
+MOST_HISTORIES, MOST_CELLS = 64, 2**18
 
 
 class Prediction(NamedTuple):
-    """Standardised readings (batch, steps, field, sensor), and states from the history's end on."""
+    """Readings (batch, steps, field, sensor), and states from the history's end on."""
 
     readings: Tensor
     states: Tensor
@@ -49,13 +52,21 @@ class Forecaster(TrainedModel):
         """From a standardised history: `steps` readings, and `steps` + 1 states."""
         raise NotImplementedError
 
+    def predict_readings(self, history: Tensor, steps: int) -> Tensor:
+        """The readings of `predict`, for a subclass to give at less cost."""
+        return self.predict(history, steps).readings
+
     def forecast(self, history: Any, steps: int = 1) -> Tensor:
         """The next readings, as (batch, steps, field, sensor)."""
-        return self._infer(history, steps, lambda result: result.readings, 1)
+        return self._infer(history, steps, lambda *given: [self.predict_readings(*given)])[0]
 
     def rollout(self, history: Any, steps: int) -> Tensor:
         """Full states from the history's last frame on, as (batch, steps + 1, field, x, y)."""
-        return self._infer(history, steps, lambda result: result.states, self.sensors.grid.ndim)
+        return self.forecast_with_states(history, steps).states
+
+    def forecast_with_states(self, history: Any, steps: int) -> Prediction:
+        """What `forecast` and `rollout` give, for the cost of one."""
+        return Prediction(*self._infer(history, steps, self.predict))
 
     def reconstruct(self, history: Any) -> Tensor:
         """The full state at the history's last frame, as (batch, field, x, y)."""
@@ -77,10 +88,11 @@ class Forecaster(TrainedModel):
 
     @torch.no_grad()
     def _infer(
-        self, history: Any, steps: int, pick: Callable[[Prediction], Tensor], space_dims: int
-    ) -> Tensor:
-        if steps < 0:
-            raise ValueError(f"steps must be at least 0, not {steps}")
+        self, history: Any, steps: int, predict: Callable[[Tensor, int], Sequence[Tensor]]
+    ) -> list[Tensor]:
+        """Each of `predict`'s results, in physical units."""
+        if not isinstance(steps, Integral) or steps < 0:
+            raise ValueError(f"steps must be a whole number, 0 or more; got {steps!r}")
         history = self.checked(history, "history", "batch")
         if history.shape[1] != self.history:
             raise ValueError(
@@ -89,10 +101,14 @@ class Forecaster(TrainedModel):
             )
         was_training = self.training
         self.eval()
-        batches = self.standardise(history).to(self.mean).split(BATCH)
-        results = [pick(self.predict(batch, steps)).to(history) for batch in batches]
+        at_once = min(MOST_HISTORIES, math.ceil(MOST_CELLS / math.prod(self.sensors.grid.shape)))
+        batches = self.standardise(history).to(self.mean).split(at_once)
+        results = [
+            [self.physical(part.to(history), part.ndim - 3) for part in predict(batch, steps)]
+            for batch in batches
+        ]
         self.train(was_training)
-        return self.physical(torch.cat(results), space_dims)
+        return [torch.cat(parts) for parts in zip(*results, strict=True)]
 
     def checked(self, readings: Any, name: str, first_axis: str = "trajectory") -> Tensor:
         """`readings` as a floating-point tensor, once they are known to fit this model."""

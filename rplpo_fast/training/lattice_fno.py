@@ -10,6 +10,7 @@ from rplpo_fast.models import FNO
 from rplpo_fast.sensors import Sensors
 from rplpo_fast.solver import Solver
 from rplpo_fast.training.pairs import PairSettings, PairTask, StepModel
+from rplpo_fast.training.sensor_task import SensorData
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,7 @@ class LatticeFno(StepModel):
             **settings.fno_options(),
         )
 
-    def forward(self, history: Tensor) -> Tensor:
+    def next_readings(self, history: Tensor) -> Tensor:
         history = interpolation.fill_gaps(history)
         change = self.transition(history.flatten(1, 2).unflatten(-1, self.lattice)).flatten(2)
         return history[:, -1] + self.change[:, None] * change
@@ -57,7 +58,7 @@ class LatticeFno(StepModel):
         return interpolation.spline(self.sensors, interpolation.fill_gaps(history)[:, -1])
 
     def step(self, history: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        readings = self(history)
+        readings = self.next_readings(history)
         return readings, interpolation.spline(self.sensors, readings)
 
 
@@ -65,6 +66,12 @@ class LatticeFnoTask(PairTask):
     Model = LatticeFno
     Settings = LatticeFnoSettings
 
+    def __init__(self, model: LatticeFno, data: SensorData) -> None:
+        if data.train.states is not None:
+            raise ValueError("fno has no encoder to learn from full states; leave them out")
+        super().__init__(model, data)
+
     def losses(self, index: Tensor, progress: Tensor) -> dict[str, Tensor]:
         runs = self.runs(index)
-        return {"loss": self.data_loss(self.model(self.histories(runs[:, :-1])), runs)}
+        following = self.model.next_readings(self.histories(runs[:, :-1]))
+        return {"loss": self.data_loss(following, runs)}

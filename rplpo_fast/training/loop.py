@@ -15,6 +15,7 @@ from rplpo_fast.training.task import Task, seeded
 
 RUNAWAY = 1e6  # a loss this many times the untrained model's has diverged, finite or not
 SAVING_SHARE = 0.05  # checkpoints are as frequent as this share of the run's time allows
+LONG_EPOCH = 2.0  # seconds, after which a terminal shows the batches too
 
 
 class Diverged(ArithmeticError):
@@ -74,7 +75,7 @@ class _Trainer:
             for epoch in range(done, total):
                 start = time.perf_counter()
                 with seeded(self.settings.seed, epoch, processes.rank(), device=self.step.device):
-                    row = self._train_epoch(epoch)
+                    row = self._train_epoch(epoch, show)
                     self._stop_if_diverged(row)
                     row["validation"] = self._validate()
                 self._keep({**row, "seconds": time.perf_counter() - start})
@@ -82,14 +83,15 @@ class _Trainer:
                 bar.set_postfix(shown, refresh=False)
                 bar.update()
 
-    def _train_epoch(self, epoch: int) -> dict[str, Any]:
+    def _train_epoch(self, epoch: int, show: bool) -> dict[str, Any]:
         stage = self.task.stage(epoch)
         self.step.begin(stage)
         with seeded(self.settings.seed, epoch, 0, 1):  # the same order in every process
             order = torch.randperm(stage.samples)
         batches = order.to(self.step.device).split(stage.batch_size)
         sums = torch.zeros((), device=self.step.device)
-        for number, batch in enumerate(batches):
+        shown = tqdm(batches, unit="batch", leave=False, delay=LONG_EPOCH, disable=not show or None)
+        for number, batch in enumerate(shown):
             losses = self.step(batch, (epoch + number / len(batches)) / self.settings.epochs)
             sums = sums + len(batch) * torch.stack(list(losses.values()))
             if self.record.first_loss is None:
@@ -109,7 +111,9 @@ class _Trainer:
             cause = f"the loss grew from {first:.3g} to {losses['loss']:.3g}"
         else:
             return
-        kept = "; the last good checkpoint is kept" if self.run and self.record.epochs else ""
+        kept = (
+            ", and resume from the last good checkpoint" if self.run and self.record.epochs else ""
+        )
         raise Diverged(
             f"in epoch {row['epoch']} ({row['stage']}) {cause}. Lower learning_rate, "
             f"set clip, or raise the solver's substeps{kept}"

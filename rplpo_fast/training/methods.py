@@ -1,6 +1,7 @@
 """The methods by name, and the public ways to train and to load one."""
 
 import importlib
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -145,8 +146,8 @@ def _checked_data(
 ) -> SensorData:
     readings = _checked_readings(model, readings, "readings", model.history + 1)
     train = Observed(readings, states=None if states is None else _labels(model, states, readings))
-    if isinstance(validation, int | float):
-        train, held_out = train.split(validation, model.history)
+    if isinstance(validation, Real):
+        train, held_out = train.split(float(validation), model.history)
         validation = None if held_out is None else held_out.readings
     if validation is not None:
         validation = _checked_readings(model, validation, "validation", model.history + 1)

@@ -63,16 +63,33 @@ class StepModel(Forecaster):
         """The next readings and the next full state, from a history and its encoded state."""
         raise NotImplementedError
 
+    def next_readings(self, history: Tensor) -> Tensor:
+        return self.step(history, self.encode(history))[0]
+
     def predict(self, history: Tensor, steps: int) -> Prediction:
-        # The networks have never seen values of a field that nobody measured.
-        history = torch.where(self.measured, history, torch.nan)
+        history = self._as_measured(history)
         readings, states = [history[:, :0]], [self.encode(history)]
         for step in range(steps):
             following, state = self.step(history, self.encode(history) if step else states[0])
             readings.append(following[:, None])
             states.append(state)
-            history = torch.cat([history[:, 1:], readings[-1].where(self.measured, torch.nan)], 1)
+            history = self._moved_on(history, readings[-1])
         return Prediction(torch.cat(readings, 1), torch.stack(states, 1))
+
+    def predict_readings(self, history: Tensor, steps: int) -> Tensor:
+        history = self._as_measured(history)
+        readings = [history[:, :0]]
+        for _ in range(steps):
+            readings.append(self.next_readings(history)[:, None])
+            history = self._moved_on(history, readings[-1])
+        return torch.cat(readings, 1)
+
+    def _moved_on(self, history: Tensor, frame: Tensor) -> Tensor:
+        return torch.cat([history[:, 1:], self._as_measured(frame)], 1)
+
+    def _as_measured(self, readings: Tensor) -> Tensor:
+        """The networks have never seen values of a field that nobody measured."""
+        return readings.where(self.measured, torch.nan)
 
 
 class PairTask(SensorTask):

@@ -1,11 +1,7 @@
 """The chapter's measures of predicted scenarios, which are (scenario, time, field, x, y)."""
 
-from pathlib import Path
-
-from matplotlib.figure import Figure
 from torch import Tensor
 
-from rplpo_fast.atomic import atomic_path
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.evaluation.metrics import relative_error
 from rplpo_fast.loss import PDELoss
@@ -88,26 +84,3 @@ def compare_with_baselines(
         name: chapter_metrics(frames, truth, beds, solver, scale)
         for name, frames in candidates.items()
     }
-
-
-def plot_scenario(
-    predicted: Tensor, truth: Tensor, bed: Tensor, solver: Solver, scale: Tensor, path: Path
-) -> None:
-    """Draw one scenario's last frame: true and predicted change, error and scaled residual."""
-    panels = {
-        "true change": truth[-1] - truth[0],
-        "predicted change": predicted[-1] - truth[0],
-        "error": predicted[-1] - truth[-1],
-        "scaled residual": scaled_residuals(predicted, bed, solver, scale)[-1],
-    }
-    figure = Figure(figsize=(13, 8), layout="constrained")
-    columns = figure.subplots(len(FIELDS), len(panels)).T
-    for column, (title, state) in zip(columns, panels.items(), strict=True):
-        # The prediction shares the truth's colours.
-        limits = (panels["true change"] if "change" in title else state).abs().amax((1, 2)).tolist()
-        for axes, field, values, limit in zip(column, FIELDS, state.numpy(), limits, strict=True):
-            image = axes.imshow(values.T, origin="lower", cmap="RdBu_r", vmin=-limit, vmax=limit)
-            axes.set(title=f"{field}: {title}", xticks=[], yticks=[])
-            figure.colorbar(image)
-    with atomic_path(path) as draft:
-        figure.savefig(draft)

@@ -11,7 +11,7 @@ from rplpo_fast.data.description import describe_solver, rebuild_solver
 from rplpo_fast.models import FNO
 from rplpo_fast.models.arguments import check_batch
 from rplpo_fast.solver import Solver
-from rplpo_fast.training.pino_metrics import compare_with_baselines, plot_scenario, scenarios
+from rplpo_fast.training.pino_metrics import compare_with_baselines, scaled_residuals, scenarios
 from rplpo_fast.training.trained import TrainedModel
 
 BATCH = 32  # scenarios at a time, which bounds the memory of a large request
@@ -81,8 +81,11 @@ class BasinOperator(TrainedModel):
         predicted = self.rollout(frames[:, 0], beds)
         scale = self.change_scale.cpu()
         if folder is not None:
+            from rplpo_fast.evaluation.pictures import plot_scenario  # slow to import
+
+            residual = scaled_residuals(predicted[-1], beds[-1], dataset.solver, scale)[-1]
             path = Path(folder) / "states.png"
-            plot_scenario(predicted[-1], frames[-1], beds[-1], dataset.solver, scale, path)
+            plot_scenario(predicted[-1], frames[-1], residual, dataset.solver, path)
         return compare_with_baselines(predicted, frames, beds, dataset.solver, scale)
 
     def describe(self) -> dict[str, Any]:

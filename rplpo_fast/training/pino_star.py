@@ -22,7 +22,11 @@ class PinoStarTask(FnoStarTask):
             for name, value in equation.coefficients.items()
             if isinstance(value, Tensor) and value.numel() > 1
         }
-        self.pde = pde_loss(self, equation(**fields), dataclasses.replace(grid, shape=self.lattice))
+        coarse = dataclasses.replace(grid, shape=self.lattice)
+        try:
+            self.pde = pde_loss(self, equation(**fields), coarse)
+        except ValueError as error:
+            raise ValueError(f"pino-star takes the sensors for its grid, and {error}") from None
 
     def on_lattice(self, values: Tensor) -> Tensor:
         return self.model.sensors.sample(values).unflatten(-1, self.lattice)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from torch import Tensor
 
 from rplpo_fast.atomic import atomic_path
+from rplpo_fast.data.description import rebuild_solver, solver_changes
 from rplpo_fast.training.task import Task
 from rplpo_fast.training.trained import MODEL_FILE, read_stored, write_stored
 
@@ -21,6 +23,7 @@ SCORES_FILE = "scores.json"
 PICTURES = (CURVES_FILE, "forecast.png", "states.png")
 RUN_FILES = (MODEL_FILE, CHECKPOINT_FILE, METRICS_FILE, SCORES_FILE, *PICTURES)
 MAY_CHANGE = ("epochs", "device", "cuda_graph")  # when a run is resumed
+REMEDIES = ("learning_rate", "clip")  # and when it has diverged
 
 
 @dataclass
@@ -63,13 +66,11 @@ class RunFolder:
 
     def _matching_checkpoint(self) -> dict[str, Any]:
         checkpoint = read_stored(self.path / CHECKPOINT_FILE, "checkpoint")
-        for name, value in self.settings.items():
-            stored = checkpoint["settings"].get(name)
-            if name not in MAY_CHANGE and stored != value:
-                raise ValueError(
-                    f"{self.path} was trained with {name} = {stored!r}, not {value!r}; "
-                    "resume it with the same settings"
-                )
+        for name, stored, value in self._changes(checkpoint["settings"]):
+            raise ValueError(
+                f"{self.path} was trained with {name} = {stored!r}, not {value!r}; "
+                "resume it with the same settings"
+            )
         ours, theirs = self.fingerprint, checkpoint["fingerprint"]
         if len(ours) != len(theirs) or not np.allclose(ours, theirs, rtol=1e-3, atol=1e-2):
             raise ValueError(
@@ -77,6 +78,19 @@ class RunFolder:
                 "resume it with the same"
             )
         return checkpoint
+
+    def _changes(self, settings: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+        """Each setting, or part of the solver, that is not as it was: its name, then and now."""
+        status = read_metrics(self.path)["status"] if (self.path / METRICS_FILE).exists() else ""
+        free = MAY_CHANGE + REMEDIES * status.startswith("diverged")
+        # A setting that is newer than the run had its default there.
+        then = dataclasses.asdict(type(self.task.settings)()) | settings
+        for name, value in self.settings.items():
+            if name not in free and then[name] != value:
+                yield name, then[name], value
+        if (self.path / MODEL_FILE).exists():
+            stored = read_stored(self.path / MODEL_FILE, "model")["description"]["solver"]
+            yield from solver_changes(rebuild_solver(stored), self.task.model.solver)
 
     def save_checkpoint(self, record: Record, moments: dict[int, Any]) -> None:
         checkpoint = {

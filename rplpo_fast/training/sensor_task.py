@@ -134,10 +134,7 @@ class SensorTask(Task):
         readings, history = self.validation, self.model.history
         if readings is None:
             return {}
-
-        def forecast(histories: Tensor, steps: int) -> Tensor:
-            return self.model.predict(histories, steps).readings
-
+        forecast = self.model.predict_readings
         horizons = [min(steps, readings.shape[1] - history) for steps in self.VALIDATION_STEPS]
         return {
             step_name(steps): forecast_error(
