@@ -1,5 +1,7 @@
 """Assimilation, as its users call it, on systems small enough to fit in a second or two."""
 
+import copy
+import dataclasses
 import functools
 
 import pytest
@@ -20,6 +22,7 @@ from rplpo_fast.evaluation.metrics import mean_error
 from rplpo_fast.interpolation import kriged
 from rplpo_fast.training.assimilation.descent import Descent
 from rplpo_fast.training.assimilation.modes import Modes
+from rplpo_fast.training.assimilation.secants import MEMORY, Secants
 from rplpo_fast.training.assimilation.task import AssimilationTask
 
 QUICK = {"epochs": 3, "rank": 64, "pieces": 16, "iterations": 12, "lead": 2, "validation": None}
@@ -86,6 +89,45 @@ def test_forecasts_leave_the_model_alone_and_work_in_inference_mode():
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
+def test_the_search_stops_when_it_has_converged(monkeypatch):
+    model, truth = copy.deepcopy(sparse_model()), wave_states(seed=1)[:3]
+    model.settings = dataclasses.replace(model.settings, iterations=10**4)
+    problems = []
+
+    def counted(descent, misfit, step=Descent.step):
+        problems.append(len(descent.point))
+        step(descent, misfit)
+
+    monkeypatch.setattr(Descent, "step", counted)
+    empty = torch.full((1, 4, 2, 20), torch.nan)
+    states = model.reconstruct(torch.cat([empty, SPARSE(truth[:, :4])]))
+    assert state_error(model, states[1:], truth[:, 3]) < 0.05
+    assert len(problems) < 200
+    assert problems[-1] < 4  # the empty history was done first
+
+
+def test_validation_readings_teach_nothing():
+    short = {"epochs": 1, "iterations": 4}
+    models = [
+        fit(wave_readings(), LATTICE, fused_wave(), validation=wave_readings(seed=seed), **short)
+        for seed in (1, 2)
+    ]
+    assert_same_weights(*models, rtol=0, atol=0, equal_nan=True)
+
+
+def test_unlabelled_histories_teach_the_flow_prior():
+    x = GRID.coordinates()[0].float()[:, None].expand(GRID.shape)
+    ripple = torch.stack([torch.sin(4 * torch.pi * x), 0 * x])
+    states = wave_states(16, seed=3)[:, 0] + 0.2 * torch.randn(16, 1, 1, 1) * ripple
+    truth = wave_solver().rollout(states, 3)
+    errors = []
+    for unlabelled in (None, LATTICE(truth[:12])):
+        options = {"unlabelled": unlabelled, "start_prior": False, "rank": 32}
+        model = fit(wave_readings(), LATTICE, fused_wave(), **options)
+        errors.append(state_error(model, model.reconstruct(LATTICE(truth[12:])), truth[12:, 3]))
+    assert errors[1] < errors[0] / 2
+
+
 def test_a_history_without_readings_gives_a_typical_state():
     state = sparse_model().reconstruct(torch.full((1, 4, 2, 20), torch.nan))
     assert float(state[0, 0].mean()) == pytest.approx(5, abs=0.2)
@@ -93,9 +135,7 @@ def test_a_history_without_readings_gives_a_typical_state():
 
 def test_an_unknown_coefficient_is_learned(device):
     speed = nn.Parameter(torch.tensor(1.3))
-    model = fit(
-        wave_readings(16), LATTICE, fused_wave(speed), epochs=10, pieces=32, device=str(device)
-    )
+    model = fit(wave_readings(16), LATTICE, fused_wave(speed), device=str(device))
     assert model.solver.equation.coefficients["c"] is speed
     assert speed.item() == pytest.approx(1.0, abs=0.02)
 
@@ -134,6 +174,33 @@ def test_a_source_that_the_equation_lacks_is_found_and_saved(tmp_path):
     assert torch.equal(rf.load(tmp_path / "model.pt").rollout(readings[16:, :4], 4), states)
 
 
+def test_a_guess_far_too_small_is_not_made_up_for_by_the_correction():
+    grid = rf.Grid(16, 1.0, rf.Dirichlet(0.0))
+    waves = torch.sin(torch.pi * torch.arange(1, 4)[:, None] * grid.coordinates()[0].float())
+    starts = ((1 + 0.2 * torch.randn(8, 3)) @ waves)[:, None]  # alike, so their misfits are too
+    sensors, kappa = rf.Sensors.regular(grid, 2), nn.Parameter(torch.tensor(0.002))
+    readings = sensors(rf.Solver(heated(kappa=0.05), grid, 0.02).rollout(starts, 7))
+    fit(readings, sensors, rf.Solver(heated(kappa=kappa), grid, 0.02), epochs=2)
+    assert kappa.item() == pytest.approx(0.05, rel=0.05)
+
+
+@rf.equation
+def rising(c, *, wind):
+    return 0.01 * rf.laplacian(c) - wind * rf.dz(c)
+
+
+def test_a_users_equation_in_a_walled_box():
+    grid = rf.Grid((6, 5, 7), 1.0, "wall")
+    waves = [torch.cos(torch.pi * torch.arange(3)[:, None] * x.float()) for x in grid.coordinates()]
+    starts = torch.einsum("bijk,ix,jy,kz->bxyz", torch.randn(10, 3, 3, 3), *waves)[:, None]
+    solver = rf.Solver(rising(wind=0.5), grid, 0.05, order=2, backend="torch")
+    truth, sensors = solver.rollout(starts, 4), rf.Sensors.at(grid, torch.rand(30, 3))
+    model = fit(sensors(truth[:8]), sensors, solver, epochs=2, lead=0)
+    history = sensors(truth[8:, :4])
+    interpolated = mean_error(kriged(sensors, history[:, -1]), truth[8:, 3])
+    assert mean_error(model.reconstruct(history), truth[8:, 3]) < interpolated / 2
+
+
 def test_depth_gauges_between_cells_give_the_flow_in_a_walled_basin():
     grid = rf.Grid((12, 9), (8.0, 6.0), "wall")
     x, y = (axis.float() for axis in torch.meshgrid(*grid.coordinates(), indexing="ij"))
@@ -148,6 +215,7 @@ def test_depth_gauges_between_cells_give_the_flow_in_a_walled_basin():
     model = fit(readings[:, :120], sensors, solver, history=16, rank=128, pieces=32)
     assert float(model.offset[0, 0] * model.std[0]) == pytest.approx(0.01, abs=0.002)
     assert mean_error(model.reconstruct(readings[:, -16:])[:, 1:], truth[:, -1, 1:]) < 0.3
+    assert not model.physical(model.flow.mean, 2)[1:].any()  # no eddy stands in for a bias
 
 
 def slope(values, axis):
@@ -228,3 +296,36 @@ def test_descent_reaches_the_ridge_solution_at_the_level_that_it_finds():
     torch.testing.assert_close(
         descent.level.sqrt(), torch.full((3,), 2.0).double(), atol=0.4, rtol=0
     )
+
+
+def test_the_level_falls_no_faster_than_it_is_cooled():
+    def misfit(points):
+        return 1e6 * (points - 1).square().sum(1) / 2, 1e6 * (points - 1)
+
+    start = torch.zeros(1, 5, dtype=torch.float64)
+    descent = Descent.begin(misfit, start, start + 1e6, torch.tensor([5]), cooling=4)
+    first = float(descent.level)
+    for left in (3, 2, 1):
+        descent.step(misfit)
+        assert float(descent.level) == pytest.approx(first ** (left / 4))
+    descent.step(misfit)
+    assert float(descent.level) < 1.01
+
+
+def test_secants_give_the_direction_of_dense_bfgs_at_any_level():
+    size, level = 80, torch.tensor([3.0]).double()
+    root, curvature = torch.randn(size, size).double(), size * torch.rand(1, size).double()
+    moves = torch.randn(MEMORY + 2, size).double()
+    turns = moves @ root @ root.T
+    turns[-2] *= -1  # a step over concave ground, which must be passed over
+    secants = Secants.none(moves[:1])
+    for move, turn in zip(moves, turns, strict=True):
+        secants = secants.after(move[None], turn[None])
+    turns, diagonal = moves + turns / level, 1 / (1 + curvature[0] / level)
+    inverse = diagonal.diag() * (moves[-1] @ turns[-1]) / (diagonal @ turns[-1].square())
+    for move, turn in zip(moves[-MEMORY:], turns[-MEMORY:], strict=True):
+        if move @ turn > 0:
+            across = torch.eye(size) - move.outer(turn) / (move @ turn)
+            inverse = across @ inverse @ across.T + move.outer(move) / (move @ turn)
+    gradient = torch.randn(1, size).double()
+    torch.testing.assert_close(secants.solve(gradient, curvature, level), gradient @ inverse)

@@ -13,7 +13,7 @@ from rplpo_fast.solver import Solver
 from rplpo_fast.training.assimilation.dynamics import Correction, Dynamics
 from rplpo_fast.training.assimilation.modes import Modes
 from rplpo_fast.training.assimilation.prior import Prior
-from rplpo_fast.training.assimilation.search import Account, Search
+from rplpo_fast.training.assimilation.search import Account, likeliest_states
 from rplpo_fast.training.forecaster import Forecaster, Prediction
 from rplpo_fast.training.settings import SensorSettings, setting
 
@@ -36,7 +36,7 @@ class AssimilationSettings(SensorSettings):
     schedule: str = "cosine"
     cuda_graph: bool = False
     rank: int = setting(512, "the modes that a state is made of", at_least=1)
-    iterations: int = setting(40, "steps of the search for a state", at_least=1)
+    iterations: int = setting(160, "the most steps of the search for a state", at_least=1)
     start_prior: bool = setting(True, "also learn what the trajectories' first states are like")
     lead: int = setting(10, "how far back a history is traced to a trajectory's start", at_least=0)
     pieces: int = setting(128, "pieces of trajectory that an epoch draws", at_least=1)
@@ -106,8 +106,17 @@ class Assimilator(Forecaster):
         """What the sensors would read from standardised states."""
         return self.sensors.sample(states) + self.offset
 
+    def unknowns(self) -> list[nn.Parameter]:
+        """The coefficients that are learned."""
+        return [value for value in self.solver.parameters() if value.requires_grad]
+
     def dynamics(self, learning: bool = False) -> Dynamics:
-        return Dynamics(self, int(self.substeps), learning)
+        """The search's solver. A coefficient that has grown since may need more substeps."""
+        count, solver = int(self.substeps), self.solver
+        if self.unknowns() and solver.substeps == "auto":
+            typical = self.physical(self.flow.mean[None], solver.grid.ndim)
+            count = max(count, solver.stable_substeps(typical))
+        return Dynamics(self, count, learning)
 
     def choose_substeps(self, states: Tensor) -> None:
         """Take the fewest substeps that carry nearly all of these states as the solver does."""
@@ -131,8 +140,8 @@ class Assimilator(Forecaster):
         accounts = [Account(self.flow, 0)]
         if self.has_start:
             accounts += [Account(self.start, lead) for lead in range(self.settings.lead + 1)]
-        search = Search(self.dynamics(), accounts, history, self.presence)
-        return search.run(self.settings.iterations).states()
+        most = self.settings.iterations
+        return likeliest_states(self.dynamics(), accounts, history, self.presence, most)
 
     def unamended(self, history: Tensor, steps: int) -> tuple[Tensor, Tensor]:
         """The misfits that are left in a history, and the states from its last frame on."""

@@ -61,6 +61,7 @@ class Prior(nn.Module):
 
         Readings of a scalar may show only a flow's divergence. If one component's variance could
         grow at the other's cost, the likeliest flow with that divergence would be full of eddies.
+        Its mean stays as it is: epoch by epoch, that would gather eddies to explain any bias.
         """
         shell = self.shell.view(len(self.noise), -1)
         shell[fields] = shell[fields] % self.shells + fields[0] * self.shells
@@ -89,7 +90,8 @@ class Prior(nn.Module):
         variance = (shell_mean * self._shell_change(energy, evidence))[self.shell]
         own = (self.variance[active] * energy + POOLING * variance[active]) / (evidence + POOLING)
         variance[active] = own.where(~self.tied[active], variance[active])
-        self.mean.copy_(self.states(weights.sum(0, keepdim=True) / (len(weights) + POOLING))[0])
+        shift = weights.sum(0) / (len(weights) + POOLING) * ~self.tied[active]
+        self.mean.copy_(self.states(shift[None])[0])
         self.noise.copy_(torch.where(noise.isfinite(), noise, self.noise).clamp(min=LEAST_NOISE))
         self.set_variance(variance)
 

@@ -1,5 +1,6 @@
 """Finding the likeliest state for some readings, among rival accounts of where they come from."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,9 @@ from rplpo_fast.training.assimilation.descent import Descent
 from rplpo_fast.training.assimilation.dynamics import Dynamics
 from rplpo_fast.training.assimilation.prior import Prior
 
-HEATS = ((0.1, 5), (0.15, 3), (0.2, 2), (0.2, 1))  # a part of the iterations, and who goes on
+OPENING = 40  # iterations that cool the level and choose an account, if so many are allowed
+HEATS = ((0.1, 5), (0.15, 3), (0.2, 2), (0.2, 1))  # a part of the opening, and who goes on
+STRETCH, LEAST_GAIN = 10, 0.5  # a fit has converged if so many steps gain so few nats
 
 
 class Account(NamedTuple):
@@ -40,7 +43,8 @@ class Account(NamedTuple):
 class Search:
     """Fits every account to each of the (batch, frame, field, sensor) `readings`.
 
-    `presence` is the part of the readings that the priors' curvatures count on.
+    `presence` is the part of the readings that the priors' curvatures count on. The fits start from
+    `points`, or from the priors' means, and are cooled for `cooling` steps.
     """
 
     def __init__(
@@ -49,7 +53,9 @@ class Search:
         accounts: Sequence[Account],
         readings: Tensor,
         presence: Tensor,
+        *,
         points: Tensor | None = None,
+        cooling: int = 0,
     ) -> None:
         self.dynamics, self.accounts, self.batch = dynamics, accounts, len(readings)
         self.readings = readings.repeat_interleave(len(accounts), 0)
@@ -61,35 +67,46 @@ class Search:
         noise = torch.stack([account.prior.noise for account in accounts])[self.account]
         self.handicap = (present.sum((1, 3)) * noise.log()).sum(1)
         points = torch.zeros_like(curvature) if points is None else points
-        self.descent = Descent.begin(self._misfit, points, curvature, count)
+        self.descent = Descent.begin(self._misfit, points, curvature, count, cooling)
 
-    def run(self, iterations: int) -> "Search":
-        """Descend, dropping the less likely accounts on the way until one is left for each."""
-        left = iterations
-        for part, kept in HEATS:
-            if len(self.account) > kept * self.batch:
-                left -= self._descend(round(part * iterations))
-                self._keep(kept)
-        self._descend(left)
-        return self
+    def descend(self, iterations: int) -> Descent:
+        for _ in range(iterations):
+            self.descent.step(self._misfit)
+        return self.descent
 
-    def states(self) -> Tensor:
-        """The fitted states at the readings' frames, as (batch, frame, field, *grid)."""
-        frames, points = self.readings.shape[1], self.descent.point
+    def keep_likeliest(self, kept: int) -> None:
+        """Go on with only `kept` accounts of each piece of readings."""
+        surprise = (self.descent.surprise() + self.handicap).view(self.batch, -1)
+        first = surprise.shape[1] * torch.arange(self.batch, device=surprise.device)
+        best = surprise.topk(min(kept, surprise.shape[1]), largest=False).indices
+        self._keep((first[:, None] + best).flatten())
+
+    def converge(self, iterations: int) -> Tensor:
+        """The states at the readings' frames, once each fit has stopped gaining.
+
+        A fit that has stopped costs nothing more, and does not depend on how long the others take.
+        """
+        points, going = self.descent.point.clone(), copy.copy(self)
+        rows = torch.arange(len(points), device=points.device)
+        for done in range(0, iterations, STRETCH):
+            before = going.descent.surprise()
+            descent = going.descend(min(STRETCH, iterations - done))
+            points[rows] = descent.point
+            gaining = ((before - descent.surprise()).abs() > LEAST_GAIN).nonzero()[:, 0]
+            if not len(gaining):
+                break
+            going._keep(gaining)
+            rows = rows[gaining]
+        return self._states(points)
+
+    def _states(self, points: Tensor) -> Tensor:
+        frames = self.readings.shape[1]
         states = points.new_empty(len(points), frames, *self.accounts[0].prior.mean.shape)
         for account, rows in self._groups():
             states[rows] = self.dynamics.states(account.starts(points[rows]), account.lead, frames)
         return states
 
-    def _descend(self, iterations: int) -> int:
-        for _ in range(iterations):
-            self.descent.step(self._misfit)
-        return iterations
-
-    def _keep(self, kept: int) -> None:
-        surprise = (self.descent.surprise() + self.handicap).view(self.batch, -1)
-        first = surprise.shape[1] * torch.arange(self.batch, device=surprise.device)
-        rows = (first[:, None] + surprise.topk(kept, largest=False).indices).flatten()
+    def _keep(self, rows: Tensor) -> None:
         self.descent, self.readings = self.descent[rows], self.readings[rows]
         self.account, self.handicap = self.account[rows], self.handicap[rows]
 
@@ -107,3 +124,23 @@ class Search:
                 (slopes[rows],) = torch.autograd.grad(value.sum(), moved)
             values[rows] = value.detach()
         return values, slopes
+
+
+def likeliest_states(
+    dynamics: Dynamics,
+    accounts: Sequence[Account],
+    readings: Tensor,
+    presence: Tensor,
+    iterations: int,
+) -> Tensor:
+    """The (batch, frame, field, *grid) states at the readings' frames, in at most `iterations`.
+
+    The less likely accounts are dropped while the level cools, until one is left for each piece.
+    """
+    heats = [(round(part * min(iterations, OPENING)), kept) for part, kept in HEATS]
+    cooling = sum(steps for steps, _ in heats)
+    search = Search(dynamics, accounts, readings, presence, cooling=cooling)
+    for steps, kept in heats:
+        search.descend(steps)
+        search.keep_likeliest(kept)
+    return search.converge(iterations - cooling)

@@ -1,7 +1,7 @@
 """Learning an assimilator from readings alone, by expectation and maximisation.
 
-An epoch fits states to pieces of trajectory and moves the priors towards those states. The
-optimiser then takes steps on the unknown coefficients and on the correction, if there are any.
+An epoch brings any unknown coefficients near, fits states to pieces of trajectory, and moves the
+priors towards those states. The optimiser then takes steps on the coefficients and the correction.
 """
 
 from typing import Any, ClassVar, NamedTuple
@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from rplpo_fast.data.observed import Pieces
+from rplpo_fast.training.assimilation.coefficients import approach, coefficient_scale
+from rplpo_fast.training.assimilation.descent import Descent
 from rplpo_fast.training.assimilation.first_guess import guess, sensor_offsets, settled
 from rplpo_fast.training.assimilation.model import (
     CARRIED_STEPS,
@@ -19,7 +21,7 @@ from rplpo_fast.training.assimilation.model import (
     Assimilator,
 )
 from rplpo_fast.training.assimilation.prior import Prior
-from rplpo_fast.training.assimilation.search import Account, Search
+from rplpo_fast.training.assimilation.search import OPENING, Account, Search
 from rplpo_fast.training.sensor_task import SensorData, SensorTask
 from rplpo_fast.training.task import Stage, seeded
 
@@ -29,6 +31,7 @@ LINEARISED = 4  # states around which the curvature is averaged
 PASSES = 2  # of the optimiser over an epoch's pieces
 REFITS = 3  # iterations that bring a fit up to date with the coefficients
 SYSTEMATIC = 0.2  # the part of the misfit that all pieces must share for "auto" to correct it
+LEAPING_PIECES = 16
 CARRY_HISTORIES = 32
 CARRY_NOISE = 5e-4  # the carry must bear this much noise, which keeps its weights moderate
 WILD = 3.0  # deviations: a forecast so far off has failed, and teaches nothing
@@ -57,11 +60,14 @@ class AssimilationTask(SensorTask):
         anywhere = min(longest, max(model.history, frames // 2) + 1)
         self.starts = Pieces(self.readings[:, :longest], longest)
         self.flows = Pieces(self.readings, anywhere)
+        self.histories = None if self.unlabelled is None else Pieces(self.unlabelled, model.history)
         model.start.windows[WHOLE_PIECE] = (0, longest)
         model.flow.windows[WHOLE_PIECE] = (0, anywhere)
         model.has_start.fill_(trajectories >= LEAST_STARTS and self.settings.start_prior)
         model.presence.copy_((~self.readings.isnan()).float().mean((0, 1)))
         self._tie_unmeasured_vectors()
+        trial = self._trial_states(self.readings)
+        self.scales = [coefficient_scale(model, value, trial) for value in model.unknowns()]
 
     def _tie_unmeasured_vectors(self) -> None:
         model = self.model
@@ -73,10 +79,10 @@ class AssimilationTask(SensorTask):
                 model.start.tie(fields)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """Coefficients come in any units, so each moves at a rate in proportion to its guess."""
+        """Coefficients come in any units, so each moves at a rate in proportion to its scale."""
         groups: list[dict[str, Any]] = [{"params": list(self.model.correction.parameters())}]
-        for value in self.model.solver.parameters():
-            rate = self.settings.learning_rate * (float(value.detach().abs().mean()) or 1.0)
+        for value, scale in zip(self.model.unknowns(), self.scales, strict=True):
+            rate = self.settings.learning_rate * scale
             groups.append({"params": [value], "lr": rate, "weight_decay": 0.0})
         return groups
 
@@ -86,15 +92,17 @@ class AssimilationTask(SensorTask):
         with seeded(settings.seed, epoch):  # every process must learn the same priors
             if epoch == 0:
                 self._guess()
-            self.fits = self._learn_prior(model.flow, self.flows, epoch)
+            if model.unknowns():
+                self._approach_coefficients()
+            self.fits = self._learn_prior(model.flow, self.flows, self.histories)
             if model.has_start:  # its pieces are longer, so they tell more about the equation
-                self.fits = self._learn_prior(model.start, self.starts, epoch)
+                self.fits = self._learn_prior(model.start, self.starts)
             self._refine_offsets()
             model.choose_substeps(self.fits.account.starts(self.fits.points))
             self._learn_carry()
         if settings.correction == "auto" and epoch > 0:
             model.corrects |= self._shared_misfit() > SYSTEMATIC
-        unknown = model.corrects or any(value.requires_grad for value in model.solver.parameters())
+        unknown = model.corrects or model.unknowns()
         samples = PASSES * settings.pieces if unknown else settings.batch_size
         return Stage("assimilation", samples, settings.batch_size, self.losses)
 
@@ -107,8 +115,8 @@ class AssimilationTask(SensorTask):
         model, (account, readings, points) = self.model, self.fits
         readings, points = readings[index % len(readings)], points[index % len(points)]
         with torch.no_grad():
-            search = Search(model.dynamics(), [account], readings, model.presence, points)
-            descent = search.run(REFITS).descent
+            search = Search(model.dynamics(), [account], readings, model.presence, points=points)
+            descent = search.descend(REFITS)
         sound = descent.misfit.isfinite()
         points = descent.point.where(sound[:, None], 0)
         errors = account.errors(model.dynamics(learning=True), points, readings)
@@ -130,25 +138,43 @@ class AssimilationTask(SensorTask):
             model.offset.copy_(sensor_offsets(dynamics, self.readings, steady))
         guess(model.flow, dynamics, frames, steady)
         guess(model.start, dynamics, self.readings[:, 0], steady)
-
-    def _learn_prior(self, prior: Prior, pieces: Pieces, epoch: int) -> Fits:
-        model, account, dynamics = self.model, Account(prior, WHOLE_PIECE), self.model.dynamics()
-        if epoch == 0:
+        for prior in [model.flow, model.start] if model.has_start else [model.flow]:
             prior.linearise(dynamics, prior.mean[None], model.presence)
-        readings = self._draw(pieces, self.settings.pieces)
-        search = Search(dynamics, [account], readings, model.presence)
-        descent = search.run(max(self.settings.iterations // 2, 1)).descent
+
+    def _approach_coefficients(self) -> None:
+        model = self.model
+        prior, pieces = (model.start, self.starts) if model.has_start else (model.flow, self.flows)
+        account, readings = Account(prior, WHOLE_PIECE), self._draw(pieces, LEAPING_PIECES)
+        approach(model, self.scales, account, readings, self._fit(account, readings).point)
+
+    def _fit(self, account: Account, readings: Tensor) -> Descent:
+        """Fits that cool almost to the end, as a prior would learn what a cold fit gets wrong."""
+        model, steps = self.model, min(max(self.settings.iterations // 2, 1), OPENING)
+        search = Search(model.dynamics(), [account], readings, model.presence, cooling=steps - 2)
+        descent = search.descend(steps)
         if not descent.misfit.isfinite().all():
             raise ValueError(
                 "the solver blows up from the readings' mean state; check dt, the coefficients and "
                 "substeps, and give the setting typical for any field that nobody measured"
             )
+        return descent
+
+    def _learn_prior(self, prior: Prior, pieces: Pieces, histories: Pieces | None = None) -> Fits:
+        """Move a prior towards the fits to some `pieces`, and to some unlabelled `histories`."""
+        model, account, dynamics = self.model, Account(prior, WHOLE_PIECE), self.model.dynamics()
+        readings = self._draw(pieces, self.settings.pieces)
+        descent = self._fit(account, readings)
         starts = account.starts(descent.point)
         squares = account.errors(dynamics, descent.point, readings).square().sum((1, 3))
         free = (~readings.isnan()).sum((1, 3)) * (descent.freedom() / descent.count)[:, None]
         noise = prior.noise * (squares / free).nanmedian(0).values.sqrt()
-        certainty = descent.certainty().mean(0) @ account.axes.square()
-        prior.update(descent.point @ account.axes, certainty, noise)
+        fits = [(account, descent)]
+        if histories is not None:
+            short = Account(prior, 0)
+            fits.append((short, self._fit(short, self._draw(histories, self.settings.pieces))))
+        weights = torch.cat([fit.point @ source.axes for source, fit in fits])
+        certainty = torch.cat([fit.certainty() @ source.axes.square() for source, fit in fits])
+        prior.update(weights, certainty.mean(0), noise)
         prior.linearise(dynamics, starts[:LINEARISED], model.presence)
         return Fits(account, readings, prior.weights(starts) @ account.axes.T)
 
