@@ -166,6 +166,7 @@ WAVE = "--equation wave --set c=1 --extent 1 --boundary periodic --dt 0.02"
 def test_evaluate_never_passes_training_data_off_as_test_data(no_pictures, capsys):
     np.save("frames.npy", wave_states(10).numpy())
     assert command(f"train frames.npy -o run {USERS} {WAVE}", *QUICK) == 0
+    assert command(f"train frames.npy {USERS} {WAVE} --unlabelled-data frames.npy") == 2
     held_out = read("run/metrics.json")["test"]["model"]
     shutil.copy("frames.npy", "copy.npy")
     for text in ("evaluate run", f"evaluate run copy.npy {USERS}"):

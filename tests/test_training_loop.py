@@ -95,6 +95,14 @@ def test_a_run_is_not_overwritten_unasked_nor_resumed_as_another(tmp_path):
     assert metrics(tmp_path)["settings"]["seed"] == 1 and (tmp_path / "notes.txt").exists()
 
 
+@pytest.mark.parametrize("name", ["forecast.png", "metrics.json"])
+def test_resuming_deletes_no_file_that_only_shares_a_name_with_a_runs(name, tmp_path):
+    (tmp_path / name).write_text("[1]")
+    with pytest.raises(FileExistsError, match=name):
+        rf.fit(**tiny(), folder=tmp_path, resume=True)
+    assert (tmp_path / name).read_text() == "[1]"
+
+
 def test_a_diverging_run_stops_with_the_cause_and_keeps_its_last_good_checkpoint(tmp_path):
     def poison(task):
         task.model.transition.project.bias.data.fill_(math.inf)

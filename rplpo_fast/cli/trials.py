@@ -71,6 +71,8 @@ def for_training(options: Options, history: int) -> tuple[Trial, dict[str, Any]]
     splits = _split(case, history)
     if options.unlabelled_data is not None:
         more = problem.observe_like(options.unlabelled_data, options, case.sensors, case.solver)
+        if more.checksum() == case.checksum():
+            raise ValueError("--unlabelled-data must be other than DATA, which holds the test data")
         splits["unlabelled"] = Observed(more.readings)
     trial = plan.degrade(case.sensors, _learning(case.solver, options), splits)
     return trial, source(options) | {"checksum": case.checksum()}

@@ -52,7 +52,9 @@ def draw_sensors(panel: Axes, grid: Grid, positions: np.ndarray) -> None:
     """Mark (sensor, axis) positions on a map, or along the foot of a curve."""
     if grid.ndim == 1:
         foot = panel.get_xaxis_transform()
-        panel.plot(positions, np.zeros(len(positions)), "k|", transform=foot)
+        panel.plot(
+            positions, np.zeros(len(positions)), "k^", markersize=4, transform=foot, clip_on=False
+        )
     elif grid.ndim == 2:
         size = min(12, 600 / len(positions))  # many would hide the map
         x, y = positions.T

@@ -52,7 +52,7 @@ class RunFolder:
         if resume and (self.path / CHECKPOINT_FILE).exists():
             return self._matching_checkpoint()
         existing = [self.path / name for name in RUN_FILES if (self.path / name).exists()]
-        never_started = resume and not (self.path / MODEL_FILE).exists()
+        never_started = resume and len(existing) == 1 and self._has_diverged()
         if existing and not (overwrite or never_started):
             remedy = "overwrite it" if resume else "resume it, overwrite it"
             raise FileExistsError(
@@ -63,6 +63,10 @@ class RunFolder:
             file.unlink()
         self.path.mkdir(parents=True, exist_ok=True)
         return None
+
+    def _has_diverged(self) -> bool:
+        metrics = read_metrics(self.path) if (self.path / METRICS_FILE).exists() else None
+        return isinstance(metrics, dict) and str(metrics.get("status")).startswith("diverged")
 
     def _matching_checkpoint(self) -> dict[str, Any]:
         checkpoint = read_stored(self.path / CHECKPOINT_FILE, "checkpoint")
@@ -81,8 +85,7 @@ class RunFolder:
 
     def _changes(self, settings: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
         """Each setting, or part of the solver, that is not as it was: its name, then and now."""
-        status = read_metrics(self.path)["status"] if (self.path / METRICS_FILE).exists() else ""
-        free = MAY_CHANGE + REMEDIES * status.startswith("diverged")
+        free = MAY_CHANGE + REMEDIES if self._has_diverged() else MAY_CHANGE
         # A setting that is newer than the run had its default there.
         then = dataclasses.asdict(type(self.task.settings)()) | settings
         for name, value in self.settings.items():
