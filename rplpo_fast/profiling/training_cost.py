@@ -23,7 +23,6 @@ from rplpo_fast.profiling.plain_models import PlainFNO, PlainStandardisedLoss, p
 from rplpo_fast.profiling.timing import Call, Timing, seconds_per_call, time_together
 from rplpo_fast.sensors import Sensors
 from rplpo_fast.solver import Solver
-from rplpo_fast.training.fno_star import EncoderTransition
 from rplpo_fast.training.methods import make_task
 from rplpo_fast.training.pino_star import PinoStarTask
 from rplpo_fast.training.rplpo import RoutedTask
@@ -126,13 +125,11 @@ def twin_tasks(dataset: Dataset, method: str, device: torch.device, **settings: 
     sensors = Sensors.regular(solver.grid, math.ceil(solver.grid.shape[0] / SENSORS_A_SIDE))
     readings = sensors(dataset.states("train"))
     settings = {"validation": None, "batch_size": PAIRS} | settings
-    ours, plain = (
-        make_task(readings, sensors, solver, method, **settings | own).to(device)
-        for own in ({}, {"run_length": 1, "cuda_graph": False})
-    )
-    model: Any = plain.model
+    make: Any = partial(make_task, readings, sensors, solver, method, **settings)
+    ours, plain = make().to(device), make(run_length=1, cuda_graph=False).to(device)
+    model = plain.model
     model.transition = PlainFNO(model.transition)
-    if isinstance(model, EncoderTransition):
+    if hasattr(model, "encoder"):
         model.encoder = plain_unet(model.encoder)
     if isinstance(plain, RoutedTask | PinoStarTask):
         scale = model.std * model.change
