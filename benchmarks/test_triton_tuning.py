@@ -11,6 +11,7 @@ from cases import Case, Workload
 from test_cuda_speed import captured, device, side_stream  # noqa: F401
 
 from rplpo_fast import backends
+from rplpo_fast.job import jobs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 both_modes = pytest.mark.parametrize("mode", ["eager", "graph"])
@@ -24,12 +25,9 @@ def with_setting(monkeypatch, side_stream, device, mode):
     def with_setting(case, name, value):
         fused = Workload(case, device).fused()
         monkeypatch.setattr(kernels, name, value)  # which restores it afterwards
-
-        def call():
-            setattr(kernels, name, value)
-            return fused()
-
-        return captured(call, side_stream) if mode == "graph" else call
+        jobs.clear()
+        fused()  # the module keeps the kernel that it finds now
+        return captured(fused, side_stream) if mode == "graph" else fused
 
     return with_setting
 

@@ -87,8 +87,8 @@ def field_sides(
             return held_at(held, values)
         if rule == "periodic":
             return Side("wrap")
-        if rule in ("outflow", "interior"):  # no cell that counts reaches an interior ghost
-            return Side("edge")
+        if rule in ("outflow", "interior"):
+            return Side("edge", interior=rule == "interior")
         return Side("mirror", -1 if axis in normal_to else 1)
 
     return tuple((side(low, axis), side(high, axis)) for axis, (low, high) in enumerate(boundary))

@@ -5,19 +5,16 @@ from typing import Any
 
 from torch import Tensor
 
-from rplpo_fast import operands, operators
+from rplpo_fast import operators
 from rplpo_fast.definition import Equation
 from rplpo_fast.grid import Grid
 from rplpo_fast.module import Coefficients
 from rplpo_fast.operands import PerField
-from rplpo_fast.problem import Call
 from rplpo_fast.residual_loss import ResidualLoss
 from rplpo_fast.schemes import Tableau
-from rplpo_fast.shortcut import Shortcuts
 from rplpo_fast.stencil.differences import widest
 from rplpo_fast.stencil.graph import ZERO, symbol
 from rplpo_fast.unfused import by_field
-from rplpo_fast.weights import place_weight
 
 
 class PDELoss(ResidualLoss):
@@ -74,8 +71,6 @@ class PDELoss(ResidualLoss):
         traced = list(enumerate(self._traced))
         self._main = self._discretise([ZERO if f in held else k for f, k in traced], held)
         self._radius = self._main.problem.radius
-        simple = not (held or self._interior or equation.incompressible)
-        self._shortcuts = Shortcuts() if simple and reduction == "mean" else None
         if held:
             self._constraints = self._discretise([k if f in held else ZERO for f, k in traced])
             self._radius = widest(self._radius, self._constraints.problem.radius)
@@ -93,12 +88,7 @@ class PDELoss(ResidualLoss):
         weight: Tensor | None = None,
         **coefficients: Any,
     ) -> Tensor:
-        if self._shortcuts is not None and weight is None and operators.is_eager():
-            values = self._coefficients(coefficients)
-            loss = self._shortcuts.loss(self._call, before, after, mask, values)
-            if loss is not None:
-                return loss
-        return self._loss("pair", self._pair(before, after), mask, weight, coefficients)
+        return self._loss("pair", (before, after), mask, weight, coefficients)
 
     def trajectory(
         self,
@@ -109,45 +99,17 @@ class PDELoss(ResidualLoss):
         **coefficients: Any,
     ) -> Tensor:
         """The loss over all consecutive pairs of (batch, time, field, *grid) frames."""
-        return self._loss("trajectory", self._frames(frames), mask, weight, coefficients)
+        return self._loss("trajectory", (frames,), mask, weight, coefficients)
 
     def residual(self, before: Tensor, after: Tensor | None = None, **coefficients: Any) -> Tensor:
         """`after - step(before)` in physical units. Given frames alone, that of each pair."""
         if after is None:
-            return self._residual("trajectory", self._frames(before), coefficients)
-        return self._residual("pair", self._pair(before, after), coefficients)
+            return self._residual("trajectory", (before,), coefficients)
+        return self._residual("pair", (before, after), coefficients)
 
     def source(self, before: Tensor, after: Tensor, **coefficients: Any) -> str:
         """The generated code that gives this call's loss and gradients."""
-        return self._source("pair", self._pair(before, after), coefficients)
-
-    def _call(
-        self, before: Tensor, after: Tensor, mask: Tensor | None, values: Coefficients
-    ) -> tuple[Call, Sequence[Tensor]]:
-        """The call for a loss and its tensors, checked but not run."""
-        states = self._pair(before, after)
-        if mask is not None:
-            mask = place_weight(mask, "mask", states[0], self._grid.ndim, self._channels_last)
-        return self._run(lambda *call: call, self._main, "pair", "all", states, values, weight=mask)
-
-    def _pair(self, before: Tensor, after: Tensor) -> list[Tensor]:
-        before, after = self._state(before, "before"), self._state(after, "after")
-        operands.check_device(after, "after", before)
-        if before.shape != after.shape:
-            sizes = f"{len(before)} and {len(after)}"
-            raise ValueError(f"before and after must have the same batch size; got {sizes}")
-        if before.dtype != after.dtype:
-            raise TypeError(
-                f"before and after must have one type; got {before.dtype} and {after.dtype}. "
-                f"Convert one with .float() or .double()"
-            )
-        return [before, after]
-
-    def _frames(self, frames: Tensor) -> list[Tensor]:
-        frames = self._state(frames, "frames", timed=True)
-        if frames.shape[1] < 2:
-            raise ValueError("frames must have at least 2 times, to make a pair; got 1")
-        return [frames]
+        return self._source("pair", (before, after), coefficients)
 
     def _evaluate(
         self, form: str, head: str, states: Sequence[Tensor], values: Coefficients, **options: Any
@@ -220,14 +182,14 @@ class SteadyLoss(ResidualLoss):
         weight: Tensor | None = None,
         **coefficients: Any,
     ) -> Tensor:
-        return self._loss("instant", [self._state(state, "state")], mask, weight, coefficients)
+        return self._loss("instant", (state,), mask, weight, coefficients)
 
     def residual(self, state: Tensor, /, **coefficients: Any) -> Tensor:
-        return self._residual("instant", [self._state(state, "state")], coefficients)
+        return self._residual("instant", (state,), coefficients)
 
     def source(self, state: Tensor, /, **coefficients: Any) -> str:
         """The generated code that gives this call's loss and gradient."""
-        return self._source("instant", [self._state(state, "state")], coefficients)
+        return self._source("instant", (state,), coefficients)
 
     def extra_repr(self) -> str:
         return f"{self._equation.name}, shape={self._grid.shape}, order={self.order}"

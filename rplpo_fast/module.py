@@ -16,11 +16,12 @@ from rplpo_fast.grid import Grid
 from rplpo_fast.operands import PerField
 from rplpo_fast.problem import Call
 from rplpo_fast.schemes import Tableau, find_tableau
+from rplpo_fast.shortcut import Shortcuts
 from rplpo_fast.stencil.graph import Node
 from rplpo_fast.substeps import MAX_SUBSTEPS
 
 R = TypeVar("R")
-Coefficients = list[float | Tensor]
+Coefficients = dict[str, Any]  # floats and tensors, in the equation's order
 PREFIX = "coefficient_"  # keeps a coefficient's name from hiding one of Module's
 
 
@@ -70,6 +71,7 @@ class EquationModule(nn.Module):
             named["mean"] = operands.per_field(mean, "mean", self._fields, 0, positive=False)
             named["std"] = operands.per_field(std, "std", self._fields, 1)
         self._per_field = named
+        self._shortcuts = Shortcuts()
         self._bind(equation)
         self._traced = equation.trace(self._fields, grid.ndim, order)
 
@@ -106,6 +108,12 @@ class EquationModule(nn.Module):
     def set_extra_state(self, state: Tensor) -> None:
         values = zip(self._equation.coefficient_names, state.tolist(), strict=True)
         self._numbers = {name: value for name, value in values if not math.isnan(value)}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_shortcuts": None}  # they hold native code
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_shortcuts": Shortcuts()})
 
     def extra_repr(self) -> str:
         options = f"scheme={self.scheme!r}, order={self.order}, substeps={self.substeps!r}"
@@ -159,14 +167,15 @@ class EquationModule(nn.Module):
         """Every coefficient's value for a call that gives some by name."""
         if given:
             self._equation.check_names(given)
-        values: Coefficients = []
+        values: Coefficients = {}
+        numbers = self._numbers
         for name in self._equation.coefficient_names:
             if name in given:
-                values.append(operands.as_coefficient(given[name], name))
-            elif name in self._numbers:
-                values.append(self._numbers[name])
+                values[name] = operands.as_coefficient(given[name], name)
+            elif name in numbers:
+                values[name] = numbers[name]
             elif name in self._tensor_names:
-                values.append(getattr(self, PREFIX + name))
+                values[name] = getattr(self, PREFIX + name)
             else:
                 raise ValueError(
                     f"coefficient {name} is missing: bind it, as in {self._equation.name}"
@@ -188,36 +197,41 @@ class EquationModule(nn.Module):
         share: float = 1.0,
         substeps: int = 0,
         steps: int = 1,
+        strict: bool = False,
     ) -> R:
-        state, shape = states[0], self._grid.shape
+        state, shape = states[0], on.problem.shape
         tensors = [*states] if weight is None else [*states, weight]
         kinds, numbers = "", [*on.constants]
-        for name, value in zip(self._equation.coefficient_names, coefficients, strict=True):
-            if isinstance(value, Tensor):
+        for name, value in coefficients.items():
+            kind = "n"
+            if type(value) is not float:
                 kind, tensor = operands.place_coefficient(value, name, state, shape)
                 tensors.append(tensor)
-                kinds, value = kinds + kind, 0.0
-            else:
-                kinds += "n"
+                value = 0.0
+            kinds += kind
             numbers.append(value)
-        for axis in on.axes:
-            points = self._grid.points(axis, state.device).to(state.dtype)
-            tensors.append(points.view([-1 if a == axis else 1 for a in range(len(shape))]))
-        implied = len(on.axes) + len(extra)
-        tensors += extra
-        numbers += [0.0] * implied + [share]
+        if on.axes or extra:
+            implied = [*(self._coordinate(axis, state) for axis in on.axes), *extra]
+            tensors += implied
+            kinds += "f" * len(implied)
+            numbers += [0.0] * len(implied)
+        numbers.append(share)
         substeps = 1 if form == "instant" else substeps or self._substeps
-        rest = form, head, kinds + "f" * implied, weight is not None, numbers, substeps, steps
         device = "cpu" if state.is_cpu else state.device.type
+        backend, weighted = backends.choose(self._backend, device), weight is not None
+        problem = on.problem.strict if strict else on.problem
+        call = Call(problem, backend, form, head, kinds, weighted, numbers, substeps, steps)
         try:
-            return operator(
-                Call(on.problem, backends.choose(self._backend, device), *rest), tensors
-            )
+            return operator(call, tensors)
         except UnavailableError as error:
             if self._backend != "auto":
                 raise
             backends.give_up(device, str(error))
-            return operator(Call(on.problem, "torch", *rest), tensors)
+            return operator(call._replace(backend="torch"), tensors)
+
+    def _coordinate(self, axis: int, like: Tensor) -> Tensor:
+        points = self._grid.points(axis, like.device).to(like.dtype)
+        return points.view([-1 if a == axis else 1 for a in range(self._grid.ndim)])
 
 
 def _check_options(

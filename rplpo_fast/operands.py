@@ -85,10 +85,13 @@ def place_coefficient(
     value: Tensor, name: str, state: Tensor, shape: tuple[int, ...]
 ) -> tuple[str, Tensor]:
     """A coefficient's kind, and the tensor with the ranks and type that a `Call` takes."""
-    ndim, batch, sizes = len(shape), state.shape[0], value.shape
+    sizes, ndim = value.shape, len(shape)
     if not sizes:
         return "s", value.to(state.device, state.dtype)
-    check_device(value, f"coefficient {name}", state)
+    check_device(value, "coefficient " + name, state)
+    if sizes == shape and ndim > 1 and value.dtype == state.dtype:
+        return "f", value
+    batch = len(state)
     if len(sizes) == 1 and (ndim > 1 or sizes[0] == 1) and sizes[0] in (1, batch):
         return "s", value.to(state.dtype).view(-1, *[1] * ndim)
     if len(sizes) in (max(ndim, 2), ndim + 1) and fits(sizes, (batch, *shape)):

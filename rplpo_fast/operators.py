@@ -4,7 +4,9 @@ Eagerly a call is an `autograd.Function`, which costs the least. Under `torch.co
 operator `rplpo_fast::forward`. Both wrap the same two functions of `fused`.
 """
 
+import threading
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -12,17 +14,25 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from rplpo_fast import fused
-from rplpo_fast.backends.launch import empty_state
-from rplpo_fast.fused import Gradients, Result
+from rplpo_fast.backends.memory import empty_state
+from rplpo_fast.fused import Result
+from rplpo_fast.job import Gradients, Job, find_job
 from rplpo_fast.problem import PROBLEMS, Call
 from rplpo_fast.projection import MAX_DENSE_CELLS
 from rplpo_fast.unfused import Unfused
 
 
+class _Watched(threading.local):
+    calls: list[Any] | None = None  # a list gets each eager (job, call, tensors, result)
+
+
+watched = _Watched()
+
+
 def evaluate(call: Call, tensors: Sequence[Tensor]) -> Tensor:
     if call.backend == "torch" or is_transformed():
         return Unfused(call, tensors).value()
-    if is_projected_by_fft(call):
+    if call.problem.velocity_axes and is_projected_by_fft(call):
         return _Projected(call, tensors).value()
     return _fused(call, tensors)
 
@@ -31,7 +41,15 @@ def stable_substeps(call: Call, tensors: Sequence[Tensor]) -> int:
     if call.backend == "torch" or is_transformed():
         unfused = Unfused(call, tensors)
         return unfused.stable_substeps(unfused.physical(unfused.starts()))
+    if watched.calls is not None:
+        watched.calls.append((None, call, tensors, None))
     return fused.stable_substeps(call, tensors)
+
+
+def run(job: Job, call: Call, tensors: Sequence[Tensor]) -> Tensor:
+    if job.differentiates:
+        return _apply(job, call, *tensors)
+    return fused.forward(job, call, tensors)[0]
 
 
 def is_projected_by_fft(call: Call) -> bool:
@@ -61,9 +79,11 @@ def _fused(call: Call, tensors: Sequence[Tensor]) -> Tensor:
     needs = [t.requires_grad for t in tensors] if torch.is_grad_enabled() else []
     if is_traced():
         return _forward_op(list(tensors), needs, call.problem.key, *call[1:])[0]
-    if any(needs):
-        return _Fused.apply(call, *tensors)
-    return fused.forward(call, tensors, ()).value
+    job = find_job(call, tensors, tuple(needs))
+    value = run(job, call, tensors)
+    if watched.calls is not None:
+        watched.calls.append((job, call, tensors, value))
+    return value
 
 
 class _Projected(Unfused):
@@ -108,8 +128,7 @@ def pull_back(
         value = function(inputs)
     if not value.requires_grad:
         return [None] * len(tensors)
-    wanted = [t for t, needed in zip(inputs, needs, strict=True) if needed]
-    again = torch.is_grad_enabled()
+    wanted, again = list(compress(inputs, needs)), torch.is_grad_enabled()
     found = iter(torch.autograd.grad(value, wanted, seed, create_graph=again, allow_unused=True))
     return [next(found) if needed else None for needed in needs]
 
@@ -120,31 +139,32 @@ def _pull_back_unfused(
     return pull_back(lambda inputs: Unfused(call, inputs, counts).value(), tensors, needs, seed)
 
 
-def scale(gradients: list[Tensor], seed: Tensor) -> None:
-    """A kernel's gradients are scaled in place and handed over; a second pass recomputes them."""
-    if not (seed.is_cpu and seed.item() == 1):
-        torch._foreach_mul_(gradients, seed)
-
-
 class _Fused(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: Call, *tensors: Tensor) -> Tensor:
-        value, ctx.substeps, ctx.gradients = fused.forward(call, tensors, ctx.needs_input_grad[1:])
-        ctx.call = call
+    def forward(ctx: Any, job: Job, call: Call, *tensors: Tensor) -> Tensor:
+        value, counts, gradients = fused.forward(job, call, tensors)
+        ctx.held = [call, counts, gradients]
         ctx.save_for_backward(value if call.form == "rollout" else None, *tensors)
         return value
 
     @staticmethod
     def backward(ctx: Any, seed: Tensor) -> tuple[Tensor | None, ...]:
         value, *tensors = ctx.saved_tensors
-        call, needs, counts = ctx.call, ctx.needs_input_grad[1:], ctx.substeps
+        call, counts, gradients = ctx.held
         if is_differentiated(seed):
-            return None, *_pull_back_unfused(call, counts, tensors, needs, seed)
-        gradients, ctx.gradients = ctx.gradients, None
-        gradients = gradients or fused.backward(call, tensors, needs, Result(value, counts), seed)
-        if call.head == "all":
-            scale(_present(gradients), seed)
-        return None, *gradients
+            needs = ctx.needs_input_grad[2:]
+            return None, None, *_pull_back_unfused(call, counts, tensors, needs, seed)
+        ctx.held[2] = None  # they are scaled in place and handed over; a second pass redoes them
+        if gradients is None:
+            job = find_job(call, tensors, ctx.needs_input_grad[2:])  # hooks may have copied them
+            gradients = fused.backward(job, call, tensors, Result(value, counts), seed)
+        if call.head == "all" and not (seed.is_cpu and seed.item() == 1):
+            torch._foreach_mul_(_present(gradients), seed)
+        return None, None, *gradients
+
+
+# `Function.apply` without its Python wrapper, which only serves `torch.func`.
+_apply = super(torch.autograd.Function, _Fused).apply  # type: ignore[misc]
 
 
 _CALL = (
@@ -166,9 +186,11 @@ def _present(gradients: Gradients | None) -> list[Tensor]:
     mutates_args=(),
     schema=f"(Tensor[] tensors, bool[] needs, {_CALL}) -> Tensor[]",
 )
-def _forward_op(tensors: list[Tensor], needs: list[bool], *call: Any) -> list[Tensor]:
+def _forward_op(tensors: list[Tensor], needs: list[bool], *parts: Any) -> list[Tensor]:
     """The value, each frame's substeps and, for a scalar loss, the gradients that are needed."""
-    value, substeps, gradients = fused.forward(_call(*call), tensors, needs)
+    call = _call(*parts)
+    job = find_job(call, tensors, tuple(needs))
+    value, substeps, gradients = fused.forward(job, call, tensors)
     return [value, torch.tensor(substeps, dtype=torch.int64, device="cpu"), *_present(gradients)]
 
 
@@ -179,10 +201,11 @@ def _forward_op(tensors: list[Tensor], needs: list[bool], *call: Any) -> list[Te
     " -> Tensor[]",
 )
 def _backward_op(
-    tensors: list[Tensor], needs: list[bool], value: Any, counts: Tensor, seed: Tensor, *call: Any
+    tensors: list[Tensor], needs: list[bool], value: Any, counts: Tensor, seed: Tensor, *parts: Any
 ) -> list[Tensor]:
-    result = Result(value, counts.tolist())
-    return _present(fused.backward(_call(*call), tensors, needs, result, seed))
+    call, result = _call(*parts), Result(value, counts.tolist())
+    job = find_job(call, tensors, tuple(needs))
+    return list(compress(fused.backward(job, call, tensors, result, seed), needs))  # type: ignore[arg-type]
 
 
 def _empty_gradients(call: Call, tensors: list[Tensor], needs: list[bool]) -> list[Tensor]:

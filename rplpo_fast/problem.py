@@ -13,7 +13,7 @@ from rplpo_fast.definition import field_symbol
 from rplpo_fast.schemes import Tableau
 from rplpo_fast.stencil.derivatives import jacobian_terms
 from rplpo_fast.stencil.ghosts import Sides
-from rplpo_fast.stencil.graph import ZERO, Node
+from rplpo_fast.stencil.graph import CONDITIONS, ZERO, Node, add_all, rebuild, walk
 from rplpo_fast.stencil.listing import Listing
 
 PROBLEMS: dict[str, Problem] = {}  # by key, which is how a torch operator names one
@@ -32,6 +32,7 @@ class Problem:
     standardised: bool
     velocity_axes: tuple[int, ...]  # of an incompressible flow: the axis of each field
     constants: tuple[str, ...]  # the numbers that a module fixes, dt first
+    passes_nan: bool = False
 
     def __post_init__(self) -> None:
         self.ndim = len(self.shape)
@@ -53,6 +54,10 @@ class Problem:
         if self.velocity_axes:
             twin = replace(self, velocity_axes=())
             self.unprojected = PROBLEMS.setdefault(twin.key, twin)
+        self.strict = self  # a twin in which no comparison hides a missing value
+        if not self.passes_nan and any(node.op == "where" for node in walk(self.tendencies)):
+            twin = replace(self, tendencies=_passing_nan(self.tendencies), passes_nan=True)
+            self.strict = PROBLEMS.setdefault(twin.key, twin)
 
     @staticmethod
     def shared(*parts: Any) -> Problem:
@@ -61,6 +66,20 @@ class Problem:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Problem.shared, tuple(getattr(self, part.name) for part in fields(self))
+
+
+def _passing_nan(tendencies: Sequence[Node]) -> tuple[Node, ...]:
+    """`tendencies`, with each `where` NaN if what its condition compares is not finite."""
+
+    def compared(node: Node) -> list[Node]:
+        return [x for arg in node.args for x in compared(arg)] if node.op in CONDITIONS else [node]
+
+    new: dict[Node, Node] = {}
+    for node in walk(tendencies):
+        new[node] = rebuild(node, [new[arg] for arg in node.args])
+        if node.op == "where":
+            new[node] += add_all(x - x for x in compared(new[node.args[0]]) if not x.uniform)
+    return tuple(new[tendency] for tendency in tendencies)
 
 
 class Call(NamedTuple):

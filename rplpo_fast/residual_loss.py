@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
 
-from rplpo_fast import fused, operators, weights
+from rplpo_fast import fused, operands, operators, weights
 from rplpo_fast.module import Coefficients, EquationModule
 from rplpo_fast.problem import Call
 from rplpo_fast.unfused import by_field
@@ -31,13 +31,41 @@ class ResidualLoss(EquationModule):
 
     reduction = property(lambda self: self._reduction)
 
+    def _states(self, form: str, given: Sequence[Tensor]) -> list[Tensor]:
+        """A caller's states, checked."""
+        if form == "instant":
+            return [self._state(given[0], "state")]
+        return self._pair(*given) if form == "pair" else self._frames(*given)
+
+    def _pair(self, before: Tensor, after: Tensor) -> list[Tensor]:
+        before, after = self._state(before, "before"), self._state(after, "after")
+        operands.check_device(after, "after", before)
+        if before.shape != after.shape:
+            sizes = f"{len(before)} and {len(after)}"
+            raise ValueError(f"before and after must have the same batch size; got {sizes}")
+        if before.dtype != after.dtype:
+            raise TypeError(
+                f"before and after must have one type; got {before.dtype} and {after.dtype}. "
+                f"Convert one with .float() or .double()"
+            )
+        return [before, after]
+
+    def _frames(self, frames: Tensor) -> list[Tensor]:
+        frames = self._state(frames, "frames", timed=True)
+        if frames.shape[1] < 2:
+            raise ValueError("frames must have at least 2 times, to make a pair; got 1")
+        return [frames]
+
     def _evaluate(
         self, form: str, head: str, states: Sequence[Tensor], values: Coefficients, **options: Any
     ) -> Tensor:
         return self._run(operators.evaluate, self._main, form, head, states, values, **options)
 
     def _residual(self, form: str, states: Sequence[Tensor], given: Mapping[str, Any]) -> Tensor:
-        values = self._coefficients(given)
+        return self._shortcuts.run(self._trimmed, states, self._coefficients(given), form)
+
+    def _trimmed(self, given: Sequence[Tensor], values: Coefficients, form: str) -> Tensor:
+        states = self._states(form, given)
         cells, substeps = self._reached(form, states, values)
         residual = self._evaluate(form, "field", states, values, substeps=substeps)
         residual = residual if cells is None else torch.where(cells != 0, residual, 0)
@@ -52,22 +80,40 @@ class ResidualLoss(EquationModule):
         given: Mapping[str, Any],
     ) -> Tensor:
         values = self._coefficients(given)
-        cells, substeps = self._reached(form, states, values)
         if mask is None and weight is None:
-            return self._reduce(form, states, values, cells, substeps)
-        state = states[0]
-        layout = state, self._grid.ndim, self._channels_last
-        by_frame = 1 if weight is None else weights.place_weight(weight, "weight", *layout)
-        if mask is not None:  # not a product: a weight may be undefined in an excluded cell
-            by_frame = torch.where(weights.place_weight(mask, "mask", *layout) != 0, by_frame, 0)
-        by_frame = torch.as_tensor(by_frame).to(state.dtype)
+            return self._shortcuts.run(self._unweighted, states, values, form)
+        if weight is None and _is_plain_mask(mask, states[0]):
+            # The count joins the shortcut's key, as the mean depends on it.
+            ones, count = mask.to(states[0].dtype), int(mask.count_nonzero())
+            loss = self._shortcuts.run(self._masked, (*states, ones), values, form, count)
+            if not _has_nan(loss):
+                return loss
+        states = self._states(form, states)
+        weight = weights.combine(mask, weight, states[0], self._grid.ndim, self._channels_last)
+        return self._weighted(form, states, values, weight)
+
+    def _unweighted(self, given: Sequence[Tensor], values: Coefficients, form: str) -> Tensor:
+        states = self._states(form, given)
+        return self._reduce(form, states, values, *self._reached(form, states, values))
+
+    def _masked(self, given: Sequence[Tensor], values: Coefficients, form: str, _: int) -> Tensor:
+        states = self._states(form, given[:-1])
+        ones = weights.place_weight(
+            given[-1], "mask", states[0], self._grid.ndim, self._channels_last
+        )
+        return self._weighted(form, states, values, ones)
+
+    def _weighted(
+        self, form: str, states: Sequence[Tensor], values: Coefficients, by_frame: Tensor
+    ) -> Tensor:
+        cells, substeps = self._reached(form, states, values)
         weight = by_frame
         if form == "trajectory" and by_frame.shape[1] > 1:  # a pair counts where both frames do
             weight = by_frame[:, 1:] * (by_frame[:, :-1] != 0)
         weight = weight if cells is None else weight * cells
-        if self._can_look_at(state):
+        if self._can_look_at(states[0]):
             loss = self._reduce(form, states, values, weight, substeps)
-            if not loss.isnan().any():
+            if not _has_nan(loss):
                 return loss
         return self._around_missing(form, states, values, weight, by_frame == 0, substeps)
 
@@ -90,13 +136,14 @@ class ResidualLoss(EquationModule):
         ndim = self._grid.ndim
         filled = [weights.fill_missing(state, excluded, ndim) for state in states]
         unused = excluded.flatten(1, -ndim - 1).all(1)
-        known = [
-            weights.fill_missing(v, unused, ndim) if isinstance(v, Tensor) and v.dim() > 1 else v
-            for v in values
-        ]
+        known = values | {
+            name: weights.fill_missing(value, unused, ndim)
+            for name, value in values.items()
+            if isinstance(value, Tensor) and value.dim() > 1
+        }
         with torch.no_grad():
-            raw = self._evaluate(form, "field", states, values, substeps=substeps)
-            mended = self._evaluate(form, "field", filled, known, substeps=substeps)
+            raw = self._evaluate(form, "field", states, values, substeps=substeps, strict=True)
+            mended = self._evaluate(form, "field", filled, known, substeps=substeps, strict=True)
         counted = weight.expand_as(raw).flatten(1).any(1)
         weight = weight * (raw.isfinite() | ~mended.isfinite())
         left = weight.flatten(1).any(1)
@@ -119,10 +166,16 @@ class ResidualLoss(EquationModule):
         shape, each = list(states[0].shape), self._reduction == "none"
         shape[1] -= form == "trajectory"
         head, share, ndim = "each" if each else "all", 1.0, self._grid.ndim
-        if weight is not None:
-            weight = weights.normalise(weight, shape, ndim, self._reduction)
-        elif self._reduction != "sum":
+        if self._reduction == "sum":
+            pass
+        elif weight is None:
             share = (shape[0] * len(self._fields) if each else 1) / math.prod(shape)
+        elif weight.is_cpu and not (each or weight.requires_grad) and operators.is_eager():
+            share = (
+                weight.numel() / math.prod(shape) / (weight.sum().item() or 1)
+            )  # fewer operations
+        else:
+            weight = weights.normalise(weight, shape, ndim, each)
         if weight is None or not weight.requires_grad:
             options = {"weight": weight, "share": share, "substeps": substeps}
             return self._evaluate(form, head, states, values, **options)
@@ -159,4 +212,20 @@ class ResidualLoss(EquationModule):
             needs = [i < len(states) or t.requires_grad for i, t in enumerate(tensors)]
             return fused.source(call, tensors, needs)
 
-        return self._run(source, self._main, form, "all", states, self._coefficients(given))
+        values = self._coefficients(given)
+        return self._run(source, self._main, form, "all", self._states(form, states), values)
+
+
+def _is_plain_mask(mask: object, state: object) -> TypeGuard[Tensor]:
+    """Whether counting a mask's cells is cheap, and `state`'s type is that of the computation."""
+    return (
+        isinstance(mask, Tensor)
+        and mask.is_cpu
+        and mask.dtype == torch.bool
+        and getattr(state, "dtype", None) in (torch.float32, torch.float64)
+        and operators.is_eager()
+    )
+
+
+def _has_nan(loss: Tensor) -> bool:
+    return math.isnan((loss.sum() if loss.dim() else loss).item())

@@ -1,7 +1,7 @@
 """Stepping an equation forward in time, differentiably."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch import Tensor
 from rplpo_fast import operators
 from rplpo_fast.definition import Equation
 from rplpo_fast.grid import Grid
-from rplpo_fast.module import EquationModule
+from rplpo_fast.module import Coefficients, EquationModule
 from rplpo_fast.operands import PerField
 from rplpo_fast.schemes import Tableau
 from rplpo_fast.unfused import by_field
@@ -54,7 +54,8 @@ class Solver(EquationModule):
 
     def forward(self, state: Tensor, /, **coefficients: Any) -> Tensor:
         """The state `dt` later."""
-        return self._advance("step", self._state(state, "state"), 1, coefficients)
+        values = self._coefficients(coefficients)
+        return self._shortcuts.run(self._advance, (state,), values, "step", 1)
 
     def rollout(self, state: Tensor, steps: int, **coefficients: Any) -> Tensor:
         """The frames (batch, steps + 1, field, *grid), starting with `state`.
@@ -63,20 +64,26 @@ class Solver(EquationModule):
         """
         if not isinstance(steps, numbers.Integral) or steps < 0:
             raise ValueError(f"steps must be a whole number, 0 or more; got {steps!r}")
-        state = self._state(state, "state")
         if steps == 0:
-            return self._in_callers_layout(state[:, None].clone())
-        return self._advance("rollout", state, int(steps), coefficients)
+            return self._in_callers_layout(self._state(state, "state")[:, None].clone())
+        values = self._coefficients(coefficients)
+        return self._shortcuts.run(self._advance, (state,), values, "rollout", int(steps))
 
     def tendency(self, state: Tensor, /, **coefficients: Any) -> Tensor:
         """The time derivative of `state`."""
-        state, values = self._state(state, "state"), self._coefficients(coefficients)
-        slope = self._run(operators.evaluate, self._main, "instant", "field", [state], values)
+        return self._shortcuts.run(self._tendency, (state,), self._coefficients(coefficients))
+
+    def _tendency(self, given: Sequence[Tensor], values: Coefficients) -> Tensor:
+        states = [self._state(given[0], "state")]
+        slope = self._run(operators.evaluate, self._main, "instant", "field", states, values)
         if "std" in self._per_field:
             slope = slope / by_field(self._per_field["std"], slope, self._grid.ndim)
         return self._in_callers_layout(slope)
 
-    def _advance(self, form: str, state: Tensor, steps: int, given: Mapping[str, Any]) -> Tensor:
+    def _advance(
+        self, given: Sequence[Tensor], values: Coefficients, form: str, steps: int
+    ) -> Tensor:
+        states = [self._state(given[0], "state")]
         if self._equation.constraints:
             raise ValueError(
                 f"{self._equation.name} gives no time derivative for {self._equation.constraints}, "
@@ -87,8 +94,7 @@ class Solver(EquationModule):
                 'an "interior" boundary leaves the edge cells undefined, so it has a loss but no '
                 'step; use "outflow", "wall" or rf.Dirichlet'
             )
-        values = self._coefficients(given)
         result = self._run(
-            operators.evaluate, self._main, form, "field", [state], values, steps=steps
+            operators.evaluate, self._main, form, "field", states, values, steps=steps
         )
         return self._in_callers_layout(result)

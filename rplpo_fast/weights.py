@@ -9,7 +9,20 @@ from rplpo_fast import operands
 from rplpo_fast.grid import Grid
 
 
-def place_weight(given: Tensor, name: str, state: Tensor, ndim: int, channels_last: bool) -> Tensor:
+def combine(
+    mask: Tensor | None, weight: Tensor | None, state: Tensor, ndim: int, channels_last: bool
+) -> Tensor:
+    """A caller's mask, weight or both as one weight, with the type and all the axes of `state`."""
+    layout = state, ndim, channels_last
+    if weight is None:
+        return place_weight(mask, "mask", *layout).bool().to(state.dtype)
+    weight = place_weight(weight, "weight", *layout)
+    if mask is not None:  # not a product: a weight may be undefined in an excluded cell
+        weight = torch.where(place_weight(mask, "mask", *layout).bool(), weight, 0)
+    return weight.to(state.dtype)
+
+
+def place_weight(given: object, name: str, state: Tensor, ndim: int, channels_last: bool) -> Tensor:
     """A caller's mask or weight, with all of the axes of `state`."""
     if not isinstance(given, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor; got a {type(given).__name__}")
@@ -17,10 +30,8 @@ def place_weight(given: Tensor, name: str, state: Tensor, ndim: int, channels_la
     weight, lead = given, given.dim() - ndim
     if lead >= 2 and channels_last:
         weight = weight.movedim(-1, lead - 1)
-    if lead == 0:
-        weight = weight[None]
-    while lead >= 0 and weight.dim() < state.dim():
-        weight = weight.unsqueeze(1)
+    if 0 <= lead < state.dim() - ndim:
+        weight = weight[(*[slice(None)] * (lead > 0), *[None] * (state.dim() - weight.dim()))]
     if weight.dim() != state.dim() or not operands.fits(weight.shape, state.shape):
         raise ValueError(
             f"{name} must have the grid's shape {tuple(state.shape[-ndim:])}, that with a batch "
@@ -47,11 +58,9 @@ def reached_cells(grid: Grid, reach: Sequence[int], like: Tensor) -> Tensor:
     return cells[(None,) * (like.dim() - grid.ndim)]
 
 
-def normalise(weight: Tensor, shape: Sequence[int], ndim: int, reduction: str) -> Tensor:
+def normalise(weight: Tensor, shape: Sequence[int], ndim: int, each: bool) -> Tensor:
     """Scale `weight` so that a weighted sum over a residual of `shape` is the weighted mean."""
-    if reduction == "sum":
-        return weight
-    kept = (0, len(shape) - ndim - 1) if reduction == "none" else ()
+    kept = (0, len(shape) - ndim - 1) if each else ()
     dims = [d for d in range(len(shape)) if d not in kept]
     copies = 1
     for d in dims:

@@ -52,3 +52,20 @@ def test_an_equation_may_be_undefined_deep_inside_a_mask(backend, device):
         loss = loss_fn(state, state.detach(), mask=(cell > 30) & (cell < 240))
         gradients += torch.autograd.grad(loss, state)
     assert torch.equal(*gradients)
+
+
+@rf.equation
+def layered(u, *, bed):
+    return rf.where(bed > 0, 2, 1) * rf.dxx(u)
+
+
+def test_a_gap_that_only_a_comparison_reads_still_takes_out_its_neighbours(every_backend, device):
+    problem = layered, rf.Grid((40,), (40.0,), "periodic"), 0.1
+    options = {"scheme": "rk2", "order": 2, "substeps": 1, "backend": every_backend}
+    before = torch.rand(2, 1, 40, dtype=torch.float64, device=device)
+    bed = torch.full_like(before[0], -1)
+    bed[0, 20] = 1
+    after = rf.Solver(*problem, **options)(before, bed=bed)
+    bed[0, 20] = torch.nan
+    loss = rf.PDELoss(*problem, **options)(before, after, bed=bed, mask=bed[0].isfinite())
+    assert loss < 1e-28

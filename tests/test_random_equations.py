@@ -11,6 +11,7 @@ import torch
 from problems import Problem, assert_close, noise, outcome
 
 import rplpo_fast as rf
+from rplpo_fast.backends.cpp import sharing
 
 INTERPRETED_DRAWS = 6
 SMALL_SIDES = {1: 40, 2: 18, 3: 4}
@@ -59,11 +60,18 @@ def draw_expression(rng, leaves, axes, depth, nesting):
     return form.format(*operands)
 
 
-def draw_problem(rng, large):
+def draw_linear(rng, fields, axes):
+    """These have plans of their own."""
+    first, second = (f"o.d{rng.choice(axes)}({rng.choice(fields)})" for _ in range(2))
+    return f"a * {first} - {second} + 0.3 * o.laplacian({rng.choice(fields)}) + b"
+
+
+def draw_problem(rng, large, linear, sides):
     axes, fields = "xyz"[: rng.choice([1, 2, 2, 3])], "uvw"[: rng.randint(1, 3)]
     order, nesting = rng.choice([(2, 1), (2, 2), (2, 3), (4, 1), (4, 2), (6, 1)])
     terms = partial(draw_expression, rng, [*fields, *fields, "a", "b"], axes, 3, nesting)
     rates = ", ".join(f"{terms()} + o.d{rng.choice(axes)}({name}) * {terms()}" for name in fields)
+    rates = ", ".join(draw_linear(rng, fields, axes) for _ in fields) if linear else rates
     text = f"lambda o, {', '.join(fields)}, *, a, b: [{rates}]"
     print(text)  # shown on failure
     side = (LARGE_SIDES if large else SMALL_SIDES)[len(axes)]
@@ -73,7 +81,7 @@ def draw_problem(rng, large):
         shape,
         extent=tuple(cells * rng.uniform(0.7, 1.4) for cells in shape),
         boundary={
-            axis: "periodic" if rng.random() < 0.3 else (rng.choice(SIDES), rng.choice(SIDES))
+            axis: "periodic" if rng.random() < 0.3 else (rng.choice(sides), rng.choice(sides))
             for axis in axes
         },
         dt=0.05,
@@ -107,7 +115,7 @@ def draw_options(rng, problem, batch, task):
 
 
 def method(module, task):
-    if task == "loss" and not isinstance(module, Problem):
+    if task in ("loss", "step") and not isinstance(module, Problem):
         return module
     return partial(module.rollout, steps=2) if task == "rollout" else getattr(module, task)
 
@@ -120,20 +128,35 @@ def assert_same(actual, expected):
         torch.testing.assert_close(ours.cpu(), theirs, rtol=0, atol=1e-11 * largest)
 
 
-def test_a_random_problem(seed, backend, device):
+def use_waves(rng, monkeypatch):
+    """Make the C++ back end sweep in waves, whatever the grid's size."""
+    monkeypatch.setattr(sharing, "WAVE_BYTES", 0)
+    monkeypatch.setattr(sharing, "WAVE_SWEEPS", rng.choice([2, 5, 16]))
+    monkeypatch.setattr(sharing, "BLOCK_BYTES", rng.choice([1, 2**12, 2**14]))
+
+
+def test_a_random_problem(seed, backend, device, monkeypatch):
     rng = random.Random(seed)
     torch.set_num_threads(rng.randint(1, 3))
     large = seed >= INTERPRETED_DRAWS and seed % 3 == 0
-    problem, batch = draw_problem(rng, large), rng.randint(1, 2 if large else 5)
+    linear, cropped = seed % 4 == 1, large and rng.random() < 0.4
+    problem = draw_problem(rng, large, linear, SIDES + ["interior"] * 3 * cropped)
+    batch = rng.randint(1, 2 if large else 9)
+    if large or seed % 2:
+        use_waves(rng, monkeypatch)
     tasks = ["loss", "loss", "trajectory", "residual"]
     if problem.scheme != "crank_nicolson":
         problem = problem.but(substeps=rng.choice([1, 1, 2, 3]))
-        tasks += ["rollout", "tendency"]
+        tasks += ["rollout", "step", "tendency"]
+    if cropped:
+        problem = problem.but(substeps=1, scheme=rng.choice(["euler", "crank_nicolson"]))
+        problem = problem.but(scheme="rk2") if len(problem.shape) < 3 and seed % 2 else problem
+        tasks = ["loss", "trajectory", "residual"]
     task = rng.choice(tasks)
     build, inputs = problem.loss_fn, problem.pair(batch)
     if task == "trajectory":
         inputs = [problem.frames(3, batch)]
-    elif task in ("rollout", "tendency"):
+    elif task in ("rollout", "step", "tendency"):
         build, inputs = problem.solver, inputs[:1]
     coefficients = {name: draw_coefficient(rng, batch, problem.shape) for name in "ab"}
     if not large:
@@ -141,13 +164,17 @@ def test_a_random_problem(seed, backend, device):
         assert_same(plain, outcome(method(problem, task), *inputs, **coefficients))
 
     options, given = draw_options(rng, problem, batch, task)
-    given |= {name: coefficients.pop(name) for name in "ab" if rng.random() < 0.4}  # not learned
+    fixed = 0.75 if linear else 0.4  # the chance that a coefficient is not learned
+    given |= {name: coefficients.pop(name) for name in "ab" if rng.random() < fixed}
     if "channels_last" in options:
         inputs = [x.movedim(-1 - len(problem.shape), -1).contiguous() for x in inputs]
 
-    def results(backend, device):
-        fixed = {name: tensor.to(device) for name, tensor in given.items()}
-        function = partial(method(build(backend, device, **options), task), **fixed)
-        return outcome(function, *inputs, device=device, **coefficients)
+    def results(module, device, inputs):
+        named = {name: tensor.to(device) for name, tensor in given.items()}
+        return outcome(
+            partial(method(module, task), **named), *inputs, device=device, **coefficients
+        )
 
-    assert_same(results(backend, device), results("torch", "cpu"))
+    fused, plain = build(backend, device, **options), build("torch", **options)
+    for states in (inputs, [0.9 * x for x in inputs]):  # a repeated call may take a shortcut
+        assert_same(results(fused, device, states), results(plain, "cpu", states))

@@ -11,7 +11,7 @@ from problems import BASIN, BURGERS, EXTENT, NSWE, SHAPE, Problem, noise, outcom
 from test_user_equations import every_function
 
 from rplpo_fast import backends
-from rplpo_fast.backends.launch import UnavailableError
+from rplpo_fast.backends.launch import Kernel, UnavailableError
 
 triton = pytest.importorskip("triton")
 
@@ -55,12 +55,16 @@ def programs(monkeypatch):
     def rehearse(call):
         found = []
 
-        def run(program, launch):
-            found.append(program)
-            samples = launch.batch * launch.times
-            return launch.arrays["before"].new_zeros(samples, 1, program.totals)
+        class Idle(Kernel):
+            def __init__(self, program, launch):
+                found.append(program)
+                self.shape = launch.batch * launch.times, 1, program.totals
 
-        monkeypatch.setattr(backends.load("triton"), "run", run)
+            def run(self, arrays, numbers):
+                return arrays["before"].new_zeros(self.shape)
+
+        monkeypatch.setattr(backends.load("triton"), "Kernel", Idle)
+        monkeypatch.setattr("rplpo_fast.job.jobs", {})
         call()
         return found
 

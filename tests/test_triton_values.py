@@ -156,12 +156,12 @@ def test_nan_reaches_the_loss_through_a_maximum(form, take_form, device):
 @both_forms
 def test_numbers_keep_float64_and_compile_nothing(form, kernels, take_form, device):
     take_form(form)
-    for batch, dt, substeps, nu in [(1, 0.1, 1, 1 / 30), (2, 0.01, 3, 1.0), (3, 1 / 7, 2, 0.0)]:
+    for batch, dt, substeps, nu in [(1, 0.1, 4, 1 / 30), (2, 0.01, 3, 1.0), (3, 1 / 7, 2, 0.0)]:
         problem = LINE.but(extent=(11 / 3,), dt=dt, substeps=substeps, coefficients={"nu": nu})
         pair = problem.pair(batch)
         results = outcome(problem.loss_fn("triton"), *pair, device=device)
         assert_close(results, outcome(problem.loss, *pair), 1e-13)
-    assert kernels._kernels.cache_info().misses == 1
+    assert kernels._compiled.cache_info().misses == 1
 
 
 @both_forms

@@ -5,8 +5,14 @@ import torch
 
 from rplpo_fast import backends
 from rplpo_fast.backends import extension
+from rplpo_fast.job import jobs
 
 SMALL, LARGE, UNAIDED = "small", "large", "large-without-extension"
+
+
+def forget(module):
+    module._compiled.cache_clear()
+    jobs.clear()
 
 
 @pytest.fixture
@@ -15,11 +21,11 @@ def kernels(backend):
     if backend != "triton":
         pytest.skip("needs a GPU, or --triton-interpreter")
     module = backends.load("triton")
-    module._kernels.cache_clear()
+    forget(module)
     torch.use_deterministic_algorithms(True, warn_only=True)
     yield module
     torch.use_deterministic_algorithms(False)
-    module._kernels.cache_clear()
+    forget(module)
 
 
 @pytest.fixture
@@ -28,6 +34,6 @@ def take_form(kernels, monkeypatch):
         monkeypatch.setattr(kernels, "SMALL_GRID_CELLS", 2**30 if form == SMALL else 0)
         if form == UNAIDED:
             monkeypatch.setattr(extension, "serves", lambda device: False)
-        kernels._kernels.cache_clear()
+        forget(kernels)
 
     return take

@@ -1,8 +1,8 @@
 """Choosing a back end.
 
-A fused back end is a module with three functions: `check()` raises `UnavailableError` if it cannot
-run here, `run(program, launch)` returns the totals by (sample, part, total), and
-`source(program, launch)` returns the generated text.
+A fused back end is a module with three names: `check()` raises `UnavailableError` if it cannot run
+here, `Kernel(program, launch)` is a `launch.Kernel`, and `source(program, launch)` returns the
+generated text.
 """
 
 import importlib

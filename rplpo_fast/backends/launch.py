@@ -1,11 +1,9 @@
-"""What every fused back end is handed, and the layout of a sample's scratch."""
+"""What every fused back end is handed, what it hands back, and how arrays lie in memory."""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 MAX_SCRATCH_BYTES = 2**34
@@ -16,21 +14,37 @@ class Launch(NamedTuple):
     """One run of a program over `batch * times` samples."""
 
     arrays: dict[str, Tensor]  # of one dtype and device, "before" among them; ranks as in `Call`
-    numbers: Sequence[float]  # in the order of `Program.numbers`
     batch: int
     times: int
     frames: int
     substeps: int
 
 
+class Kernel:
+    """A program, ready to run on any arrays that have the geometry of a launch's.
+
+    `numbers` are in the order of `Program.numbers`.
+    """
+
+    def run(self, arrays: Mapping[str, Tensor], numbers: Sequence[float]) -> Tensor:
+        """The totals by (sample, part, total)."""
+        raise NotImplementedError
+
+    def sums(self, arrays: Mapping[str, Tensor], numbers: Sequence[float]) -> list[Tensor]:
+        """Each total, over all samples."""
+        return [total.sum() for total in self.run(arrays, numbers).unbind(2)]
+
+    def maxima(self, arrays: Mapping[str, Tensor], numbers: Sequence[float]) -> list[float]:
+        return self.run(arrays, numbers).amax((0, 1)).tolist()
+
+
 class UnavailableError(RuntimeError, OSError):
     """A back end cannot run here. The message says why."""
 
 
-@lru_cache(maxsize=4096)
-def array_strides(shape: Sequence[int], strides: Sequence[int], ndim: int) -> tuple[int, ...]:
+def array_strides(tensor: Tensor, ndim: int) -> tuple[int, ...]:
     """A tensor's strides by (batch, time, field, *grid): 0 on each axis that it broadcasts."""
-    steps = [stride if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)]
+    steps = [step * (size > 1) for size, step in zip(tensor.shape, tensor.stride(), strict=True)]
     if len(steps) < ndim:
         return (0,) * (3 + ndim)
     lead = steps[:-ndim]
@@ -40,23 +54,12 @@ def array_strides(shape: Sequence[int], strides: Sequence[int], ndim: int) -> tu
     return (batch, time, field, *steps[-ndim:])
 
 
-def interleaving(shape: Sequence[int], strides: Sequence[int], ndim: int) -> int:
+def interleaving(tensor: Tensor, ndim: int) -> int:
     """How many fields lie side by side in each cell of a dense row, or 0 if they do not."""
-    axis = -ndim - 1
+    shape, strides, axis = tensor.shape, tensor.stride(), -ndim - 1
     if len(shape) < ndim + 2 or strides[axis] != 1:
         return 0
     return shape[axis] if 1 < strides[-1] == shape[axis] <= MAX_INTERLEAVED else 0
-
-
-def empty_state(like: Tensor, ndim: int, shape: Sequence[int] | None = None) -> Tensor:
-    """A new tensor that any back end can write, its fields interleaved if those of `like` are."""
-    if like.is_contiguous() or not interleaving(like.shape, like.stride(), ndim):
-        if shape is None:
-            return torch.empty_like(like, memory_format=torch.contiguous_format)
-        return like.new_empty(shape)
-    shape = like.shape if shape is None else shape
-    *lead, fields = shape[:-ndim]
-    return like.new_empty((*lead, *shape[-ndim:], fields)).movedim(-1, -ndim - 1)
 
 
 def row_major(sizes: Sequence[int]) -> tuple[int, ...]:

@@ -18,6 +18,7 @@ def plan(problem: Problem, variant: Variant) -> Program:
         "rates": instant.rates,
         "instant": instant.tendency,
         "pair": runge_kutta.residual if problem.tableau else trapezoid.residual,
+        "step": runge_kutta.step_gradient,
         "rollout": runge_kutta.rollout_gradient if planner.backward else runge_kutta.rollout,
     }[variant.form]
     return lower(build(planner), all(problem.periodic))

@@ -38,6 +38,7 @@ class Variant(NamedTuple):
     head: str
     kinds: str
     weighted: bool = False
+    single: bool = False  # there is one substep
     gradients: frozenset[str] = frozenset()  # of "before", "after", "coefficient0", ...
 
 
@@ -64,13 +65,17 @@ def _shifted(problem: Problem) -> set[Node]:
     return {x for x, pairs in sides if any(side.offset for pair in pairs for side in pair)}
 
 
-def _is_own_transpose(problem: Problem, axis: int) -> bool:
-    """Whether cotangents can take the same ghost cells as fields along an axis."""
+def _needs_no_fold(problem: Problem, axis: int, trimmed: bool) -> bool:
+    """Whether at both ends of an axis cotangents take their fields' ghost cells, or vanish.
+
+    They vanish at an "interior" edge if the result is `trimmed` of the cells that reach it.
+    """
     if problem.periodic[axis]:
         return True
     sides = dict(zip(problem.fields + problem.coefficients, problem.sides, strict=True))
     shifted = _shifted(problem)
-    ends = [{x: pairs[axis][end] for x, pairs in sides.items()} for end in (0, 1)]
+    counted = [end for end in (0, 1) if not (trimmed and problem.sides[0][axis][end].interior)]
+    ends = [{x: pairs[axis][end] for x, pairs in sides.items()} for end in counted]
     return problem.shape[axis] >= 2 * problem.radius[axis] and all(
         all(side.kind == "mirror" for side in end.values())
         and respects_mirror(problem.tendencies, {x: s.sign for x, s in end.items()}, shifted, axis)
@@ -84,12 +89,14 @@ class Planner:
         self.fields = range(len(problem.fields))
         self.backward = bool(variant.gradients)
         self.inside = (0,) * problem.ndim
+        trimmed = (variant.form, variant.head) != ("instant", "field")
         self.ghosts = tuple(  # how far the adjoint runs into the ghost cells
-            0 if _is_own_transpose(problem, axis) else r for axis, r in enumerate(problem.radius)
+            0 if _needs_no_fold(problem, a, trimmed) else r for a, r in enumerate(problem.radius)
         )
         self.zeros = [ZERO for _ in self.fields]
         self.std = [number(f"std{f}") if problem.standardised else ONE for f in self.fields]
         self.mean = [number(f"mean{f}") if problem.standardised else ZERO for f in self.fields]
+        self.loss_totals = {"all": 1, "each": len(self.fields), "field": 0}[variant.head]
         self._place_coefficients()
 
     def _place_coefficients(self) -> None:
@@ -111,7 +118,7 @@ class Planner:
             if learned and kind == "f":
                 self.learned_fields[leaf] = Buffer(f"grad_{name}")
             elif learned:
-                self.learned_scalars[leaf] = len(self.fields) + len(self.learned_scalars)
+                self.learned_scalars[leaf] = self.loss_totals + len(self.learned_scalars)
 
     def buffers(self, name: str, slot: str = "0", depth: str = "1") -> list[Buffer]:
         return [Buffer(f"{name}_{f}", slot, depth) for f in self.fields]
@@ -139,7 +146,7 @@ class Planner:
 
     def fill_cotangent(self, cotangent: Sequence[Buffer]) -> Fill:
         def transposed(side: Side, axis: int) -> Side:
-            return Side(side.kind, 0 if self.ghosts[axis] else side.sign)
+            return Side(side.kind, 0 if self.ghosts[axis] or side.interior else side.sign)
 
         return Fill(
             {
@@ -193,17 +200,18 @@ class Planner:
         if self.variant.head == "field":
             stores = {} if self.backward else assign(self.arrays("output", frame), residual)
             return self.sweep(stores), reads(self.arrays("seed", frame))
-        totals, cotangent = {}, []
+        totals, cotangent = [], []
         for f, r in enumerate(residual):
             factor, weighted = number("share") * number(f"importance{f}"), r
             if self.variant.weighted:
                 weight = read(Array("weight", f, frame))
                 r = where(weight != 0, r, 0)
                 weighted = weight * r
-            totals[f] = factor * (weighted * r) + self._missing(f, frame)
+            totals.append(factor * (weighted * r) + self._missing(f, frame))
             seed = scalar(Array("seed", f)) if self.variant.head == "each" else ONE
             cotangent.append(2 * factor * seed * weighted)
-        return self.sweep({}, totals), cotangent
+        totals = totals if self.variant.head == "each" else [add_all(totals)]
+        return self.sweep({}, dict(enumerate(totals))), cotangent
 
     def _missing(self, field: int, frame: str) -> Node:
         """0, or NaN where a mask would hide a non-finite value that the stencils read."""
@@ -226,8 +234,7 @@ class Planner:
         even = plain_sides(self.problem.periodic, 1)
         fold = [Fold(dict.fromkeys(sums, even), self.ghosts)] if sums and any(self.ghosts) else []
         write = self.sweep({Array(buffer.name): read(buffer) for buffer in sums})
-        if self.learned_scalars or self.variant.head != "field":
-            totals = len(self.fields) + len(self.learned_scalars)
+        totals += self.loss_totals + len(self.learned_scalars)
         numbers = (*self.problem.numbers, "substeps")
         body = [clear, *body, *fold, write]
         return Program(self.problem.shape, numbers, self.setup, body, totals, reduction)

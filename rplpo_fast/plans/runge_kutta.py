@@ -16,7 +16,7 @@ from rplpo_fast.stencil.program import Buffer, Loop, Program, Statement, Sweep, 
 def residual(p: Planner) -> Program:
     """(after - before) - drift, then the head and, if wanted, the way back."""
     through_steps = bool(p.variant.gradients - {"after"})
-    steps = _Steps(p, "0", taped=through_steps)
+    steps = _Steps(p, "0", reversible=through_steps)
 
     def compare(drift: list[Node]) -> list[Statement]:
         head, cotangent = p.head(combine((1, p.change()), (-1, drift)))
@@ -27,10 +27,7 @@ def residual(p: Planner) -> Program:
         head = head.storing(assign(steps.adjoint, combine((-1, cotangent))))
         return [head, p.fill_cotangent(steps.adjoint)]
 
-    def deliver(sweep: Sweep, gradient: list[Node]) -> list[Statement]:
-        return p.deliver(sweep, gradient, p.zeros, "before")
-
-    backward = steps.backward(deliver) if through_steps else []
+    backward = steps.backward(steps.deliver) if through_steps else []
     return p.program([steps.load(), *steps.forward(compare), *backward])
 
 
@@ -41,21 +38,22 @@ def rollout(p: Planner) -> Program:
         state = combine((1, reads(p.arrays("before", "t"))), (1, p.times_std(drift, -1)))
         return [p.sweep(assign(p.arrays("after", "t"), state))]
 
-    steps = _Steps(p, "t", taped=False)
+    steps = _Steps(p, "t", reversible=False)
     return p.program([Loop("t", "frames", [steps.load(), *steps.forward(advance)])])
+
+
+def step_gradient(p: Planner) -> Program:
+    steps = _Steps(p, "0", reversible=True)
+    seed = p.times_std(reads(p.arrays("seed")), -1)
+    return p.program([*steps.replay(seed), *steps.backward(steps.deliver)])
 
 
 def rollout_gradient(p: Planner) -> Program:
     """From the last frame back: add its cotangent seed[t], redo its stages, and reverse them."""
-    steps = _Steps(p, "t", taped=True)
+    steps = _Steps(p, "t", reversible=True)
     adjoint = steps.adjoint
     seed = p.times_std(reads(p.arrays("seed", "t")), -1)
-    frame = [
-        steps.load().storing(assign(adjoint, combine((1, reads(adjoint)), (1, seed)))),
-        p.fill_cotangent(adjoint),
-        *steps.forward(lambda drift: []),
-        *steps.backward(steps.carry),
-    ]
+    frame = [*steps.replay(combine((1, reads(adjoint)), (1, seed))), *steps.backward(steps.carry)]
     start = p.sweep(assign(adjoint, p.times_std(reads(p.arrays("carry")), -1)))
     end = p.sweep(assign(p.arrays("grad_before"), p.times_std(reads(adjoint))))
     return p.program([start, Loop("t", "frames", frame, reverse=True), end])
@@ -64,13 +62,15 @@ def rollout_gradient(p: Planner) -> Program:
 class _Steps:
     """The substeps of one frame. Taped, they keep every stage for the way back."""
 
-    def __init__(self, p: Planner, frame: str, taped: bool) -> None:
-        tableau = p.problem.tableau
+    def __init__(self, p: Planner, frame: str, reversible: bool) -> None:
+        given = tableau = p.problem.tableau
         assert tableau
         if is_affine(p.problem.tendencies, p.problem.fields):
             tableau = tableau.nested()
-        self.p, self.frame, self.taped = p, frame, taped
-        self.a, self.b = tableau.a, tableau.b
+        # A linear step's transpose is the same at any state, but a coefficient's gradient is not.
+        needs_stages = tableau is given or bool(p.learned_scalars or p.learned_fields)
+        self.p, self.frame, self.taped = p, frame, reversible and needs_stages
+        self.a, self.b, self.single = tableau.a, tableau.b, p.variant.single
         self.last = len(self.b) - 1
         self.h = number("dt") / number("substeps")
         self.adjoint = p.buffers("adjoint")  # the cotangent of the state after substep n
@@ -78,51 +78,92 @@ class _Steps:
 
     def stage(self, i: int, n: str = "n") -> list[Buffer]:
         if self.taped:
-            return self.p.buffers(f"stage{i}", n, "substeps")
+            return self.p.buffers(f"stage{i}", *([] if self.single else [n, "substeps"]))
         if i == 0:
-            return self.p.buffers("start", f"({n}) % 2", "2")
+            return self.p.buffers("start", *([] if self.single else [f"({n}) % 2", "2"]))
         return self.p.buffers(f"stage{i % 2}")
 
     def load(self) -> Sweep:
         start = assign(self.stage(0, "0"), self.p.physical("before", self.frame))
-        first_stage_clears = self.last and self.b[0]
-        return self.p.sweep(start | ({} if first_stage_clears else assign(self.sum, self.p.zeros)))
+        cleared_later = self.single or (self.last and self.b[0])
+        return self.p.sweep(start | ({} if cleared_later else assign(self.sum, self.p.zeros)))
 
     def forward(self, finish: Callable[[list[Node]], list[Statement]]) -> list[Statement]:
         p, h = self.p, self.h
-        before = p.physical("before", self.frame)
         body: list[Statement] = []
         slopes: list[list[Node]] = []
         for i, weight in enumerate(self.b):
             slope = p.tendency(self.stage(i))
-            drift = combine((1, reads(self.sum)), (h * weight, slope))
+            so_far = p.zeros if self.single and not any(self.b[:i]) else reads(self.sum)
+            drift = combine((1, so_far), (h * weight, slope))
             stores = assign(self.sum, drift) if weight else {}
             if i == self.last:
                 start = self.stage(0, "n + 1")
-                again = p.sweep(stores | assign(start, combine((1, before), (1, drift))))
-                body.append(When("n + 1 < substeps", [again, p.fill(start)], finish(drift)))
+                state = combine((1, p.physical("before", self.frame)), (1, drift))
+                again: list[Statement] = [p.sweep(stores | assign(start, state)), p.fill(start)]
                 break
             terms = [(h * a, k) for a, k in zip(self.a[i + 1], [*slopes, slope], strict=True)]
             stores |= assign(self.stage(i + 1), combine((1, reads(self.stage(0))), *terms))
             slopes.append(self._keep(i, slope, any(row[i] for row in self.a[i + 2 :]), stores))
             sweep, fill = p.sweep(stores), p.fill(self.stage(i + 1))
-            if i == 0 and weight:
+            if i == 0 and weight and not self.single:
                 afresh = sweep.storing(assign(self.sum, combine((h * weight, slope))))
                 body.append(When("n > 0", [sweep, fill], [afresh, fill]))
             else:
                 body += [sweep, fill]
-        return [p.fill(self.stage(0, "0")), Loop("n", "substeps", body)]
+        return [p.fill(self.stage(0, "0")), *self._repeat(body, again, finish(drift))]
+
+    def replay(self, cotangent: list[Node]) -> list[Statement]:
+        """Set the cotangent of the frame's end, and redo any stages that the way back reads."""
+        stores, fill = assign(self.adjoint, cotangent), self.p.fill_cotangent(self.adjoint)
+        if not self.taped:
+            return [self.p.sweep(stores), fill]
+        return [self.load().storing(stores), fill, *self.forward(lambda drift: [])]
 
     def backward(self, finish: Callable[[Sweep, list[Node]], list[Statement]]) -> list[Statement]:
-        """Folding is linear, so the stages' gradients are summed unfolded and folded once."""
+        p, adjoint = self.p, reads(self.adjoint)
+        body: list[Statement] = []
+        if self.last:
+            sweep, total = self._reverse_stages(body) if self.taped else self._transpose(body)
+        else:
+            operand = self.adjoint
+            if not self.single or finish == self.carry:  # the sweep overwrites the adjoint
+                operand = p.buffers("cotangent0")
+                body += [p.sweep(assign(operand, adjoint)), p.fill_cotangent(operand)]
+            gradient, sweep = p.adjoint(
+                self.stage(0), combine((self.h * self.b[0], reads(operand)))
+            )
+            total = combine((1, adjoint), (1, gradient))
+        again = [*self.carry(sweep, total), p.fill_cotangent(self.adjoint)]
+        return self._repeat(body, again, finish(sweep, total), reverse=True)
+
+    def carry(self, sweep: Sweep, gradient: list[Node]) -> list[Statement]:
+        return [sweep.storing(assign(self.adjoint, gradient)), *self.p.fold(self.adjoint)]
+
+    def deliver(self, sweep: Sweep, gradient: list[Node]) -> list[Statement]:
+        return self.p.deliver(sweep, gradient, self.p.zeros, "before")
+
+    def _repeat(
+        self,
+        body: list[Statement],
+        again: list[Statement],
+        last: list[Statement],
+        reverse: bool = False,
+    ) -> list[Statement]:
+        """`body` for each substep, followed by `again` or, the last time, by `last`."""
+        if self.single:
+            return body + last
+        more = When("n > 0" if reverse else "n + 1 < substeps", again, last)
+        return [Loop("n", "substeps", [*body, more], reverse)]
+
+    def _reverse_stages(self, body: list[Statement]) -> tuple[Sweep, list[Node]]:
+        """Add all sweeps but the last to `body`. Return that one, and the gradient that it finds.
+
+        Folding is linear, so the stages' gradients are summed unfolded and folded once.
+        """
         p, h = self.p, self.h
         adjoint = total = reads(self.adjoint)
         cotangent = combine((h * self.b[-1], adjoint))
-        body: list[Statement] = []
-        if self.last == 0:  # the one sweep overwrites the adjoint, so its stencils need a copy
-            copy = p.buffers("cotangent0")
-            body = [p.sweep(assign(copy, cotangent)), p.fill_cotangent(copy)]
-            cotangent = reads(copy)
         gradients: dict[int, list[Node]] = {}
         for i in range(self.last, 0, -1):
             gradients[i], sweep = p.adjoint(self.stage(i), cotangent)
@@ -134,13 +175,24 @@ class _Steps:
             body += [sweep.storing(stores), *p.fold(earlier), p.fill_cotangent(earlier)]
             cotangent, total = reads(earlier), reads(self.sum)
         gradient, sweep = p.adjoint(self.stage(0), cotangent)
-        total = combine((1, total), (1, gradient))
-        again = [*self.carry(sweep, total), p.fill_cotangent(self.adjoint)]
-        body.append(When("n > 0", again, finish(sweep, total)))
-        return [Loop("n", "substeps", body, reverse=True)]
+        return sweep, combine((1, total), (1, gradient))
 
-    def carry(self, sweep: Sweep, gradient: list[Node]) -> list[Statement]:
-        return [sweep.storing(assign(self.adjoint, gradient)), *self.p.fold(self.adjoint)]
+    def _transpose(self, body: list[Statement]) -> tuple[Sweep, list[Node]]:
+        """The same for a nested step: its stages, with the transposed tendency."""
+        p = self.p
+        adjoint = operand = reads(self.adjoint)
+        for i, weight in enumerate([*(row[-1] for row in self.a[1:]), self.b[-1]]):
+            gradient, sweep = p.adjoint(self.stage(0), combine((self.h * weight, operand)))
+            total = combine((1, adjoint), (1, gradient))
+            if i < self.last:
+                stage = self.stage(self.last + 1 + i)  # not the one that was used last
+                body += [
+                    sweep.storing(assign(stage, total)),
+                    *p.fold(stage),
+                    p.fill_cotangent(stage),
+                ]
+                operand = reads(stage)
+        return sweep, total
 
     def _room_for_cotangent(self, i: int, values: list[Node]) -> list[Buffer]:
         """Stage i itself, which is in the cache and done with, unless neighbours still need it."""

@@ -9,6 +9,7 @@ class Side(NamedTuple):
     kind: Literal["wrap", "mirror", "edge"]
     sign: int = 1
     offset: str | None = None  # the name of a number
+    interior: bool = False  # no cell that a loss counts reaches these ghosts
 
 
 Sides = tuple[tuple[Side, Side], ...]  # (low, high), by axis

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from rplpo_fast.stencil.differences import Margin
+from rplpo_fast.stencil.differences import Margin, margins, widest
 from rplpo_fast.stencil.ghosts import Sides
 from rplpo_fast.stencil.graph import Node, number, walk
 
@@ -157,15 +157,19 @@ class Program:
         return list(dict.fromkeys(p.name for p in self.places if isinstance(p, Array)))
 
     @cached_property
-    def outputs(self) -> set[str]:
-        sweeps = [s for s in flatten(self.body) if isinstance(s, Sweep)]
-        return {p.name for sweep in sweeps for p in sweep.stores if isinstance(p, Array)}
+    def sweeps(self) -> list[Sweep]:
+        return [s for s in flatten(self.setup + self.body) if isinstance(s, Sweep)]
+
+    @cached_property
+    def reach(self) -> Margin:
+        """How far from a cell any one sweep reads."""
+        here = (0,) * len(self.shape)
+        return widest(here, *margins([v for s in self.sweeps for v in s.values], here).values())
 
     @cached_property
     def gridded(self) -> set[str]:
         """The arrays that hold a value for each cell, not one for each sample."""
-        sweeps = [s for s in flatten(self.setup + self.body) if isinstance(s, Sweep)]
-        nodes = walk(value for sweep in sweeps for value in sweep.values)
+        nodes = walk(value for sweep in self.sweeps for value in sweep.values)
         return set(self.arrays) - {node.data.name for node in nodes if node.op == "scalar"}
 
     @cached_property

@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rplpo_fast.backends.cpp.layout import Layout
-from rplpo_fast.backends.cpp.passes import Context, Pass, can_join
-from rplpo_fast.backends.cpp.syntax import ASSIGNMENT, COUNTERS, SPELLINGS, braces, literal
+from rplpo_fast.backends.cpp.passes import Context, PassWriter, can_join
+from rplpo_fast.backends.cpp.syntax import ASSIGNMENT, SPELLINGS, braces, literal
 from rplpo_fast.stencil.graph import Node
 from rplpo_fast.stencil.printing import Printer, uniform_inputs
 from rplpo_fast.stencil.program import Array, Loop, Program, Statement, When, places
 
-HEADERS = ("vectors.h", "workers.h", "hartley.h")
+HEADERS = ("vectors.h", "schedule.h", "workers.h", "hartley.h")
+PARAMETERS = "Sample& w, const Counters& counters, long begin, long end"
+COUNTERS = "long &t = s.t, &n = s.n, frames = s.frames, substeps = s.substeps;"
 TYPES = {4: ("float", "name##f", "s"), 8: ("double", "name", "d")}  # by item size
 
 
@@ -21,7 +23,7 @@ def generate(program: Program, itemsize: int, interleaved: Mapping[str, int]) ->
     functions: dict[str, str] = {}  # text -> name
     setup, body = (_block(part, context, functions) for part in (program.setup, program.body))
     arrays = {program.arrays.index(p.name) for p in places(program.setup) if isinstance(p, Array)}
-    varies = " || ".join(f"w.arrays[{i}].batch || w.arrays[{i}].time" for i in sorted(arrays))
+    varies = " || ".join(f"arrays[{i}].batch || arrays[{i}].time" for i in sorted(arrays))
     real, libm, suffix = TYPES[itemsize]
     return "\n".join(
         [
@@ -32,18 +34,23 @@ def generate(program: Program, itemsize: int, interleaved: Mapping[str, int]) ->
             f"constexpr int NDIM = {len(program.shape)}, ARRAYS = {len(program.arrays)};",
             f"constexpr int NUMBERS = {len(program.numbers)}, UNIFORMS = {len(uniforms)};",
             f"constexpr int TOTALS = {program.totals};",
+            f"constexpr long ROWS = {program.shape[0]}, HALO = {program.halo[0]};",
+            f"constexpr long REACH = {program.reach[0]};",
             f"constexpr bool MAXIMA = {int(program.reduction == 'max')};",
+            f"constexpr bool UNIFORMS_VARY = {int(program.gridded != set(program.arrays))};",
             *(Path(__file__).with_name(name).read_text() for name in HEADERS),
             *(
-                braces(f"__attribute__((noinline)) static void {name}(Worker& w)", [text])
+                braces(f"__attribute__((noinline)) static void {name}({PARAMETERS})", [text])
                 for text, name in functions.items()
             ),
             braces(
-                "static void set_uniforms(Worker& w, const double* numbers)", _uniforms(context)
+                "static void set_uniforms(Sample& w, const double* numbers)", _uniforms(context)
             ),
-            braces("static bool setup_varies(const Worker& w)", [f"return {varies or 'false'};"]),
-            braces("static void setup(Worker& w)", setup),
-            braces("static void body(Worker& w)", [COUNTERS, *body]),
+            braces(
+                "static bool setup_varies(const Strides* arrays)", [f"return {varies or 'false'};"]
+            ),
+            braces("static void setup(Schedule& s)", setup),
+            braces("static void body(Schedule& s)", [COUNTERS, *body]),
         ]
     )
 
@@ -80,7 +87,7 @@ def _block(
                 joined: list[Statement] = []
                 while rest and can_join([statement, *joined], rest[0], len(context.program.shape)):
                     joined.append(rest.pop(0))
-                text = Pass(context, statement, joined).text()
-                name = f"{type(statement).__name__.lower()}{len(functions)}"
-                lines.append(functions.setdefault(text, name) + "(w);")
+                for text, kind, first, last in PassWriter(context, statement, joined).passes():
+                    name = functions.setdefault("\n".join(text), f"{kind.lower()}{len(functions)}")
+                    lines.append(f"s.run({{{name}, {kind}, {first}, {last}}});")
     return lines

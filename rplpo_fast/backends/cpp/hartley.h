@@ -14,12 +14,13 @@ struct Hartley {
 template <int N>
 static const Hartley<N> hartley;
 
-// c = a b, for a of ROWS x INNER and b of INNER x COLUMNS, whose rows lie A, B and C apart.
-template <int ROWS, int INNER, int COLUMNS, long A, long B, long C>
-__attribute__((noinline)) static void multiply(const Worker& w, const T* a, const T* b, T* c) {
-  constexpr int BLOCK = ROWS < 8 ? ROWS : 8, BLOCKS = (ROWS + BLOCK - 1) / BLOCK;
-  for (long block = w.begin(BLOCKS); block < w.end(BLOCKS); ++block) {
-    const long fresh = block * BLOCK, row = fresh + BLOCK > ROWS ? ROWS - BLOCK : fresh;
+// Rows `begin` to `end` of c = a b, for a of HEIGHT x INNER and b of INNER x COLUMNS, whose rows
+// lie A, B and C apart.
+template <int HEIGHT, int INNER, int COLUMNS, long A, long B, long C>
+__attribute__((noinline)) static void multiply(const T* a, const T* b, T* c, long begin, long end) {
+  constexpr int BLOCK = HEIGHT < 8 ? HEIGHT : 8;
+  for (long fresh = begin; fresh < end; fresh += BLOCK) {
+    const long row = smaller(fresh, HEIGHT - BLOCK);
     for (long column = 0; column < COLUMNS; column += W) {
       V sums[BLOCK] = {};
       for (long k = 0; k < INNER; ++k) {
@@ -28,7 +29,7 @@ __attribute__((noinline)) static void multiply(const Worker& w, const T* a, cons
       }
 #pragma GCC unroll 8
       for (int r = 0; r < BLOCK; ++r)
-        if (row + r >= fresh) store(c + (row + r) * C + column, sums[r]);
+        if (row + r >= fresh && row + r < end) store(c + (row + r) * C + column, sums[r]);
     }
   }
 }

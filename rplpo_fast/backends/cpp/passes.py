@@ -1,10 +1,11 @@
-"""One pass over the grid as C++ loops, on explicit vectors along the last axis."""
+"""A statement as C++ loops over a range of rows, on explicit vectors along the last axis."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rplpo_fast.backends.cpp.layout import Layout
-from rplpo_fast.backends.cpp.syntax import ASSIGNMENT, COUNTERS, SPELLINGS, braces, literal
+from rplpo_fast.backends.cpp.shifts import worth_shuffling
+from rplpo_fast.backends.cpp.syntax import ASSIGNMENT, SPELLINGS, braces, literal
 from rplpo_fast.stencil.ghosts import ghost_cells
 from rplpo_fast.stencil.graph import Node, number, walk
 from rplpo_fast.stencil.lowering import expand
@@ -33,6 +34,15 @@ class Context(NamedTuple):
     interleaved: Mapping[str, int]
 
 
+class Pass(NamedTuple):
+    """The body of a function of `begin` and `end`, and the rest of a `Pass` in schedule.h."""
+
+    lines: list[str]
+    kind: str
+    first: str
+    last: str
+
+
 def can_join(group: Sequence[Statement], later: Statement, ndim: int) -> bool:
     """Whether `later` can fill or fold the ends of each row as the sweep `group[0]` finishes it.
 
@@ -50,7 +60,7 @@ def can_join(group: Sequence[Statement], later: Statement, ndim: int) -> bool:
     return later.buffers.keys() <= sweep.stores.keys()
 
 
-class Pass:
+class PassWriter:
     def __init__(
         self, context: Context, first: Sweep | Fill | Fold | Transform, joined: Sequence[Any]
     ) -> None:
@@ -62,20 +72,22 @@ class Pass:
         self.slots = list(dict.fromkeys(slots))
         self.rows = list(dict.fromkeys((p.name, p.frame) for p in touched if isinstance(p, Array)))
 
-    def text(self) -> str:
-        first, lines = self.first, [COUNTERS]
+    def passes(self) -> list[Pass]:
+        """Each must be done in a row's neighbourhood before the next begins there."""
+        first, lines = self.first, ["const auto [t, n, frames, substeps] = counters;"]
         for i, slot in enumerate(self.slots):
             start = f"{self.layout.origin} + ({slot}) * {self.layout.volume}L"
             lines.append(f"T* const slot{i} = w.scratch + {start};")
-        if isinstance(first, Transform):
-            return "\n".join(lines + self.transform(first))
-        used = [] if isinstance(first, Fold) else walk(first.values)
+        used = walk(first.values) if isinstance(first, Sweep | Fill) else []
         for i in (self.uniforms[node] for node in used if node in self.uniforms):
             lines.append(f"const T u{i} = w.uniforms[{i}];")
-        lines += self.sweep(first) if isinstance(first, Sweep) else self.ghosts(first, False)
+        if isinstance(first, Transform):
+            passes = self.transform(first)
+        else:
+            passes = [self.sweep(first)] if isinstance(first, Sweep) else self.ghosts(first, False)
         for statement in self.joined:
-            lines += self.ghosts(statement, rows_done=True)
-        return "\n".join(lines)
+            passes += self.ghosts(statement, rows_done=True)
+        return [p._replace(lines=lines + p.lines) for p in passes]
 
     def address(self, place: Place, shift: Sequence[int] = ()) -> str:
         if isinstance(place, Buffer):
@@ -91,9 +103,9 @@ class Pass:
         return f"T({literal(node.data)})" if node.op == "const" else f"u{self.uniforms[node]}"
 
     def nest(
-        self, ranges: Sequence[Range], inner: list[str], row_end: Sequence[str] = ()
-    ) -> list[str]:
-        """Loops over the axes, the first that repeats being shared out among a team."""
+        self, kind: str, ranges: Sequence[Range], inner: list[str], row_end: Sequence[str] = ()
+    ) -> Pass:
+        """Loops over the axes. The first that repeats runs from `begin` to `end`, never empty."""
         split = next((a for a, (start, stop, _) in enumerate(ranges) if stop - start > 1), 0)
         if row_end:
             split = min(split, self.last - 1)
@@ -101,16 +113,19 @@ class Pass:
         lines = [f"const long cell = {' + '.join(terms)};", *inner]
         for axis, (start, stop, step) in reversed(list(enumerate(ranges))):
             v, begin, end = INDICES[axis], str(start), str(stop)
-            if axis == split:
-                count = f"({stop - start} + {step} - 1) / {step}"
-                begin, end = (f"{start} + w.{side}({count}) * {step}" for side in ("begin", "end"))
-            header = f"for (long {v} = {begin}, end = {end}; {v} < end; {v} += {step})"
+            if axis == split and step == "W":
+                first, last = "0", f"({stop - start} + W - 1) / W"
+                begin, end = f"{start} + begin * W", f"{start} + end * W"
+            elif axis == split:
+                first, last = begin, end
+                begin, end = ("begin", "end") if stop - start > 1 else (first, last)
+            header = f"for (long {v} = {begin}; {v} < {end}; {v} += {step})"
             lines = ["#pragma GCC unroll 1", braces(header, lines)]
             if axis == self.last and row_end:
                 lines += [f"const long cell = {' + '.join(terms[:-1])};", *row_end]
-        return lines
+        return Pass(lines, kind, first, last)
 
-    def sweep(self, sweep: Sweep) -> list[str]:
+    def sweep(self, sweep: Sweep) -> Pass:
         ranges = [(-m, n + m, "1") for n, m in zip(self.shape, sweep.margin, strict=True)]
         (start, stop, _), column = ranges[-1], INDICES[self.last]
         ranges[-1] = (start, stop, "W")
@@ -130,11 +145,14 @@ class Pass:
             inner.append(braces(due, [f"total{i}.flush();" for i in sweep.totals]))
         finish = [f"total{i}.finish(w.totals[{i}]);" for i in sweep.totals]
         row_end = [line for other in self.joined for line in self.ghost_cells(other, self.last)]
-        return [*outer, *self.nest(ranges, inner, row_end), *finish, "w.wait();"]
+        loops = self.nest("SWEEP", ranges, inner, row_end)
+        return loops._replace(lines=[*outer, *loops.lines, *finish])
 
     def cells(self, sweep: Sweep) -> list[str]:
         printer = Printer(SPELLINGS, ASSIGNMENT, self.leaf)
-        values = [printer(value) for value in expand(sweep.values, (0,) * len(self.shape))]
+        roots = expand(sweep.values, (0,) * len(self.shape))
+        self.shuffled = set() if sweep.margin[-1] else worth_shuffling(roots)
+        values = [printer(value) for value in roots]
         stored, lines = dict(zip(sweep.stores, values, strict=False)), printer.lines
         # With a margin, running over the end of a row could reach the next row's ghost cells.
         lanes = ", lanes" if sweep.margin[-1] else ""
@@ -157,31 +175,35 @@ class Pass:
         if node.op != "read":
             return None
         place, address = node.data[0], self.address(*node.data)
+        if node in self.shuffled:
+            *row, cells = node.data[1]
+            return f"load_shifted<{cells}>({self.address(place, row)})"
         if isinstance(place, Buffer):
             return f"load({address})"
         if count := self.interleaved.get(place.name):
             return f"load_field<{count}>({address}, {place.field}, lanes)"
         return f"load({address}, lanes)"
 
-    def transform(self, statement: Transform) -> list[str]:
+    def transform(self, statement: Transform) -> list[Pass]:
         """A matrix product for each axis, on each plane of rows and columns in turn."""
-        lines, strides, width = [], self.layout.strides, self.shape[-1]
+        passes, strides, width = [], self.layout.strides, self.shape[-1]
         for axis, n in enumerate(self.shape):
             source, target = map(self.address, statement.buffers[:: -1 if axis % 2 else 1])
             down = min(axis, self.last - 1)  # the axis that numbers a plane's rows; -1 in 1-D
             rows, step = self.shape[down] if self.last else 1, strides[down]
             matrix, pitch = f"hartley<{n}>.matrix", f"Hartley<{n}>::PITCH"
-            operands = f"{pitch}, {step}, {step}>(w, {matrix}, {source}"
+            operands = f"{pitch}, {step}, {step}>({matrix}, {source}"
             if axis == self.last:
-                operands = f"{step}, {pitch}, {step}>(w, {source}, {matrix}"
+                operands = f"{step}, {pitch}, {step}>({source}, {matrix}"
             planes, gap = (self.shape[1 - down], strides[1 - down]) if self.last == 2 else (1, 1)
-            lines.append(f"for (long cell = 0; cell < {planes * gap}; cell += {gap})")
-            lines += [f"  multiply<{rows}, {n}, {width}, {operands}, {target});", "w.wait();"]
-        return lines
+            header = f"for (long cell = 0; cell < {planes * gap}; cell += {gap})"
+            product = f"multiply<{rows}, {n}, {width}, {operands}, {target}, begin, end);"
+            passes.append(Pass([braces(header, [product])], "ACROSS", "0", str(rows)))
+        return passes
 
-    def ghosts(self, statement: Fill | Fold, rows_done: bool) -> list[str]:
+    def ghosts(self, statement: Fill | Fold, rows_done: bool) -> list[Pass]:
         """A loop nest for each axis: whole vectors across rows, single cells at their ends."""
-        filling, widths, lines = isinstance(statement, Fill), statement.widths, []
+        filling, widths, passes = isinstance(statement, Fill), statement.widths, []
         axes = [axis for axis in range(self.last + 1 - rows_done) if widths[axis]]
         for axis in axes if filling else axes[::-1]:
             ranges = [(-m, n + m, "1") for n, m in zip(self.shape[:axis], widths, strict=False)]
@@ -189,8 +211,9 @@ class Pass:
             if axis < self.last:
                 ends = widths[-1] if filling and rows_done else 0
                 ranges[-1] = (-ends, self.shape[-1] + ends, "W")
-            lines += [*self.nest(ranges, self.ghost_cells(statement, axis)), "w.wait();"]
-        return lines
+            kind = "WITHIN" if axis else "ACROSS"
+            passes.append(self.nest(kind, ranges, self.ghost_cells(statement, axis)))
+        return passes
 
     def ghost_cells(self, statement: Fill | Fold, axis: int) -> list[str]:
         size, width = self.shape[axis], statement.widths[axis]

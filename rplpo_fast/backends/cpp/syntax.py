@@ -14,7 +14,6 @@ SPELLINGS = INFIX | {
     **{op: op + "_of({0})" for op in ("abs", "sqrt", "exp", "log", "sin", "cos", "tanh")},
 }
 ASSIGNMENT = "const auto {} = {};"
-COUNTERS = "long &t = w.t, &n = w.n, frames = w.frames, substeps = w.substeps;"
 
 
 def literal(x: float) -> str:

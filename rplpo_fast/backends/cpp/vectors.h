@@ -48,6 +48,17 @@ INLINE V load(const T* p, int lanes) { return lanes >= W ? load(p) : load_some(p
 INLINE void store(T* p, V v, int lanes) { lanes >= W ? store(p, v) : store_some(p, v, lanes); }
 INLINE int clamp_lanes(long lanes) { return lanes < 0 ? 0 : lanes < W ? lanes : W; }
 
+// The vector K cells on from the aligned one at `p`. Only AVX-512 does this in one shuffle.
+template <int K>
+INLINE V load_shifted(const T* p) {
+#if defined(__AVX512F__) && !defined(__clang__)
+  constexpr int BELOW = K < 0 ? -W : 0;
+  if (-W < K && K < W)
+    return __builtin_shuffle(load(p + BELOW), load(p + BELOW + W), iota() + (K - BELOW));
+#endif
+  return load(p + K);
+}
+
 // `into`, with lane source[i] of `from` in each lane i where `take` holds.
 INLINE V insert(V into, V from, Lanes take, Lanes source) {
 #if defined(__clang__)
@@ -127,13 +138,22 @@ struct Total {
   }
   __attribute__((always_inline)) void finish(double& total) {
     flush();
-    const Wide lanes = earlier;
-    total = combine(total, (const double*)&lanes);
+    total = reduce(total, combine<W>(earlier));
   }
-  __attribute__((noinline)) static double combine(double total, const double* lanes) {
-    for (int i = 0; i < W; ++i) total = reduce(total, lanes[i]);
-    return total;
+  template <int N, typename Whole>
+  INLINE double combine(const Whole& lanes) {
+    if constexpr (N == 2) {
+      return reduce(lanes[0], lanes[1]);
+    } else {
+      typedef double Half __attribute__((vector_size(N / 2 * sizeof(double))));
+      Half halves[2];
+      __builtin_memcpy(halves, &lanes, sizeof halves);
+      return combine<N / 2>(reduce(halves[0], halves[1]));
+    }
   }
-  static double reduce(double a, double b) { return MAXIMA ? (b > a ? b : a) : a + b; }
+  template <typename Any>
+  INLINE Any reduce(Any a, Any b) {
+    return MAXIMA ? (b > a ? b : a) : a + b;
+  }
 };
 constexpr long FLUSH_EVERY = 64;  // vectors

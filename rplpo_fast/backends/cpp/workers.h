@@ -1,11 +1,6 @@
-// Sharing samples among threads. The generator defines NDIM, ARRAYS, NUMBERS, UNIFORMS and
-// TOTALS first, and the four functions that are only declared here.
-struct Strides {
-  long batch, time, field, cell[NDIM];
-};
-struct Array : Strides {
-  T* data;
-};
+// Sharing samples among threads. The generator defines NUMBERS first, and later the functions that
+// are only declared here.
+
 // The entry points of torch's own OpenMP runtime, so that any compiler's kernels share its pool.
 struct Pool {
   void (*parallel)(void (*)(void*), void*, unsigned threads, unsigned flags);
@@ -15,6 +10,7 @@ struct Pool {
 struct Launch {
   Pool pool;
   long threads, together;  // whether all threads work on each sample, or each on its own
+  long bundle, depth, block;
   long batch, times, frames, substeps, scratch_each;
   Strides strides[ARRAYS];
   T *scratch, *totals;  // totals by (sample, thread if together, total)
@@ -22,40 +18,31 @@ struct Launch {
   T* data[ARRAYS];
   double numbers[NUMBERS];
 };
-struct Worker {
-  long rank, team, frames, substeps, t, n;
-  void (*barrier)();
-  T* scratch;
-  Array arrays[ARRAYS];  // pointing at the sample
-  T uniforms[UNIFORMS + 1];
-  double totals[TOTALS + 1];
 
-  // This thread's part of `count` items.
-  long begin(long count) const { return team == 1 ? 0 : count * rank / team; }
-  long end(long count) const { return team == 1 ? count : count * (rank + 1) / team; }
-  void wait() const {
-    if (team > 1) barrier();
+static void set_uniforms(Sample&, const double* numbers);
+static bool setup_varies(const Strides*);
+static void setup(Schedule&);
+static void body(Schedule&);
+
+// Samples `first` to `first + s.count`. `fresh` says that the scratch holds no setup yet.
+static void run_samples(const Launch& launch, Schedule& s, long first, bool fresh) {
+  for (long i = 0; i < s.count; ++i) {
+    Sample& sample = s.samples[i];
+    const long batch = (first + i) / launch.times, time = (first + i) % launch.times;
+    for (int a = 0; a < ARRAYS; ++a) {
+      const Strides& step = launch.strides[a];
+      sample.arrays[a] = {step, launch.data[a] + batch * step.batch + time * step.time};
+    }
+    for (double& total : sample.totals) total = 0;
+    if (fresh || UNIFORMS_VARY) set_uniforms(sample, launch.numbers);
   }
-};
-
-static void set_uniforms(Worker&, const double* numbers);
-static bool setup_varies(const Worker&);
-static void setup(Worker&);
-static void body(Worker&);
-
-static void run_sample(const Launch& launch, Worker& w, long sample, bool first) {
-  for (int i = 0; i < ARRAYS; ++i) {
-    Array& array = w.arrays[i] = {launch.strides[i], launch.data[i]};
-    array.data += sample / launch.times * array.batch + sample % launch.times * array.time;
-  }
-  for (double& total : w.totals) total = 0;
-  set_uniforms(w, launch.numbers);
-  if (first || setup_varies(w)) setup(w);
-  body(w);
-  const long parts = launch.together ? launch.threads : 1;  // OpenMP may have granted fewer
-  for (long part = w.rank; part < parts; part += w.team)
-    for (int i = 0; i < TOTALS; ++i)
-      launch.totals[(sample * parts + part) * TOTALS + i] = part == w.rank ? w.totals[i] : 0;
+  if (fresh || setup_varies(launch.strides)) setup(s);
+  body(s);
+  s.finish();
+  const long parts = launch.together ? launch.threads : 1;
+  for (long i = 0; i < s.count; ++i)
+    for (int total = 0; total < TOTALS; ++total)
+      launch.totals[((first + i) * parts + s.team.rank) * TOTALS + total] = s.samples[i].totals[total];
 }
 
 struct alignas(64) Share {
@@ -74,18 +61,25 @@ static void work(void* argument) {
   const unsigned control = __builtin_ia32_stmxcsr();
   __builtin_ia32_ldmxcsr(control | 0x8040);
 #endif
-  Worker w{0, 1, launch.frames, launch.substeps, 0, 0, launch.pool.barrier, launch.scratch};
+  Sample samples[launch.bundle];
+  const long own = launch.together ? 0 : thread * launch.bundle;
+  for (long i = 0; i < launch.bundle; ++i)
+    samples[i].scratch = launch.scratch + (own + i) * launch.scratch_each;
+  Schedule s({0, 0, launch.frames, launch.substeps}, launch.depth, launch.block, samples);
   if (launch.together) {
-    w.rank = thread, w.team = launch.pool.threads();
+    s.team = {thread, launch.pool.threads(), launch.pool.barrier};
     for (long sample = 0; sample < launch.batch * launch.times; ++sample)
-      run_sample(launch, w, sample, sample == 0);
+      run_samples(launch, s, sample, sample == 0);
   } else {
     // Each thread does its own share, which may be in its cache, and then helps with the others.
-    w.scratch += thread * launch.scratch_each;
-    for (long i = 0, done = 0; i < launch.threads; ++i) {
+    for (long i = 0, ready = 0; i < launch.threads; ++i) {
       Share& share = shares[(thread + i) % launch.threads];
-      for (long sample; (sample = __atomic_fetch_add(&share.next, 1, __ATOMIC_RELAXED)) < share.end;)
-        run_sample(launch, w, sample, done++ == 0);
+      long first;
+      while ((first = __atomic_fetch_add(&share.next, launch.bundle, __ATOMIC_RELAXED)) < share.end) {
+        s.count = smaller(launch.bundle, share.end - first);
+        run_samples(launch, s, first, s.count > ready);
+        ready = larger(ready, s.count);
+      }
     }
   }
 #if defined(__x86_64__)
@@ -98,9 +92,11 @@ extern "C" void run(const Launch* launch) {
   Share shares[threads];
   for (long i = 0; i < threads; ++i) shares[i] = {samples * i / threads, samples * (i + 1) / threads};
   Job job{*launch, shares};
+  const long parts = samples * (launch->together ? threads : 1);
+  // OpenMP may grant a team fewer threads, whose totals then stay 0.
+  if (launch->together) __builtin_memset(launch->totals, 0, parts * TOTALS * sizeof(T));
   threads > 1 ? launch->pool.parallel(work, &job, threads, 0) : work(&job);
-  const long parts = launch->overall ? samples * (launch->together ? threads : 1) : 0;
-  for (long part = 0; part < parts; ++part)
+  for (long part = 0; launch->overall && part < parts; ++part)
     for (int i = 0; i < TOTALS; ++i)
-      launch->overall[i] = Total::reduce(launch->overall[i], launch->totals[part * TOTALS + i]);
+      launch->overall[i] = Total::reduce<double>(launch->overall[i], launch->totals[part * TOTALS + i]);
 }

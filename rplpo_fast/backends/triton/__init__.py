@@ -2,6 +2,8 @@
 
 import math
 import os
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cache, lru_cache
 
 import numpy as np
@@ -9,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rplpo_fast.backends import extension
+from rplpo_fast.backends import launch as common
 from rplpo_fast.backends.launch import Launch, UnavailableError, array_strides, check_scratch
 from rplpo_fast.backends.triton import compiler, uniforms
 from rplpo_fast.backends.triton.codegen import LargeGrid, SmallGrid, Source
@@ -35,19 +38,48 @@ def source(program: Program, launch: Launch) -> str:
     return _source(program, state.dtype, state.device, _is_small(program)).text()
 
 
-def run(program: Program, launch: Launch) -> Tensor:
-    """Run `program` and return its totals by (sample, part, total)."""
-    state = launch.arrays["before"]
-    if compiler.INTERPRETED and (state.is_cpu or state.is_cuda):
-        with np.errstate(all="ignore"):  # idle threads divide by zero
-            return _run(program, launch, state)
-    if not state.is_cuda:
-        raise UnavailableError(
-            f"the triton back end runs on CUDA tensors, but these are on {state.device}; move "
-            f'them, use backend="auto", or set TRITON_INTERPRET=1 to test kernels on the CPU'
-        )
-    with torch.cuda.device(state.device):  # Triton loads and launches on the current device
-        return _run(program, launch, state)
+class Kernel(common.Kernel):
+    """Only torch's allocator and the current stream are used, so a CUDA graph can capture a run."""
+
+    def __init__(self, program: Program, launch: Launch) -> None:
+        state = launch.arrays["before"]
+        if not (state.is_cuda or (compiler.INTERPRETED and state.is_cpu)):
+            raise UnavailableError(
+                f"the triton back end runs on CUDA tensors, but these are on {state.device}; move "
+                f'them, use backend="auto", or set TRITON_INTERPRET=1 to test kernels on the CPU'
+            )
+        with _surroundings(state):
+            self.compiled = _compiled(program, state.dtype, state.device, _is_small(program))
+        source, self.samples = self.compiled.source, launch.batch * launch.times
+        self.each = source.layout.volume * program.scratch_fields(launch.substeps)
+        check_scratch(self.each * state.element_size(), launch.substeps)
+        self.chunk, self.counts = _chunk(source, self.samples, self.each), launch[2:]
+        ndim = len(program.shape)
+        self.strides = {name: array_strides(launch.arrays[name], ndim) for name in program.arrays}
+        setup = {p.name for p in places(program.setup) if isinstance(p, Array)}
+        self.setup_varies = any(any(self.strides[name][:2]) for name in setup)
+
+    def run(self, arrays: Mapping[str, Tensor], numbers: Sequence[float]) -> Tensor:
+        state, source = arrays["before"], self.compiled.source
+        scratch = state.new_empty(self.chunk * self.each)
+        allocate = state.new_empty if isinstance(source, SmallGrid) else state.new_zeros
+        totals = allocate(self.samples, source.parts, source.program.totals)
+        arguments: list[Tensor | float] = [_pointer(scratch), self.each, _pointer(totals)]
+        for name, strides in self.strides.items():
+            arguments += (_pointer(arrays[name]), *strides)
+        arguments += self.compiled.uniforms(tuple(numbers))
+        where = (*extension.device_and_stream(state), scratch.data_ptr())
+        with _surroundings(state):
+            for first in range(0, self.samples, self.chunk):
+                setup = self.setup_varies or first == 0  # the scratch keeps an earlier chunk's
+                count = min(self.chunk, self.samples - first)
+                self.compiled.launch(*where, count, setup, *self.counts, first, *arguments)
+        return totals
+
+
+def _surroundings(state: Tensor) -> AbstractContextManager[object]:
+    """Triton works on the current device. In its interpreter, idle threads divide by zero."""
+    return np.errstate(all="ignore") if compiler.INTERPRETED else torch.cuda.device(state.device)
 
 
 def _is_small(program: Program) -> bool:
@@ -59,7 +91,7 @@ def _source(program: Program, dtype: torch.dtype, device: torch.device, small: b
     return SmallGrid(program, bits) if small else LargeGrid(program, bits, extension.serves(device))
 
 
-class _Kernels:
+class _Compiled:
     """A program, ready to launch on tensors of one type and device."""
 
     def __init__(
@@ -77,7 +109,6 @@ class _Kernels:
             geometry = layout.shape, layout.strides, layout.origin, layout.volume
             names[name] = extension.ghost_update(statement, widths, *geometry, dtype.itemsize)
         self.launch = names["launch"]
-        self.setup_arrays = {p.name for p in places(program.setup) if isinstance(p, Array)}
         self.uniforms = lru_cache(maxsize=64)(self._uniforms)
 
     def _uniforms(self, numbers: tuple[float, ...]) -> list[float]:
@@ -85,33 +116,7 @@ class _Kernels:
         return uniforms.evaluate([node for node, _ in self.source.uniforms], named)
 
 
-_kernels = cache(_Kernels)
-
-
-def _run(program: Program, launch: Launch, state: Tensor) -> Tensor:
-    """Only torch's allocator and the current stream are used, so a CUDA graph can capture this."""
-    kernels = _kernels(program, state.dtype, state.device, _is_small(program))
-    source, samples = kernels.source, launch.batch * launch.times
-    each = source.layout.volume * program.scratch_fields(launch.substeps)
-    check_scratch(each * state.element_size(), launch.substeps)
-    chunk = _chunk(source, samples, each)
-    scratch = state.new_empty(chunk * each)
-    allocate = state.new_empty if isinstance(source, SmallGrid) else state.new_zeros
-    totals = allocate(samples, source.parts, program.totals)
-    arguments: list[Tensor | float] = [_pointer(scratch), each, _pointer(totals)]
-    setup_varies = False
-    for name in program.arrays:
-        tensor = launch.arrays[name]
-        strides = array_strides(tensor.shape, tensor.stride(), len(program.shape))
-        setup_varies |= name in kernels.setup_arrays and any(strides[:2])
-        arguments += (_pointer(tensor), *strides)
-    arguments += kernels.uniforms(tuple(launch.numbers))
-    where = (*extension.device_and_stream(state), scratch.data_ptr())
-    counts = launch.times, launch.frames, launch.substeps
-    for first in range(0, samples, chunk):
-        setup = setup_varies or first == 0  # the scratch keeps what it gave an earlier chunk
-        kernels.launch(*where, min(chunk, samples - first), setup, *counts, first, *arguments)
-    return totals
+_compiled = cache(_Compiled)
 
 
 def _chunk(source: Source, samples: int, each: int) -> int:

@@ -1,0 +1,52 @@
+"""Memory for the kernels to write. On large grids, fresh pages cost as much as the arithmetic."""
+
+import ctypes
+import mmap
+import threading
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from rplpo_fast.backends.launch import interleaving
+
+KEPT_SCRATCH_BYTES = 2**28
+HUGE_PAGE = 2**21
+
+_local = threading.local()
+
+
+def empty_state(like: Tensor, ndim: int, shape: Sequence[int] | None = None) -> Tensor:
+    """A new tensor that any back end can write, its fields interleaved if those of `like` are."""
+    if not like.is_contiguous() and interleaving(like, ndim):
+        shape = like.shape if shape is None else shape
+        *lead, fields = shape[:-ndim]
+        state = like.new_empty((*lead, *shape[-ndim:], fields)).movedim(-1, -ndim - 1)
+    elif shape is None:
+        state = torch.empty_like(like, memory_format=torch.contiguous_format)
+    else:
+        state = like.new_empty(shape)
+    if type(state) is Tensor and state.nbytes >= 2 * HUGE_PAGE:  # a fake one has no memory
+        _prefer_huge_pages(state)
+    return state
+
+
+def cpu_scratch(size: int) -> Tensor:
+    """At least `size` bytes, kept for the calling thread's next kernel."""
+    if getattr(_local, "size", -1) >= size:
+        return _local.scratch
+    _local.scratch, _local.size = None, -1
+    memory = torch.empty(size, dtype=torch.uint8, device="cpu")
+    if size >= 2 * HUGE_PAGE:
+        _prefer_huge_pages(memory)
+    if size <= KEPT_SCRATCH_BYTES:
+        _local.scratch, _local.size = memory, size
+    return memory
+
+
+def _prefer_huge_pages(tensor: Tensor) -> None:
+    """Ask Linux, as NumPy does, to back a large array with pages that fault 512 times less."""
+    if tensor.is_cpu and hasattr(mmap, "MADV_HUGEPAGE"):
+        start = tensor.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
+        madvise = ctypes.CDLL(None).madvise
+        madvise(ctypes.c_void_p(start), ctypes.c_size_t(tensor.nbytes), mmap.MADV_HUGEPAGE)
