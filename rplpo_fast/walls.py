@@ -32,8 +32,10 @@ def wall_loss(frames: Tensor, equation: Equation, grid: Grid, scale: float | Ten
     frames = operands.computable(frames, "frames")
     _check(frames, equation, grid, scale)
     plain = torch.compiler.is_compiling() or operators.is_transformed()
-    discharge = _discharge if plain or not _is_native(frames) else _Discharge.apply
-    return discharge(frames, walls, grid.ndim).square().mean() / scale**2
+    mean_square = _mean_square if plain or not _is_native(frames) else _MeanSquare.apply
+    if isinstance(scale, Tensor):
+        return mean_square(frames, walls, grid.ndim, 1.0) / scale**2
+    return mean_square(frames, walls, grid.ndim, 1 / scale**2)
 
 
 def _find_walls(equation: Equation, grid: Grid) -> list[Wall]:
@@ -79,15 +81,15 @@ def _check(frames: Tensor, equation: Equation, grid: Grid, scale: float | Tensor
         raise ValueError(f"scale must be one positive number, a typical discharge; got {scale!r}")
 
 
-def _discharge(frames: Tensor, walls: list[Wall], ndim: int) -> Tensor:
-    """The values on the faces of one wall after another."""
+def _mean_square(frames: Tensor, walls: list[Wall], ndim: int, factor: float) -> Tensor:
+    """`factor` times the mean square of the values on the walls' faces."""
     fields = frames.unbind(-ndim - 1)
     faces = []
     for field, axis, high in walls:
         first, second = fields[field].narrow(axis, -2 if high else 0, 2).unbind(axis)
         near, far = (second, first) if high else (first, second)
         faces.append((1.5 * near - 0.5 * far).flatten())
-    return torch.cat(faces)
+    return factor * torch.cat(faces).square().mean()
 
 
 def _is_native(tensor: Tensor) -> bool:
@@ -98,30 +100,32 @@ def _is_native(tensor: Tensor) -> bool:
     )
 
 
-class _Discharge(torch.autograd.Function):
-    """`_discharge` in the extension, which touches only the cells beside the walls."""
+class _MeanSquare(torch.autograd.Function):
+    """`_mean_square` in the extension, which touches only the cells beside the walls."""
 
     @staticmethod
-    def forward(ctx: Any, frames: Tensor, walls: list[Wall], ndim: int) -> Tensor:
-        ctx.shape, ctx.walls, ctx.ndim = frames.shape, walls, ndim
+    def forward(ctx: Any, frames: Tensor, walls: list[Wall], ndim: int, factor: float) -> Tensor:
         cells = frames.numel() // frames.shape[-ndim - 1]
         faces = frames.new_empty(sum(cells // frames.shape[wall.axis] for wall in walls))
         _visit_walls(frames, faces, walls, ndim, transpose=False)
-        return faces
+        ctx.arguments, ctx.shape, ctx.faces = (walls, ndim, factor), frames.shape, faces
+        ctx.save_for_backward(frames)
+        return faces.square().sum().mul_(factor / len(faces))
 
     @staticmethod
-    def backward(ctx: Any, seed: Tensor) -> tuple[Tensor, None, None]:
-        if torch.is_grad_enabled() or operators.is_transformed() or not _is_native(seed):
-            # The map is linear, so its transpose is the same at any frames.
-            with torch.enable_grad():
-                frames = torch.zeros(
-                    ctx.shape, dtype=seed.dtype, device=seed.device, requires_grad=True
-                )
-                faces = _discharge(frames, ctx.walls, ctx.ndim)
-            return torch.autograd.grad(faces, frames, seed, create_graph=True)[0], None, None
-        gradient = seed.new_zeros(ctx.shape)
-        _visit_walls(gradient, seed.contiguous(), ctx.walls, ctx.ndim, transpose=True)
-        return gradient, None, None
+    def backward(ctx: Any, seed: Tensor) -> tuple[Tensor | None, ...]:
+        faces, (walls, ndim, factor) = ctx.faces, ctx.arguments
+        if operators.is_differentiated(seed) or not _is_native(seed):
+            (gradient,) = operators.pull_back(
+                lambda x: _mean_square(x[0], walls, ndim, factor), ctx.saved_tensors, [True], seed
+            )
+        else:
+            gradient, slopes = (
+                faces.new_zeros(ctx.shape),
+                faces * (seed * (2 * factor / len(faces))),
+            )
+            _visit_walls(gradient, slopes, walls, ndim, transpose=True)
+        return gradient, None, None, None
 
 
 def _visit_walls(
