@@ -43,6 +43,12 @@ CASES = [
     Case("cahn_hilliard", (24, 24, 24), batch=4, order=2, dtype="float64"),
     Case("kuramoto_sivashinsky", (257,), "rollout", steps=20, learned=True),
     Case("nse-incompressible", (128, 96), batch=4),
+    Case("nswe", (410, 530), "step", batch=3, boundary="wall"),
+    Case("burgers", (89,), "trajectory", batch=40),
+    Case("burgers", (500_009,), batch=2),
+    Case("allen_cahn", (71, 90, 101), batch=1, boundary="dirichlet"),
+    Case("lswe", (59, 47), "rollout", batch=6, boundary="wall", steps=25),
+    Case("gray_scott", (19, 23), "step", batch=200, scheme="rk3", dtype="float64"),
 ]
 
 
