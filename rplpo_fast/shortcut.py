@@ -20,9 +20,7 @@ MAX_SHORTCUTS = 64  # for each module
 class Shortcut(NamedTuple):
     job: Job
     call: Call
-    views: list[
-        tuple[int, Sequence[int], Sequence[int]]
-    ]  # tensors that get a new shape and strides
+    views: list[tuple[int, torch.Size, Sequence[int]]]  # tensors to reshape, with their strides
     constants: list[tuple[int, Tensor]]  # what the module adds to the caller's tensors, and where
 
 
@@ -48,14 +46,8 @@ class Shortcuts(dict[Hashable, Shortcut | None]):
         except AttributeError:  # the method will say what is wrong
             return method(states, coefficients, *options)
         numbers = [x if type(x) is float else None for x in coefficients.values()]
-        key = (
-            method.__name__,
-            options,
-            torch.is_grad_enabled(),
-            torch.get_num_threads(),
-            *numbers,
-            *kinds,
-        )
+        modes = torch.is_grad_enabled(), torch.get_num_threads()
+        key = (method.__name__, options, modes, *numbers, *kinds)
         if shortcut := self.get(key):
             job, call, views, constants = shortcut
             for place, shape, strides in views:
