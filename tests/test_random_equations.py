@@ -160,8 +160,10 @@ def test_a_random_problem(seed, backend, device, monkeypatch):
         build, inputs = problem.solver, inputs[:1]
     coefficients = {name: draw_coefficient(rng, batch, problem.shape) for name in "ab"}
     if not large:
-        plain = outcome(method(build("torch"), task), *inputs, **coefficients)
-        assert_same(plain, outcome(method(problem, task), *inputs, **coefficients))
+        expected = outcome(method(problem, task), *inputs, **coefficients)
+        if not expected[0].isfinite().all():
+            pytest.skip("this equation overflows even in the reference")
+        assert_same(outcome(method(build("torch"), task), *inputs, **coefficients), expected)
 
     options, given = draw_options(rng, problem, batch, task)
     fixed = 0.75 if linear else 0.4  # the chance that a coefficient is not learned
