@@ -49,7 +49,7 @@ def backward(
     (substeps,) = result.substeps
     arrays["seed"] = seed[(..., *[None] * call.problem.ndim)] if call.head == "each" else seed
     job.allocate_gradients(arrays)
-    kernel = job.kernel("gradients", arrays, substeps, layout=seed.stride())
+    kernel = job.kernel("gradients", arrays, substeps, job.frames, seed)
     return job.differentiate(kernel, arrays, (*call.numbers, substeps))[1]
 
 
@@ -105,10 +105,10 @@ def _roll_back(job: Job, call: Call, arrays: Arrays, result: Result, seed: Tenso
     for substeps, stretch in groupby(reversed(result.substeps)):
         frames = len(list(stretch))
         end -= frames
-        arrays.update(before=result.value[:, end:], seed=seed[:, end + 1 :], carry=carry)
+        starts, seeds = result.value.narrow(1, end, frames), seed.narrow(1, end + 1, frames)
+        arrays.update(before=starts, seed=seeds, carry=carry)
         job.allocate_gradients(arrays, like=state)
-        layout = result.value.stride(), seed.stride(), carry.stride()
-        kernel = job.kernel("gradients", arrays, substeps, frames, layout)
+        kernel = job.kernel("gradients", arrays, substeps, frames, starts, seeds, carry)
         gradients = job.differentiate(kernel, arrays, (*call.numbers, substeps))[1][1:]
         carry = arrays["grad_before"]
         total = [

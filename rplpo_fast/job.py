@@ -29,7 +29,7 @@ def find_job(call: Call, tensors: Sequence[Tensor], needs: tuple[bool, ...] = ()
     """`needs` says which tensors get a gradient, if any does."""
     state, geometries = tensors[0], [(t.shape, t.stride(), t.is_neg()) for t in tensors]
     setting = state.dtype, state.device, torch.get_num_threads()
-    key = (call[:6], call.substeps, call.steps, needs, setting, *geometries)
+    key = (call.structure(), needs, setting, *geometries)
     job = jobs.get(key)
     if job is None:
         if len(jobs) >= MAX_JOBS:
@@ -85,10 +85,10 @@ class Job:
         return arrays
 
     def kernel(
-        self, role: str, arrays: Arrays, substeps: int, frames: int = 0, layout: Hashable = None
+        self, role: str, arrays: Arrays, substeps: int, frames: int = 0, *others: Tensor
     ) -> Kernel:
-        """`layout` tells apart the geometries of any arrays that are not the call's tensors."""
-        key = role, substeps, frames, layout
+        """`others` are the arrays whose geometry does not follow from the call's tensors."""
+        key = (role, substeps, frames, *map(Tensor.size, others), *map(Tensor.stride, others))
         kernel = self.kernels.get(key)
         if kernel is None:
             launch = Launch(arrays, self.batch, self.times, frames or self.frames, substeps)

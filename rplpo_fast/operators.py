@@ -5,7 +5,7 @@ operator `rplpo_fast::forward`. Both wrap the same two functions of `fused`.
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
@@ -115,28 +115,19 @@ def is_differentiated(seed: Tensor) -> bool:
     )
 
 
-def pull_back(
-    function: Callable[[Sequence[Tensor]], Tensor],
-    tensors: Sequence[Tensor],
-    needs: Sequence[bool],
-    seed: Tensor,
+def _pull_back_unfused(
+    call: Call, counts: list[int], tensors: Sequence[Tensor], needs: Sequence[bool], seed: Tensor
 ) -> Gradients:
-    """Within a backward pass, the gradients of `function` by running it again."""
+    """Within a backward pass, the call's gradients by running it again under autograd."""
     with torch.enable_grad():
         # Aliases, or a path from one input to another would be counted here and by the caller.
         inputs = [t.view_as(t) for t in tensors]
-        value = function(inputs)
+        value = Unfused(call, inputs, counts).value()
     if not value.requires_grad:
         return [None] * len(tensors)
     wanted, again = list(compress(inputs, needs)), torch.is_grad_enabled()
     found = iter(torch.autograd.grad(value, wanted, seed, create_graph=again, allow_unused=True))
     return [next(found) if needed else None for needed in needs]
-
-
-def _pull_back_unfused(
-    call: Call, counts: list[int], tensors: Sequence[Tensor], needs: Sequence[bool], seed: Tensor
-) -> Gradients:
-    return pull_back(lambda inputs: Unfused(call, inputs, counts).value(), tensors, needs, seed)
 
 
 class _Fused(torch.autograd.Function):

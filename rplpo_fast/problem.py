@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
@@ -103,6 +103,11 @@ class Call(NamedTuple):
     numbers: Sequence[float]
     substeps: int  # 0 decides from the state
     steps: int
+
+    def structure(self) -> tuple[Hashable, ...]:
+        """All but the numbers."""
+        problem, backend, form, head, kinds, weighted, _, substeps, steps = self
+        return problem, backend, form, head, kinds, weighted, substeps, steps
 
     def unpack(
         self, tensors: Sequence[Tensor]

@@ -82,8 +82,8 @@ class ResidualLoss(EquationModule):
         values = self._coefficients(given)
         if mask is None and weight is None:
             return self._shortcuts.run(self._unweighted, states, values, form)
-        if weight is None and _is_plain_mask(mask, states[0]):
-            # The count joins the shortcut's key, as the mean depends on it.
+        simple = self._reduction == "mean" and form != "trajectory" and not self._interior
+        if simple and weight is None and _is_plain_mask(mask, states[0]):
             ones, count = mask.to(states[0].dtype), int(mask.count_nonzero())
             loss = self._shortcuts.run(self._masked, (*states, ones), values, form, count)
             if not _has_nan(loss):
@@ -96,12 +96,16 @@ class ResidualLoss(EquationModule):
         states = self._states(form, given)
         return self._reduce(form, states, values, *self._reached(form, states, values))
 
-    def _masked(self, given: Sequence[Tensor], values: Coefficients, form: str, _: int) -> Tensor:
+    def _masked(
+        self, given: Sequence[Tensor], values: Coefficients, form: str, count: int
+    ) -> Tensor:
+        """The mean where the last tensor is 1, as `count` of its values are, the rest being 0."""
         states = self._states(form, given[:-1])
         ones = weights.place_weight(
             given[-1], "mask", states[0], self._grid.ndim, self._channels_last
         )
-        return self._weighted(form, states, values, ones)
+        share = ones.numel() / states[0].numel() / max(count, 1)
+        return self._evaluate(form, "all", states, values, weight=ones, share=share)
 
     def _weighted(
         self, form: str, states: Sequence[Tensor], values: Coefficients, by_frame: Tensor
@@ -166,16 +170,10 @@ class ResidualLoss(EquationModule):
         shape, each = list(states[0].shape), self._reduction == "none"
         shape[1] -= form == "trajectory"
         head, share, ndim = "each" if each else "all", 1.0, self._grid.ndim
-        if self._reduction == "sum":
-            pass
-        elif weight is None:
+        if weight is not None:
+            weight = weights.normalise(weight, shape, ndim, self._reduction)
+        elif self._reduction != "sum":
             share = (shape[0] * len(self._fields) if each else 1) / math.prod(shape)
-        elif weight.is_cpu and not (each or weight.requires_grad) and operators.is_eager():
-            share = (
-                weight.numel() / math.prod(shape) / (weight.sum().item() or 1)
-            )  # fewer operations
-        else:
-            weight = weights.normalise(weight, shape, ndim, each)
         if weight is None or not weight.requires_grad:
             options = {"weight": weight, "share": share, "substeps": substeps}
             return self._evaluate(form, head, states, values, **options)

@@ -59,8 +59,8 @@ class Tableau:
     def stages(self) -> int:
         return len(self.b)
 
-    def nested(self) -> "Tableau":
-        """A scheme that takes the same step on a linear equation, by Horner's rule.
+    def nested(self) -> "Tableau | None":
+        """A scheme that takes the same step on a linear equation, by Horner's rule, if any does.
 
         Each of its stages needs only the one before, so less has to be kept in memory.
         """
@@ -69,7 +69,7 @@ class Tableau:
             powers.append(sum(w * x for w, x in zip(self.b, vector, strict=True)))
             vector = [sum(w * x for w, x in zip(row, vector, strict=False)) for row in self.a]
         if not all(powers):
-            return self
+            return None
         ratios = [high / low for low, high in pairwise(powers)][::-1]
         rows = [[0.0] * i + [ratio] for i, ratio in enumerate(ratios)]
         return Tableau([[], *rows], [0.0] * len(rows) + [powers[0]], reach=self.reach)

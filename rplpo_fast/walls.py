@@ -34,8 +34,8 @@ def wall_loss(frames: Tensor, equation: Equation, grid: Grid, scale: float | Ten
     plain = torch.compiler.is_compiling() or operators.is_transformed()
     mean_square = _mean_square if plain or not _is_native(frames) else _MeanSquare.apply
     if isinstance(scale, Tensor):
-        return mean_square(frames, walls, grid.ndim, 1.0) / scale**2
-    return mean_square(frames, walls, grid.ndim, 1 / scale**2)
+        return mean_square(frames, walls, grid.ndim, 1.0)[0] / scale**2
+    return mean_square(frames, walls, grid.ndim, 1 / scale**2)[0]
 
 
 def _find_walls(equation: Equation, grid: Grid) -> list[Wall]:
@@ -81,15 +81,18 @@ def _check(frames: Tensor, equation: Equation, grid: Grid, scale: float | Tensor
         raise ValueError(f"scale must be one positive number, a typical discharge; got {scale!r}")
 
 
-def _mean_square(frames: Tensor, walls: list[Wall], ndim: int, factor: float) -> Tensor:
-    """`factor` times the mean square of the values on the walls' faces."""
+def _mean_square(
+    frames: Tensor, walls: list[Wall], ndim: int, factor: float
+) -> tuple[Tensor, Tensor]:
+    """`factor` times the mean square of the values on the walls' faces, and those values."""
     fields = frames.unbind(-ndim - 1)
     faces = []
     for field, axis, high in walls:
         first, second = fields[field].narrow(axis, -2 if high else 0, 2).unbind(axis)
         near, far = (second, first) if high else (first, second)
         faces.append((1.5 * near - 0.5 * far).flatten())
-    return factor * torch.cat(faces).square().mean()
+    values = torch.cat(faces)
+    return factor * values.square().mean(), values
 
 
 def _is_native(tensor: Tensor) -> bool:
@@ -101,30 +104,37 @@ def _is_native(tensor: Tensor) -> bool:
 
 
 class _MeanSquare(torch.autograd.Function):
-    """`_mean_square` in the extension, which touches only the cells beside the walls."""
+    """`_mean_square` in the extension, which touches only the cells beside the walls.
+
+    The faces are a result too, so that second derivatives need not keep the frames.
+    """
 
     @staticmethod
-    def forward(ctx: Any, frames: Tensor, walls: list[Wall], ndim: int, factor: float) -> Tensor:
+    def forward(
+        ctx: Any, frames: Tensor, walls: list[Wall], ndim: int, factor: float
+    ) -> tuple[Tensor, Tensor]:
         cells = frames.numel() // frames.shape[-ndim - 1]
         faces = frames.new_empty(sum(cells // frames.shape[wall.axis] for wall in walls))
         _visit_walls(frames, faces, walls, ndim, transpose=False)
-        ctx.arguments, ctx.shape, ctx.faces = (walls, ndim, factor), frames.shape, faces
-        ctx.save_for_backward(frames)
-        return faces.square().sum().mul_(factor / len(faces))
+        ctx.held = frames.shape, walls, ndim, factor / len(faces)
+        ctx.save_for_backward(faces)
+        return faces.square().sum().mul_(factor / len(faces)), faces
 
     @staticmethod
-    def backward(ctx: Any, seed: Tensor) -> tuple[Tensor | None, ...]:
-        faces, (walls, ndim, factor) = ctx.faces, ctx.arguments
-        if operators.is_differentiated(seed) or not _is_native(seed):
-            (gradient,) = operators.pull_back(
-                lambda x: _mean_square(x[0], walls, ndim, factor), ctx.saved_tensors, [True], seed
-            )
+    def backward(ctx: Any, seed: Tensor, direct: Tensor) -> tuple[Tensor, None, None, None]:
+        (faces,), (shape, walls, ndim, share) = ctx.saved_tensors, ctx.held
+        slopes = torch.addcmul(direct, faces, seed, value=2 * share)
+        if operators.is_differentiated(slopes) or not _is_native(slopes):
+            # The map is linear, so its transpose is the same at any frames.
+            with torch.enable_grad():
+                frames = torch.zeros(
+                    shape, dtype=faces.dtype, device=faces.device, requires_grad=True
+                )
+                _, faces = _mean_square(frames, walls, ndim, 1.0)
+            (gradient,) = torch.autograd.grad(faces, frames, slopes, create_graph=True)
         else:
-            gradient, slopes = (
-                faces.new_zeros(ctx.shape),
-                faces * (seed * (2 * factor / len(faces))),
-            )
-            _visit_walls(gradient, slopes, walls, ndim, transpose=True)
+            gradient = faces.new_zeros(shape)
+            _visit_walls(gradient, slopes.contiguous(), walls, ndim, transpose=True)
         return gradient, None, None, None
 
 

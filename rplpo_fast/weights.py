@@ -58,9 +58,11 @@ def reached_cells(grid: Grid, reach: Sequence[int], like: Tensor) -> Tensor:
     return cells[(None,) * (like.dim() - grid.ndim)]
 
 
-def normalise(weight: Tensor, shape: Sequence[int], ndim: int, each: bool) -> Tensor:
+def normalise(weight: Tensor, shape: Sequence[int], ndim: int, reduction: str) -> Tensor:
     """Scale `weight` so that a weighted sum over a residual of `shape` is the weighted mean."""
-    kept = (0, len(shape) - ndim - 1) if each else ()
+    if reduction == "sum":
+        return weight
+    kept = (0, len(shape) - ndim - 1) if reduction == "none" else ()
     dims = [d for d in range(len(shape)) if d not in kept]
     copies = 1
     for d in dims:

@@ -90,3 +90,33 @@ def test_a_cotangent_with_the_negative_bit(backend, device):
         torch.autograd.grad(solver(state), state, c) for c in (cotangent._neg_view(), -cotangent)
     )
     assert_close(lazy, plain, tolerance=0)
+
+
+def test_stretches_of_a_rollout_that_recur_with_an_expanded_cotangent(backend, device, monkeypatch):
+    problem = BURGERS.but(scheme="rk2")
+    state, cotangent = problem.pair()[0], noise(3, 6, 1, SHAPE[0])
+
+    def gradient(name, device):
+        counts = iter([2, 3, 2, 3, 2])
+        for module in ("fused", "unfused"):
+            monkeypatch.setattr(f"rplpo_fast.{module}.stable_count", lambda *_: next(counts))
+        leaf = state.to(device).requires_grad_()
+        frames = problem.solver(name, device, substeps="auto").rollout(leaf, 5)
+        return torch.autograd.grad(frames.sum(-1), leaf, cotangent.to(device))
+
+    assert_close(gradient(backend, device), gradient("torch", "cpu"))
+
+
+def test_a_weight_may_be_tiny_and_may_change_before_backward(backend, device):
+    before, after = (x.to(device, torch.float32).requires_grad_() for x in BURGERS.pair())
+    loss_fn, weight = BURGERS.loss_fn(backend, device), torch.full(SHAPE, 1e-36, device=device)
+    weighted, plain = loss_fn(before, after, weight=weight), loss_fn(before, after)
+    weight.zero_()
+    assert_close(*([x, *torch.autograd.grad(x, before)] for x in (weighted, plain)), 1e-5)
+
+
+def test_a_sum_beyond_float32_is_infinite(backend, device):
+    before = torch.zeros(3, 1, *SHAPE, device=device)
+    loss_fn = BURGERS.loss_fn(backend, device, reduction="sum")
+    assert loss_fn(before[:1], before[:1] + 1.2e18).isfinite()
+    assert loss_fn(before, before + 1.2e18).isinf()

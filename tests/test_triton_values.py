@@ -58,12 +58,13 @@ def test_the_large_form(case, take_form, device):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_the_extension_changes_no_bit(case, dtype, take_form, device):
     problem = CASES[case]
-    loss_fn, pair = problem.loss_fn("triton", device), problem.pair(batch=1)
+    pair = problem.pair(batch=1)
     if not extension.serves(pair[0].to(device).device):
         pytest.skip("the extension is not built for this device")
     results = []
     for form in LARGE, UNAIDED:
         take_form(form)
+        loss_fn = problem.loss_fn("triton", device)  # a module keeps the kernels that it has used
         source = loss_fn.source(*(state.to(device, dtype).requires_grad_() for state in pair))
         assert ("extension_fold" in source) == ("extension_fill" in source) == (form == LARGE)
         results.append(outcome(loss_fn, *pair, device=device, dtype=dtype))

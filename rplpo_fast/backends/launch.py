@@ -1,7 +1,7 @@
 """What every fused back end is handed, what it hands back, and how arrays lie in memory."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -40,6 +40,13 @@ class Kernel:
 
 class UnavailableError(RuntimeError, OSError):
     """A back end cannot run here. The message says why."""
+
+
+def addresses(tensors: Iterable[Tensor]) -> list[int]:
+    pointers = [t.data_ptr() for t in tensors]
+    if 0 in pointers:
+        raise TypeError('a tensor has no memory of its own to read; use backend="torch" for it')
+    return pointers
 
 
 def array_strides(tensor: Tensor, ndim: int) -> tuple[int, ...]:

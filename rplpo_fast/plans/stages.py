@@ -20,12 +20,12 @@ class Steps:
     """The substeps of one frame. Taped, they keep every stage for the way back."""
 
     def __init__(self, p: Planner, frame: str, reversible: bool) -> None:
-        given = tableau = p.problem.tableau
-        assert tableau
-        if is_affine(p.problem.tendencies, p.problem.fields):
-            tableau = tableau.nested()
+        assert p.problem.tableau
+        linear = is_affine(p.problem.tendencies, p.problem.fields)
+        nested = p.problem.tableau.nested() if linear else None
+        tableau = nested or p.problem.tableau
         # A linear step's transpose is the same at any state, but a coefficient's gradient is not.
-        needs_stages = tableau is given or bool(p.learned_scalars or p.learned_fields)
+        needs_stages = not nested or bool(p.learned_scalars or p.learned_fields)
         self.p, self.frame, self.taped = p, frame, reversible and needs_stages
         self.a, self.b, self.single = tableau.a, tableau.b, p.variant.single
         self.last = len(self.b) - 1

@@ -13,7 +13,7 @@ from rplpo_fast.backends.cpp import compiler
 from rplpo_fast.backends.cpp.codegen import generate
 from rplpo_fast.backends.cpp.layout import Layout
 from rplpo_fast.backends.cpp.sharing import POOL, share_out
-from rplpo_fast.backends.launch import Launch, array_strides, check_scratch, interleaving
+from rplpo_fast.backends.launch import Launch, addresses, array_strides, check_scratch, interleaving
 from rplpo_fast.backends.memory import cpu_scratch
 from rplpo_fast.stencil.program import Program
 
@@ -50,7 +50,8 @@ class Kernel(common.Kernel):
         self.overall = ctypes.c_double * program.totals
         # The order of `Launch` in workers.h.
         strides = [step for t in self._readable(tensors) for step in array_strides(t, ndim)]
-        fixed = (*POOL, *sharing, *launch[1:], each, *strides)
+        counts = launch.batch, launch.times, launch.frames, launch.substeps
+        fixed = (*POOL, *sharing, *counts, each, *strides)
         self.fixed = struct.pack(f"{len(fixed)}q", *fixed)
         layout = f"{len(self.fixed)}s{3 + len(tensors)}Q{len(program.numbers)}d"
         self.pack = struct.Struct(layout).pack
@@ -77,9 +78,7 @@ class Kernel(common.Kernel):
     ) -> None:
         tensors = [arrays[name] for name in self.names]
         tensors = self._readable(tensors) if self.awkward else tensors
-        pointers = [t.data_ptr() for t in tensors]
-        if 0 in pointers:
-            raise TypeError('a tensor has no memory of its own to read; use backend="torch" for it')
+        pointers = addresses(tensors)
         scratch = cpu_scratch(self.scratch_bytes + self.totals_bytes)
         start = scratch.data_ptr()
         totals = totals or start + self.scratch_bytes

@@ -66,6 +66,7 @@ class PassWriter:
     ) -> None:
         self.program, self.layout, self.uniforms, self.interleaved = context
         self.first, self.joined = first, joined
+        self.shuffled: set[Node] = set()  # reads of the sweep that is being printed
         self.shape, self.last = self.program.shape, len(self.program.shape) - 1
         touched = places([first])
         slots = (self.program.position(p)[0] for p in touched if isinstance(p, Buffer))

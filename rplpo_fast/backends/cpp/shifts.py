@@ -14,9 +14,8 @@ LOADS_PER_OPERATION = 0.42  # that take the same time, as measured on Zen 4
 
 def worth_shuffling(values: Sequence[Node]) -> set[Node]:
     nodes = [node for node in walk(values) if not node.uniform]
-    sides: defaultdict[tuple[object, ...], list[Node]] = defaultdict(
-        list
-    )  # reads that share two vectors
+    # The reads on one side of a cell all come from the same two vectors.
+    sides: defaultdict[tuple[object, ...], list[Node]] = defaultdict(list)
     for node in nodes:
         if node.op == "read" and any(node.data[1][-1:]):
             place, (*row, cells) = node.data

@@ -48,13 +48,13 @@ static void run_samples(const Launch& launch, Schedule& s, long first, bool fres
 struct alignas(64) Share {
   long next, end;  // samples
 };
-struct Job {
+struct Work {
   const Launch& launch;
   Share* shares;
 };
 
 static void work(void* argument) {
-  const auto& [launch, shares] = *(Job*)argument;
+  const auto& [launch, shares] = *(Work*)argument;
   const long thread = launch.threads > 1 ? launch.pool.thread() : 0;
 #if defined(__x86_64__)
   // Subnormals, in spare lanes or in a cotangent that dies away, are slow: count them as zero.
@@ -91,12 +91,15 @@ extern "C" void run(const Launch* launch) {
   const long samples = launch->batch * launch->times, threads = launch->threads;
   Share shares[threads];
   for (long i = 0; i < threads; ++i) shares[i] = {samples * i / threads, samples * (i + 1) / threads};
-  Job job{*launch, shares};
+  Work all{*launch, shares};
   const long parts = samples * (launch->together ? threads : 1);
   // OpenMP may grant a team fewer threads, whose totals then stay 0.
   if (launch->together) __builtin_memset(launch->totals, 0, parts * TOTALS * sizeof(T));
-  threads > 1 ? launch->pool.parallel(work, &job, threads, 0) : work(&job);
-  for (long part = 0; launch->overall && part < parts; ++part)
-    for (int i = 0; i < TOTALS; ++i)
-      launch->overall[i] = Total::reduce<double>(launch->overall[i], launch->totals[part * TOTALS + i]);
+  threads > 1 ? launch->pool.parallel(work, &all, threads, 0) : work(&all);
+  for (int i = 0; launch->overall && i < TOTALS; ++i) {
+    double total = 0;
+    for (long part = 0; part < parts; ++part)
+      total = Total::reduce<double>(total, launch->totals[part * TOTALS + i]);
+    launch->overall[i] = T(total);  // which may overflow to infinity
+  }
 }

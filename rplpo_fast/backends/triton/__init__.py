@@ -12,7 +12,13 @@ from torch import Tensor
 
 from rplpo_fast.backends import extension
 from rplpo_fast.backends import launch as common
-from rplpo_fast.backends.launch import Launch, UnavailableError, array_strides, check_scratch
+from rplpo_fast.backends.launch import (
+    Launch,
+    UnavailableError,
+    addresses,
+    array_strides,
+    check_scratch,
+)
 from rplpo_fast.backends.triton import compiler, uniforms
 from rplpo_fast.backends.triton.codegen import LargeGrid, SmallGrid, Source
 from rplpo_fast.stencil.program import Array, Program, places
@@ -53,7 +59,8 @@ class Kernel(common.Kernel):
         source, self.samples = self.compiled.source, launch.batch * launch.times
         self.each = source.layout.volume * program.scratch_fields(launch.substeps)
         check_scratch(self.each * state.element_size(), launch.substeps)
-        self.chunk, self.counts = _chunk(source, self.samples, self.each), launch[2:]
+        self.chunk = _chunk(source, self.samples, self.each)
+        self.counts = launch.times, launch.frames, launch.substeps
         ndim = len(program.shape)
         self.strides = {name: array_strides(launch.arrays[name], ndim) for name in program.arrays}
         setup = {p.name for p in places(program.setup) if isinstance(p, Array)}
@@ -64,9 +71,11 @@ class Kernel(common.Kernel):
         scratch = state.new_empty(self.chunk * self.each)
         allocate = state.new_empty if isinstance(source, SmallGrid) else state.new_zeros
         totals = allocate(self.samples, source.parts, source.program.totals)
-        arguments: list[Tensor | float] = [_pointer(scratch), self.each, _pointer(totals)]
-        for name, strides in self.strides.items():
-            arguments += (_pointer(arrays[name]), *strides)
+        arguments: list[object] = [_pointer(scratch), self.each, _pointer(totals)]
+        tensors = [arrays[name] for name in self.strides]
+        pointers = tensors if compiler.INTERPRETED else addresses(tensors)
+        for pointer, strides in zip(pointers, self.strides.values(), strict=True):
+            arguments += (pointer, *strides)
         arguments += self.compiled.uniforms(tuple(numbers))
         where = (*extension.device_and_stream(state), scratch.data_ptr())
         with _surroundings(state):
