@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import groupby
-from typing import NamedTuple
 
 from torch import Tensor
 
@@ -11,11 +10,8 @@ from rplpo_fast.job import Arrays, Gradients, Job, find_job
 from rplpo_fast.problem import Call
 from rplpo_fast.substeps import stable_count
 
-
-class Result(NamedTuple):
-    value: Tensor
-    substeps: list[int]  # of each frame
-    gradients: Gradients | None = None  # a scalar loss gets them in the same kernel
+# The value, each frame's substeps and, for a scalar loss, the gradients from the same kernel.
+Result = tuple[Tensor, list[int], Gradients | None]
 
 
 def forward(job: Job, call: Call, tensors: Sequence[Tensor]) -> Result:
@@ -36,17 +32,17 @@ def forward(job: Job, call: Call, tensors: Sequence[Tensor]) -> Result:
         (value,), gradients = job.differentiate(kernel, arrays, numbers)
     else:
         (value,) = job.kernel("value", arrays, substeps).sums(arrays, numbers)
-    return Result(value, [substeps], gradients)
+    return value, [substeps], gradients
 
 
 def backward(
-    job: Job, call: Call, tensors: Sequence[Tensor], result: Result, seed: Tensor
+    job: Job, call: Call, tensors: Sequence[Tensor], value: Tensor, counts: list[int], seed: Tensor
 ) -> Gradients:
-    """The gradients of `sum(seed * result.value)`; for a scalar loss, those of the loss."""
+    """The gradients of `sum(seed * value)`; for a scalar loss, those of the loss."""
     arrays, seed = job.arrays(call, tensors), seed.resolve_neg()
     if call.form == "rollout":
-        return _roll_back(job, call, arrays, result, seed)
-    (substeps,) = result.substeps
+        return _roll_back(job, call, arrays, value, counts, seed)
+    (substeps,) = counts
     arrays["seed"] = seed[(..., *[None] * call.problem.ndim)] if call.head == "each" else seed
     job.allocate_gradients(arrays)
     kernel = job.kernel("gradients", arrays, substeps, job.frames, seed)
@@ -94,18 +90,20 @@ def _roll_out(job: Job, call: Call, arrays: Arrays) -> Result:
         substeps = call.substeps or _stable_substeps(job, call, arrays)
         job.kernel("value", arrays, substeps, frames).sums(arrays, (*call.numbers, substeps))
         counts += [substeps] * frames
-    return Result(value, counts)
+    return value, counts, None
 
 
-def _roll_back(job: Job, call: Call, arrays: Arrays, result: Result, seed: Tensor) -> Gradients:
+def _roll_back(
+    job: Job, call: Call, arrays: Arrays, value: Tensor, counts: list[int], seed: Tensor
+) -> Gradients:
     """One launch for each stretch of frames with the same number of substeps, the last first."""
-    state, end = arrays["before"], len(result.substeps)
+    state, end = arrays["before"], len(counts)
     carry = state.new_zeros(call.problem.shape[-1]).expand(state.shape)
     total: Gradients = [None] * (len(job.names) - 1)
-    for substeps, stretch in groupby(reversed(result.substeps)):
+    for substeps, stretch in groupby(reversed(counts)):
         frames = len(list(stretch))
         end -= frames
-        starts, seeds = result.value.narrow(1, end, frames), seed.narrow(1, end + 1, frames)
+        starts, seeds = value.narrow(1, end, frames), seed.narrow(1, end + 1, frames)
         arrays.update(before=starts, seed=seeds, carry=carry)
         job.allocate_gradients(arrays, like=state)
         kernel = job.kernel("gradients", arrays, substeps, frames, starts, seeds, carry)

@@ -88,7 +88,8 @@ class Job:
         self, role: str, arrays: Arrays, substeps: int, frames: int = 0, *others: Tensor
     ) -> Kernel:
         """`others` are the arrays whose geometry does not follow from the call's tensors."""
-        key = (role, substeps, frames, *map(Tensor.size, others), *map(Tensor.stride, others))
+        layouts = tuple([(t.shape, t.stride()) for t in others]) if others else ()
+        key = role, substeps, frames, layouts
         kernel = self.kernels.get(key)
         if kernel is None:
             launch = Launch(arrays, self.batch, self.times, frames or self.frames, substeps)

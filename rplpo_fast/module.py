@@ -174,6 +174,8 @@ class EquationModule(nn.Module):
                 values[name] = operands.as_coefficient(given[name], name)
             elif name in numbers:
                 values[name] = numbers[name]
+            elif (buffer := self._buffers.get(PREFIX + name)) is not None:  # getattr is slow
+                values[name] = buffer
             elif name in self._tensor_names:
                 values[name] = getattr(self, PREFIX + name)
             else:

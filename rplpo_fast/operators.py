@@ -15,7 +15,6 @@ from torch.autograd import forward_ad
 
 from rplpo_fast import fused
 from rplpo_fast.backends.memory import empty_state
-from rplpo_fast.fused import Result
 from rplpo_fast.job import Gradients, Job, find_job
 from rplpo_fast.problem import PROBLEMS, Call
 from rplpo_fast.projection import MAX_DENSE_CELLS
@@ -148,7 +147,7 @@ class _Fused(torch.autograd.Function):
         ctx.held[2] = None  # they are scaled in place and handed over; a second pass redoes them
         if gradients is None:
             job = find_job(call, tensors, ctx.needs_input_grad[2:])  # hooks may have copied them
-            gradients = fused.backward(job, call, tensors, Result(value, counts), seed)
+            gradients = fused.backward(job, call, tensors, value, counts, seed)
         if call.head == "all" and not (seed.is_cpu and seed.item() == 1):
             torch._foreach_mul_(_present(gradients), seed)
         return None, None, *gradients
@@ -194,9 +193,10 @@ def _forward_op(tensors: list[Tensor], needs: list[bool], *parts: Any) -> list[T
 def _backward_op(
     tensors: list[Tensor], needs: list[bool], value: Any, counts: Tensor, seed: Tensor, *parts: Any
 ) -> list[Tensor]:
-    call, result = _call(*parts), Result(value, counts.tolist())
+    call = _call(*parts)
     job = find_job(call, tensors, tuple(needs))
-    return list(compress(fused.backward(job, call, tensors, result, seed), needs))  # type: ignore[arg-type]
+    gradients = fused.backward(job, call, tensors, value, counts.tolist(), seed)
+    return _present(list(compress(gradients, needs)))
 
 
 def _empty_gradients(call: Call, tensors: list[Tensor], needs: list[bool]) -> list[Tensor]:

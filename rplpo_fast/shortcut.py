@@ -5,6 +5,7 @@ geometry, and most calls come down to one fused call on those very tensors.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import torch
@@ -16,11 +17,13 @@ from rplpo_fast.problem import Call
 
 MAX_SHORTCUTS = 64  # for each module
 
+View = Callable[[Tensor], Tensor]
+
 
 class Shortcut(NamedTuple):
     job: Job
     call: Call
-    views: list[tuple[int, torch.Size, Sequence[int]]]  # tensors to reshape, with their strides
+    views: list[tuple[int, View]]  # what is done first to some of the caller's tensors
     constants: list[tuple[int, Tensor]]  # what the module adds to the caller's tensors, and where
 
 
@@ -48,43 +51,56 @@ class Shortcuts(dict[Hashable, Shortcut | None]):
         numbers = [x if type(x) is float else None for x in coefficients.values()]
         modes = torch.is_grad_enabled(), torch.get_num_threads()
         key = (method.__name__, options, modes, *numbers, *kinds)
-        if shortcut := self.get(key):
-            job, call, views, constants = shortcut
-            for place, shape, strides in views:
-                tensors[place] = tensors[place].as_strided(shape, strides)
-            for place, constant in constants:
-                tensors.insert(place, constant)
-            return operators.run(job, call, tensors)
-        seen: list[Any] = []
-        operators.watched.calls = seen
         try:
-            result = method(states, coefficients, *options)
-        finally:
-            operators.watched.calls = None
-        if len(self) >= MAX_SHORTCUTS:
-            self.clear()
-        self[key] = _learn(seen, tensors, result)
-        return result
+            shortcut = self[key]
+        except KeyError:
+            if len(self) >= MAX_SHORTCUTS:
+                self.clear()
+            result, self[key] = _learn(lambda: method(states, coefficients, *options), tensors)
+            return result
+        if shortcut is None:
+            return method(states, coefficients, *options)
+        job, call, views, constants = shortcut
+        for place, view in views:
+            tensors[place] = view(tensors[place])
+        for place, constant in constants:
+            tensors.insert(place, constant)
+        return operators.run(job, call, tensors)
 
 
-def _learn(seen: list[Any], given: list[Tensor], result: Tensor) -> Shortcut | None:
-    """A shortcut, if one fused call read the given tensors where they lie and made the result."""
+def _learn(compute: Callable[[], Tensor], given: list[Tensor]) -> tuple[Tensor, Shortcut | None]:
+    """The result, and a shortcut if one fused call made it from the tensors where they lie."""
+    seen: list[Any] = []
+    operators.watched.calls = seen
+    try:
+        result = compute()
+    finally:
+        operators.watched.calls = None
     if len(seen) != 1 or seen[0][-1] is not result:
-        return None
+        return result, None
     job, call, tensors, _ = seen[0]
     left, views, constants = list(given), [], []
     for place, tensor in enumerate(tensors):
         if left and tensor is left[0]:
             left.pop(0)
-        elif left and not left[0].requires_grad and _is_view(tensor, left[0]):
-            views.append((len(given) - len(left), tensor.shape, tensor.stride()))
+        elif left and (view := _find_view(tensor, left[0])):
+            views.append((len(given) - len(left), view))
             left.pop(0)
         elif tensor.is_cpu:  # on a GPU, a graph being captured might own it
             constants.append((place, tensor))
         else:
-            return None
-    return None if left else Shortcut(job, call, views, constants)
+            return result, None
+    return result, None if left else Shortcut(job, call, views, constants)
 
 
-def _is_view(tensor: Tensor, of: Tensor) -> bool:
-    return tensor.data_ptr() == of.data_ptr() != 0
+def _find_view(tensor: Tensor, of: Tensor) -> View | None:
+    """What makes `tensor` from `of`, if that is a view whose gradient is cheap."""
+    if not tensor.data_ptr() == of.data_ptr() != 0:
+        return None
+    if not of.requires_grad:
+        return methodcaller("as_strided", tensor.shape, tensor.stride())
+    for axis in range(of.dim() - 1):  # fields that came last
+        moved = of.movedim(-1, axis)
+        if (moved.shape, moved.stride()) == (tensor.shape, tensor.stride()):
+            return methodcaller("movedim", -1, axis)
+    return None

@@ -34,6 +34,12 @@ def test_new_numbers_tensors_and_layouts(backend, device):
     assert_as_new(lambda: NSWE.loss_fn(backend, device), calls)
 
 
+def test_fields_on_the_last_axis(backend, device):
+    pairs = [[x.movedim(1, -1).contiguous() for x in NSWE.pair()] for _ in range(2)]
+    calls = [lambda module, pair=pair: outcome(module, *pair, device=device) for pair in pairs]
+    assert_as_new(lambda: NSWE.loss_fn(backend, device, channels_last=True), calls)
+
+
 def test_one_tensor_as_both_states_then_two(backend, device):
     before, after = (x.to(device) for x in BURGERS.pair())
     calls = [lambda module: module(before, before), lambda module: module(before, after)]

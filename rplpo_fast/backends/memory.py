@@ -14,6 +14,7 @@ KEPT_SCRATCH_BYTES = 2**28
 HUGE_PAGE = 2**21
 
 _local = threading.local()
+_libc = ctypes.CDLL(None) if hasattr(mmap, "MADV_HUGEPAGE") else None
 
 
 def empty_state(like: Tensor, ndim: int, shape: Sequence[int] | None = None) -> Tensor:
@@ -46,7 +47,6 @@ def cpu_scratch(size: int) -> Tensor:
 
 def _prefer_huge_pages(tensor: Tensor) -> None:
     """Ask Linux, as NumPy does, to back a large array with pages that fault 512 times less."""
-    if tensor.is_cpu and hasattr(mmap, "MADV_HUGEPAGE"):
+    if _libc and tensor.is_cpu:
         start = tensor.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
-        madvise = ctypes.CDLL(None).madvise
-        madvise(ctypes.c_void_p(start), ctypes.c_size_t(tensor.nbytes), mmap.MADV_HUGEPAGE)
+        _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(tensor.nbytes), mmap.MADV_HUGEPAGE)

@@ -50,14 +50,14 @@ def share_out(program: Program, launch: Launch, itemsize: int) -> Sharing:
 
 
 def _wave_depth(program: Program, team: int) -> int:
-    """How many rows a wave's last sweep may trail by, or 0 if a wave would hold only one."""
+    """How many rows a wave's last sweep may trail by, or 0 if it would hold fewer than three."""
     statements = flatten(program.body)
     if len(program.shape) == 1 or any(isinstance(s, Transform) for s in statements):
         return 0
     halo, reach = program.halo[0], program.reach[0]
     room = (program.shape[0] // team - reach) // 2  # or the wedges at a share's ends would meet
     room = room if team == 1 else room // 3  # a wedge's rows travel between two cores' caches
-    return min(room, halo + (WAVE_SWEEPS - 1) * max(reach, 1)) if room >= halo + reach else 0
+    return min(room, halo + (WAVE_SWEEPS - 1) * max(reach, 1)) if room >= halo + 2 * reach else 0
 
 
 def _find_pool() -> list[int]:
