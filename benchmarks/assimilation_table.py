@@ -3,6 +3,7 @@
     python benchmarks/assimilation_table.py [CASE ...] [--store FILE] [--picture FILE]
 
 Cases that the store already holds are not run again. Times are of the process's CPU.
+Try changes with `--data-seed 1000`, so that the reported data stay free of any choice.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import torch
 from tabulate import tabulate
+from torch import nn
 
 import rplpo_fast as rf
 from rplpo_fast.data.generate import generate
@@ -25,19 +27,26 @@ from rplpo_fast.training.experiment import Experiment
 from rplpo_fast.training.run import write_json
 
 STORE = Path(__file__).parent / "results" / "assimilation.json"
+REPORTED_DATA = 7  # the seed of data sets on which nothing was chosen
 TIMED_EPOCHS = 2
 PICTURED_FRAME = 10
 
 
 @dataclass(frozen=True)
 class Case:
-    """A run, and its targets: each column's is a number, or a rival and a factor on its score."""
+    """A run, and its targets: each column's is a number, or a rival and a factor on its score.
+
+    `coefficients` replace the true ones. Those in `guesses` are learned, and only they are scored.
+    `as_generated` takes the default data set whole, as the other methods did.
+    """
 
     system: str
     targets: dict
     experiment: dict = field(default_factory=dict)
     settings: dict = field(default_factory=dict)
     coefficients: dict = field(default_factory=dict)
+    guesses: dict = field(default_factory=dict)
+    as_generated: bool = False
 
 
 def third_of_paper(one_step, step_10):
@@ -63,7 +72,10 @@ CASES = {
     "depth-only": Case("nswe", BEATS_RIDGE, {"observe": ("h",)}),
     "missing": Case("nswe", BEATS_RIDGE, {"missing": 0.2}),
     "no-start-prior": Case("nswe", {}, settings={"start_prior": False}),
-    "burgers-longer-search": Case("burgers", {}, settings={"iterations": 160}),
+    "beside-the-networks": Case("nswe", {}, as_generated=True),
+    "nu": Case("burgers", {}, {"noise": 0.1}, guesses={"nu": 0.001}),
+    "nu-9-sensors": Case("burgers", {}, {"irregular": 9}, guesses={"nu": 0.001}),
+    "nu-9-noisy": Case("burgers", {}, {"irregular": 9, "noise": 0.1}, guesses={"nu": 0.001}),
 }
 dataset = functools.lru_cache(maxsize=1)(generate)
 
@@ -73,13 +85,37 @@ def timed(call, *args, **kwargs):
     return call(*args, **kwargs), time.process_time() - start
 
 
-def measure(case, picture=None):
+def searching_once(assimilate):
+    """`assimilate`, with no second search for a history that several scores start from."""
+    found = {}
+
+    def remembered(histories):
+        # The scores standardise in different precisions, so the last digits differ.
+        keys = [row.tobytes() for row in (100 * histories).nan_to_num().int().cpu().numpy()]
+        if new := [at for at, key in enumerate(keys) if key not in found]:
+            found.update(zip([keys[at] for at in new], assimilate(histories[new]), strict=True))
+        return torch.stack([found[key] for key in keys])
+
+    return remembered
+
+
+def measure(case, data_seed, picture=None):
     """Every row of the evaluation. Those of trained models have their seconds too."""
-    trial = Experiment(**case.experiment).trial(dataset(case.system))
+    data = dataset(case.system, seed=0 if case.as_generated else data_seed)
+    trial = Experiment(**case.experiment).trial(data)
     given = trial.solver
-    solver = rf.Solver(given.equation(**case.coefficients), given.grid, given.dt, **given.options)
-    fit = functools.partial(rf.fit, **trial.fit_arguments() | {"solver": solver})
+    unknown = {name: nn.Parameter(torch.tensor(guess)) for name, guess in case.guesses.items()}
+    equation = given.equation(**case.coefficients, **unknown)
+    changes = {"solver": rf.Solver(equation, given.grid, given.dt, **given.options)}
+    if not case.as_generated:  # the targets are for the 300 training trajectories alone
+        changes["unlabelled"] = None
+    fit = functools.partial(rf.fit, **trial.fit_arguments() | changes)
     model, training = timed(fit, method="assimilation", **case.settings)
+    if unknown:
+        true = given.equation.coefficients
+        errors = {name: value.item() / true[name] - 1 for name, value in unknown.items()}
+        return {"model": {**errors, "training_seconds": training}}
+    model.assimilate = searching_once(model.assimilate)
     scores, scoring = timed(evaluate, model, trial.test, trial.train)
     scores["model"] |= {"training_seconds": training, "scoring_seconds": scoring}
     if case.targets is BEATS_FNO_STAR:
@@ -112,7 +148,7 @@ def draw(model, test, path):
 
 def verdicts(name, scores):
     """A line for each of a case's figures."""
-    for column in ("one_step", "step_10", "epsilon"):
+    for column in CASES[name].guesses or ("one_step", "step_10", "epsilon"):
         value = scores["model"][column]
         limits = [
             scores[limit[0]][column] * limit[1] if isinstance(limit, tuple) else limit
@@ -122,13 +158,22 @@ def verdicts(name, scores):
         yield [name, column, value, *verdict]
 
 
-def main(cases, store, picture):
-    stored = json.loads(store.read_text())["cases"] if store.exists() else {}
+def main(cases, store, picture, data_seed):
+    results = {
+        "machine": describe_machine(torch.device("cpu")),
+        "data_seed": data_seed,
+        "cases": {},
+    }
+    if store.exists():
+        results = json.loads(store.read_text())
+    if results.get("data_seed") != data_seed:
+        raise SystemExit(f"{store} holds results on other data; give another --store")
+    stored = results["cases"]
     for name in cases or CASES:
         if name not in stored:
-            stored[name] = measure(CASES[name], picture if name == "nswe-0" else None)
+            stored[name] = measure(CASES[name], data_seed, picture if name == "nswe-0" else None)
             store.parent.mkdir(parents=True, exist_ok=True)
-            write_json(store, {"machine": describe_machine(torch.device("cpu")), "cases": stored})
+            write_json(store, results)
     lines = [line for name in CASES if name in stored for line in verdicts(name, stored[name])]
     print(tabulate(lines, ["case", "error", "value", "target", ""], floatfmt=".3g"))
 
@@ -138,6 +183,7 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
     parser.add_argument("--store", type=Path, default=STORE, help="the JSON file of results")
     parser.add_argument("--picture", type=Path, help="where the case nswe-0 draws its flow")
+    parser.add_argument("--data-seed", type=int, default=REPORTED_DATA, help="seeds the data sets")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"unknown cases: {', '.join(unknown)}")
