@@ -42,8 +42,8 @@ def _find_walls(equation: Equation, grid: Grid) -> list[Wall]:
     sides = [
         (axis, high)
         for axis, pair in enumerate(grid.boundary)
-        for high in (False, True)
-        if pair[high] == "wall"
+        for high, rule in zip((False, True), pair, strict=True)
+        if rule == "wall"
     ]
     if not sides:
         raise ValueError(f'wall_loss needs a grid with a "wall"; its boundary is {grid.boundary}')
