@@ -84,7 +84,7 @@ class ResidualLoss(EquationModule):
             return self._shortcuts.run(self._unweighted, states, values, form)
         simple = self._reduction == "mean" and form != "trajectory" and not self._interior
         if simple and weight is None and _is_plain_mask(mask, states[0]):
-            ones, count = mask.to(states[0].dtype), int(mask.count_nonzero())
+            ones, count = weights.ones_and_count(mask, states[0].dtype)
             loss = self._shortcuts.run(self._masked, (*states, ones), values, form, count)
             if not _has_nan(loss):
                 return loss
