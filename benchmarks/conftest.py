@@ -4,6 +4,7 @@ A missed target is reported and does not fail: a busy machine must not look like
 """
 
 import json
+import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -138,7 +139,7 @@ def pytest_terminal_summary(terminalreporter, config):
 
 def _store(config, machine, figures):
     report = {
-        "command": " ".join(["pytest", *config.invocation_params.args]),
+        "command": shlex.join(["pytest", *config.invocation_params.args]),
         "machine": machine,
         "figures": [
             {name: value for name, value in asdict(figure).items() if value is not None}
