@@ -14,8 +14,9 @@ def test_finite_differences(name, backend, device):
     problem = BUILT_IN[name]
     loss_fn, pair = problem.loss_fn(backend, device), leaves(problem.pair(batch=1), device)
     cells = pair[0].numel()  # a mean's gradients would be as small as the tolerance
+    # With the default step, one rounding of the wave's loss is over half the tolerance.
     assert torch.autograd.gradcheck(
-        lambda *pair: cells * loss_fn(*pair), pair, atol=1e-7, rtol=1e-6
+        lambda *pair: cells * loss_fn(*pair), pair, eps=1e-5, atol=1e-7, rtol=1e-6
     )
 
 
