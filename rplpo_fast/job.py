@@ -135,6 +135,7 @@ class Job:
                 gradient = gradient.sum((1, 2)) if self.times > 1 else gradient[:, 0, 0]
             arrays["grad_" + name] = gradient.sum_to_size(tensor.shape)
         if self.form == "trajectory" and self.states and self.problem.tableau:
-            arrays["grad_before"][:, -1] = 0  # pairs run apart, and each frame is in two of them
-            arrays["grad_before"][:, 1:] += arrays["grad_after"]
+            # Pairs run apart, and each frame is in two of them.
+            arrays["grad_before"][:, -1].zero_()
+            arrays["grad_before"][:, 1:].add_(arrays["grad_after"])
         return sums, list(map(arrays.get, self.gradient_names))

@@ -23,7 +23,7 @@ from rplpo_fast.stencil.program import (
     read,
 )
 
-# In additions. A stencil costs its number of taps.
+# In additions. A stencil costs two for each tap: its load, and its arithmetic.
 COSTS = {"div": 6, "sqrt": 8, "exp": 20, "log": 20, "sin": 20, "cos": 20, "tanh": 20, "pow": 40}
 # A stencil's operand is stored once recomputing it at the neighbours would cost more than this.
 RECOMPUTE_LIMIT = 36
@@ -68,7 +68,7 @@ def expand(roots: Sequence[Node], shift: tuple[int, ...]) -> list[Node]:
 
 def _cost(root: Node) -> int:
     return sum(
-        len(node.data[1]) if node.op == "stencil" else COSTS.get(node.op, 1)
+        2 * len(node.data[1]) if node.op == "stencil" else COSTS.get(node.op, 1)
         for node in walk([root])
         if node.args and not node.uniform
     )

@@ -39,7 +39,7 @@ def load(source: str) -> ctypes.CDLL:
     extra = shlex.split(os.environ.get("CXXFLAGS", ""))
     tuning = X86_FLAGS if platform.machine() == "x86_64" else "-mcpu=native"
     command = [*find_compiler(), *FLAGS.split(), *tuning.split(), *extra]
-    identity = repr((source, command, os.stat(command[0]).st_mtime, _processor()))
+    identity = repr((source, command, GCC_FLAGS, os.stat(command[0]).st_mtime, _processor()))
     library = cache_directory() / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.so"
     if not _is_intact(library):
         _compile(command, source, library)

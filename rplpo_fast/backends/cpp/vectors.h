@@ -31,17 +31,24 @@ INLINE V load_some(const T* p, int lanes) {
   return AVX512(loadup)(p, V{}, (1u << lanes) - 1);
 }
 INLINE void store_some(T* p, V v, int lanes) { AVX512(storeup)(p, v, (1u << lanes) - 1); }
-#elif defined(__AVX__)
-INLINE V load_some(const T* p, int lanes) { return AVX(maskload)((const V*)p, iota() < lanes); }
-INLINE void store_some(T* p, V v, int lanes) { AVX(maskstore)((V*)p, iota() < lanes, v); }
 #else
 INLINE V load_some(const T* p, int lanes) {
+#if defined(__AVX__)
+  return AVX(maskload)((const V*)p, iota() < lanes);
+#else
   V v{};
   for (int i = 0; i < lanes; ++i) v[i] = p[i];
   return v;
+#endif
 }
-INLINE void store_some(T* p, V v, int lanes) {
-  for (int i = 0; i < lanes; ++i) p[i] = v[i];
+// By halves, because AVX's masked store is slow on AMD's processors.
+template <int N = W / 2, typename Whole>
+INLINE void store_some(T* p, Whole v, int lanes) {
+  typedef T Half __attribute__((vector_size(N * sizeof(T))));
+  Half halves[2];
+  __builtin_memcpy(halves, &v, sizeof v);
+  if (lanes & N) __builtin_memcpy(p, halves, sizeof(Half)), p += N, halves[0] = halves[1];
+  if constexpr (N > 1) store_some<N / 2>(p, halves[0], lanes);
 }
 #endif
 INLINE V load(const T* p, int lanes) { return lanes >= W ? load(p) : load_some(p, lanes); }
