@@ -7,20 +7,26 @@ constexpr int BYTES = 32;
 constexpr int BYTES = 16;
 #endif
 typedef float V __attribute__((vector_size(BYTES)));
-constexpr int CHAINS = 6;  // enough to hide each instruction's latency, and few enough for AVX2
+// Independent chains that keep two units of each kind busy, at latencies of 4 and 3 cycles, and
+// still fit AVX2's sixteen registers.
+constexpr int PRODUCTS = 8, SUMS = 6;
 
 extern "C" long lanes() { return BYTES / sizeof(float); }
 
 // About `count` instructions, half of them fused multiply-adds and half additions.
 extern "C" void arithmetic(long count, V* data) {
-  V products[CHAINS], sums[CHAINS];
-  const V a = data[0], b = data[1];
-  for (int i = 0; i < CHAINS; ++i) products[i] = data[2 + i], sums[i] = data[2 + CHAINS + i];
-  for (; count > 0; count -= 2 * CHAINS) {
-#pragma GCC unroll 8
-    for (int i = 0; i < CHAINS; ++i) products[i] += a * products[i], sums[i] += b;
+  constexpr int PAIRS = 24;  // a multiple of both counts
+  V products[PRODUCTS], sums[SUMS];
+  const V a = data[PRODUCTS + SUMS];
+  __builtin_memcpy(products, data, sizeof products);
+  __builtin_memcpy(sums, data + PRODUCTS, sizeof sums);
+  for (; count > 0; count -= 2 * PAIRS) {
+#pragma GCC unroll 24
+    for (int i = 0; i < PAIRS; ++i)
+      products[i % PRODUCTS] += a * products[i % PRODUCTS], sums[i % SUMS] += a;
   }
-  for (int i = 0; i < CHAINS; ++i) data[2 + i] = products[i] + sums[i];
+  __builtin_memcpy(data, products, sizeof products);
+  __builtin_memcpy(data + PRODUCTS, sums, sizeof sums);
 }
 
 // About `count` aligned loads from the nearest cache.
