@@ -1,17 +1,10 @@
-// Loops that do nothing but arithmetic, or nothing but loads, on the widest vectors there are.
-#if defined(__AVX512F__)
-constexpr int BYTES = 64;
-#elif defined(__AVX__)
-constexpr int BYTES = 32;
-#else
-constexpr int BYTES = 16;
-#endif
-typedef float V __attribute__((vector_size(BYTES)));
+// Loops that do nothing but arithmetic, or nothing but loads. The kernels' vectors.h comes first.
+
 // Independent chains that keep two units of each kind busy, at latencies of 4 and 3 cycles, and
 // still fit AVX2's sixteen registers.
 constexpr int PRODUCTS = 8, SUMS = 6;
 
-extern "C" long lanes() { return BYTES / sizeof(float); }
+extern "C" long lanes() { return W; }
 
 // About `count` instructions, half of them fused multiply-adds and half additions.
 extern "C" void arithmetic(long count, V* data) {

@@ -59,6 +59,12 @@ def pytest_configure(config):
     config.stash[FIGURES] = []
 
 
+@pytest.fixture
+def only_on_request(pytestconfig):
+    if not pytestconfig.option.sweep:
+        pytest.skip("add --sweep")
+
+
 @pytest.fixture(params=DEVICES)
 def device(request):
     """Each device that this machine has."""

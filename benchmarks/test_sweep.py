@@ -52,10 +52,7 @@ CASES = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def only_on_request(pytestconfig):
-    if not pytestconfig.option.sweep:
-        pytest.skip("add --sweep")
+pytestmark = pytest.mark.usefixtures("only_on_request")
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

@@ -24,10 +24,7 @@ ONLY_TRAIN = {"unlabelled": 0, "validation": 0, "test": 0}
 SMALL = {"preset": "small", "run_length": 7, "batch_size": 21}
 
 
-@pytest.fixture(autouse=True)
-def only_on_request(pytestconfig):
-    if not pytestconfig.option.sweep:
-        pytest.skip("add --sweep")
+pytestmark = pytest.mark.usefixtures("only_on_request")
 
 
 def generation(device, preset="nswe", size=32, count=23):

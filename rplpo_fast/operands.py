@@ -62,6 +62,11 @@ def shape_error(
     )
 
 
+def check_steps(steps: Any) -> None:
+    if not isinstance(steps, numbers.Integral) or steps < 0:
+        raise ValueError(f"steps must be a whole number, 0 or more; got {steps!r}")
+
+
 def check_device(tensor: Tensor, name: str, state: Tensor) -> None:
     if tensor.device != state.device:
         raise ValueError(

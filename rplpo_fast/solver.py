@@ -1,6 +1,5 @@
 """Stepping an equation forward in time, differentiably."""
 
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from rplpo_fast import operators
 from rplpo_fast.definition import Equation
 from rplpo_fast.grid import Grid
 from rplpo_fast.module import Coefficients, EquationModule
-from rplpo_fast.operands import PerField
+from rplpo_fast.operands import PerField, check_steps
 from rplpo_fast.schemes import Tableau
 from rplpo_fast.unfused import by_field
 
@@ -62,8 +61,7 @@ class Solver(EquationModule):
 
         The backward pass keeps only these frames, and recomputes the stages between them.
         """
-        if not isinstance(steps, numbers.Integral) or steps < 0:
-            raise ValueError(f"steps must be a whole number, 0 or more; got {steps!r}")
+        check_steps(steps)
         if steps == 0:
             return self._in_callers_layout(self._state(state, "state")[:, None].clone())
         values = self._coefficients(coefficients)

@@ -7,7 +7,6 @@ from typing import Any
 import h5py
 import torch
 
-from rplpo_fast.atomic import atomic_path
 from rplpo_fast.cli import files, physics
 from rplpo_fast.cli.grids import make_grid
 from rplpo_fast.data.dataset import Dataset
@@ -61,8 +60,7 @@ def run(options: argparse.Namespace) -> int:
     except ValueError as error:
         raise ValueError(f"{options.file}: {error}") from error
     if options.plot:
-        with atomic_path(options.plot) as draft:
-            drawing.draw_report(report, loss_fn.grid).savefig(draft)
+        drawing.plot_report(report, loss_fn.grid, options.plot)
     print(files.describe(recording, loss_fn.grid), report, sep="\n")
     return 0 if report.ok else DOES_NOT_FIT
 

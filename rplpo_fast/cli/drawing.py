@@ -14,6 +14,7 @@ from rplpo_fast.evaluation.panels import (
     draw_sensors,
     log_scale,
     new_figure,
+    save,
 )
 from rplpo_fast.grid import Grid
 
@@ -26,7 +27,7 @@ def check_picture_path(path: Path) -> None:
         raise ValueError(f"{path}: a picture's name must end in .png, .pdf, .svg or .jpg")
 
 
-def draw_report(report: Report, grid: Grid) -> Figure:
+def plot_report(report: Report, grid: Grid, path: Path) -> None:
     """Where the residual lies: over the frames, and over the grid for each field."""
     figure, (panels,) = new_figure(1, 1 + len(report.by_field))
     panels[0].plot(100 * report.by_frame.numpy(), marker=".", label="worst field")
@@ -38,7 +39,7 @@ def draw_report(report: Report, grid: Grid) -> Figure:
     for panel, name, cells in zip(panels[1:], report.by_field, report.by_cell, strict=True):
         title = f"residual of {name} (% of its change)"
         draw_field(panel, grid, 100 * cells.numpy(), title, colours="magma")
-    return figure
+    save(figure, path)
 
 
 def draw_forecast(forecast: Forecast) -> Figure:

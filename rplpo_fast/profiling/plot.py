@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, NullLocator, StrMethodFormatter
 
-from rplpo_fast.atomic import atomic_path
+from rplpo_fast.evaluation.panels import save
 from rplpo_fast.profiling.loss_cost import Cost
 
 
 def plot_costs(costs: Sequence[Cost], title: str, path: Path) -> None:
     """Draw a line for each implementation; the bands around the times are their quartiles."""
-    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    figure = Figure(figsize=(10, 4.2), dpi=130, layout="constrained")
     figure.suptitle(title)
     time, memory = figure.subplots(1, 2)
     for name in dict.fromkeys(cost.implementation for cost in costs):
@@ -29,8 +29,7 @@ def plot_costs(costs: Sequence[Cost], title: str, path: Path) -> None:
     _label(time, "time (ms)", ticks)
     _label(memory, "peak extra memory (MB)", ticks)
     time.legend()
-    with atomic_path(path) as draft:
-        figure.savefig(draft, dpi=130)
+    save(figure, path)
 
 
 def _label(axes: Axes, quantity: str, ticks: dict[int, str]) -> None:

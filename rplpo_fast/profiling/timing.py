@@ -1,7 +1,7 @@
 """Timing rival implementations side by side."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,7 +39,7 @@ def time_together(
         for name, call in candidates.items():
             turns[name].append(seconds_per_call(call, device, repeats[name]))
         done += 1
-    return {name: _summarise(turns[name], done * repeats[name]) for name in candidates}
+    return {name: summarise(turns[name], done * repeats[name]) for name in candidates}
 
 
 def seconds_per_call(call: Call, device: torch.device, repeats: int = 1) -> float:
@@ -66,7 +66,7 @@ def _calls_per_turn(call: Call, device: torch.device) -> int:
     return max(1, round(TURN_SECONDS / seconds_per_call(call, device)))
 
 
-def _summarise(turns: list[float], calls: int) -> Timing:
+def summarise(turns: Sequence[float], calls: int) -> Timing:
     median, low, high = np.quantile(turns, [0.5, 0.25, 0.75]).tolist()
     return Timing(median, low, high, calls)
 

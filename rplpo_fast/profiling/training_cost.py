@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,7 +19,7 @@ from rplpo_fast.models import FNO
 from rplpo_fast.profiling.memory import peak_memory
 from rplpo_fast.profiling.plain import PlainSolver
 from rplpo_fast.profiling.plain_models import PlainFNO, PlainStandardisedLoss, plain_unet
-from rplpo_fast.profiling.timing import Call, Timing, seconds_per_call, time_together
+from rplpo_fast.profiling.timing import Call, Timing, seconds_per_call, summarise, time_together
 from rplpo_fast.sensors import Sensors
 from rplpo_fast.solver import Solver
 from rplpo_fast.training.methods import make_task
@@ -184,8 +183,6 @@ def _time_warm(calls: Mapping[str, Call], device: torch.device) -> dict[str, Tim
     turns = [
         [seconds_per_call(call, device) for call in calls.values()] for _ in range(SLOW_ROUNDS)
     ]
-    quantiles = np.quantile(turns, [0.5, 0.25, 0.75], axis=0).T.tolist()
     return {
-        name: Timing(median, low, high, SLOW_ROUNDS)
-        for name, (median, low, high) in zip(calls, quantiles, strict=True)
+        name: summarise(seconds, SLOW_ROUNDS) for name, *seconds in zip(calls, *turns, strict=True)
     }

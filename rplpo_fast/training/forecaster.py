@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -15,6 +14,7 @@ from rplpo_fast.data.description import (
     rebuild_sensors,
     rebuild_solver,
 )
+from rplpo_fast.operands import check_steps
 from rplpo_fast.sensors import Sensors
 from rplpo_fast.solver import Solver
 from rplpo_fast.training.trained import TrainedModel
@@ -91,8 +91,7 @@ class Forecaster(TrainedModel):
         self, history: Any, steps: int, predict: Callable[[Tensor, int], Sequence[Tensor]]
     ) -> list[Tensor]:
         """Each of `predict`'s results, in physical units."""
-        if not isinstance(steps, Integral) or steps < 0:
-            raise ValueError(f"steps must be a whole number, 0 or more; got {steps!r}")
+        check_steps(steps)
         history = self.checked(history, "history", "batch")
         if history.shape[1] != self.history:
             raise ValueError(

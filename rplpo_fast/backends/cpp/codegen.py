@@ -10,7 +10,7 @@ from rplpo_fast.stencil.graph import Node
 from rplpo_fast.stencil.printing import Printer, uniform_inputs
 from rplpo_fast.stencil.program import Array, Loop, Program, Statement, When, places
 
-HEADERS = ("vectors.h", "schedule.h", "workers.h", "hartley.h")
+HEADERS = ("schedule.h", "workers.h", "hartley.h")
 PARAMETERS = "Sample& w, const Counters& counters, long begin, long end"
 COUNTERS = "long &t = s.t, &n = s.n, frames = s.frames, substeps = s.substeps;"
 TYPES = {4: ("float", "name##f", "s"), 8: ("double", "name", "d")}  # by item size
@@ -24,19 +24,14 @@ def generate(program: Program, itemsize: int, interleaved: Mapping[str, int]) ->
     setup, body = (_block(part, context, functions) for part in (program.setup, program.body))
     arrays = {program.arrays.index(p.name) for p in places(program.setup) if isinstance(p, Array)}
     varies = " || ".join(f"arrays[{i}].batch || arrays[{i}].time" for i in sorted(arrays))
-    real, libm, suffix = TYPES[itemsize]
     return "\n".join(
         [
-            f"typedef {real} T;",
-            f"#define LIBM(name) {libm}",
-            f"#define AVX512(name) __builtin_ia32_##name##{suffix}512_mask",
-            f"#define AVX(name) __builtin_ia32_##name##p{suffix}256",
+            vectors(itemsize, maxima=program.reduction == "max"),
             f"constexpr int NDIM = {len(program.shape)}, ARRAYS = {len(program.arrays)};",
             f"constexpr int NUMBERS = {len(program.numbers)}, UNIFORMS = {len(uniforms)};",
             f"constexpr int TOTALS = {program.totals};",
             f"constexpr long ROWS = {program.shape[0]}, HALO = {program.halo[0]};",
             f"constexpr long REACH = {program.reach[0]};",
-            f"constexpr bool MAXIMA = {int(program.reduction == 'max')};",
             f"constexpr bool UNIFORMS_VARY = {int(program.gridded != set(program.arrays))};",
             *(Path(__file__).with_name(name).read_text() for name in HEADERS),
             *(
@@ -51,6 +46,21 @@ def generate(program: Program, itemsize: int, interleaved: Mapping[str, int]) ->
             ),
             braces("static void setup(Schedule& s)", setup),
             braces("static void body(Schedule& s)", [COUNTERS, *body]),
+        ]
+    )
+
+
+def vectors(itemsize: int, maxima: bool = False) -> str:
+    """vectors.h, after the definitions that it needs."""
+    real, libm, suffix = TYPES[itemsize]
+    return "\n".join(
+        [
+            f"typedef {real} T;",
+            f"#define LIBM(name) {libm}",
+            f"#define AVX512(name) __builtin_ia32_##name##{suffix}512_mask",
+            f"#define AVX(name) __builtin_ia32_##name##p{suffix}256",
+            f"constexpr bool MAXIMA = {int(maxima)};",
+            Path(__file__).with_name("vectors.h").read_text(),
         ]
     )
 
