@@ -7,9 +7,9 @@ import torch
 from user_systems import PLAIN_TENDENCIES, USER_SYSTEMS
 
 import rplpo_fast as rf
-from rplpo_fast.profiling.loss_cost import compile_afresh
-from rplpo_fast.profiling.plain import PlainLoss
-from rplpo_fast.profiling.workloads import SYSTEMS, difference, with_gradients
+from rplpo_fast.studies.loss_cost import compile_afresh
+from rplpo_fast.studies.plain import PlainLoss
+from rplpo_fast.studies.workloads import SYSTEMS, difference, with_gradients
 
 ALL_SYSTEMS = SYSTEMS | USER_SYSTEMS
 BOUNDARIES = {"dirichlet": rf.Dirichlet(0.0), "channel": {"x": "periodic", "y": "wall"}}

@@ -14,8 +14,8 @@ from cases import rivals
 from tabulate import tabulate
 
 from rplpo_fast.atomic import atomic_path
-from rplpo_fast.profiling.machine import default_device, describe_machine
-from rplpo_fast.profiling.timing import seconds_per_call, time_together
+from rplpo_fast.studies.machine import default_device, describe_machine
+from rplpo_fast.studies.timing import seconds_per_call, time_together
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 FIGURES = pytest.StashKey[list]()

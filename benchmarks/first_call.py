@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from cases import Case, Workload
 
-from rplpo_fast.profiling.timing import seconds_per_call
+from rplpo_fast.studies.timing import seconds_per_call
 
 
 def resident_bytes(name):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from cases import Case, Workload
 
-from rplpo_fast.profiling.memory import peak_memory_with_scratch
+from rplpo_fast.studies.memory import peak_memory_with_scratch
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

@@ -12,11 +12,11 @@ from cases import Case, Workload
 import rplpo_fast as rf
 from rplpo_fast.backends.cpp import codegen, compiler
 from rplpo_fast.plans import plan
-from rplpo_fast.profiling.timing import time_together
-from rplpo_fast.profiling.workloads import with_gradients
 from rplpo_fast.stencil.graph import walk
 from rplpo_fast.stencil.lowering import expand
 from rplpo_fast.stencil.program import Sweep
+from rplpo_fast.studies.timing import time_together
+from rplpo_fast.studies.workloads import with_gradients
 
 CPU = torch.device("cpu")
 INSTRUCTIONS = 20_000_000  # for each thread, in one call of a ceiling's loop

@@ -7,10 +7,10 @@ import torch
 from cases import ALL_SYSTEMS, COMPILED, EAGER, Case, Workload
 
 import rplpo_fast as rf
-from rplpo_fast.profiling.loss_cost import compile_afresh
-from rplpo_fast.profiling.memory import peak_memory_with_scratch
-from rplpo_fast.profiling.timing import time_together
-from rplpo_fast.profiling.workloads import difference, with_gradients
+from rplpo_fast.studies.loss_cost import compile_afresh
+from rplpo_fast.studies.memory import peak_memory_with_scratch
+from rplpo_fast.studies.timing import time_together
+from rplpo_fast.studies.workloads import difference, with_gradients
 
 CASES = [
     Case("nswe", (700, 900), batch=1),

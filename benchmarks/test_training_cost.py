@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import pytest
 
-from rplpo_fast.profiling.training_cost import measure_fno, measure_methods, measure_steps
+from rplpo_fast.studies.training_cost import measure_fno, measure_methods, measure_steps
 
 pytestmark = pytest.mark.parametrize("size", [32, 48, 64])
 

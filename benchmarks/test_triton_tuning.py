@@ -11,7 +11,7 @@ from cases import Case, Workload
 from test_cuda_speed import captured, device, side_stream  # noqa: F401
 
 from rplpo_fast import backends
-from rplpo_fast.job import jobs
+from rplpo_fast.runtime.job import jobs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 both_modes = pytest.mark.parametrize("mode", ["eager", "graph"])

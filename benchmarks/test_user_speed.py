@@ -7,7 +7,7 @@ import torch
 from cases import COMPILED, Case, Workload
 
 import rplpo_fast as rf
-from rplpo_fast.profiling.workloads import with_gradients
+from rplpo_fast.studies.workloads import with_gradients
 
 USER_CASES = [
     Case(system, shape, batch=batch, learned=learned)

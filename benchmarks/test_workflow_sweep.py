@@ -12,13 +12,13 @@ import torch
 import rplpo_fast as rf
 from rplpo_fast.data.basin import generate_basin
 from rplpo_fast.data.random_fields import random_field
-from rplpo_fast.profiling.memory import peak_memory
-from rplpo_fast.profiling.plain import PlainSolver
-from rplpo_fast.profiling.plain_models import PlainFNO
-from rplpo_fast.profiling.timing import time_together
-from rplpo_fast.profiling.training_cost import nswe, training_step, twin_tasks
-from rplpo_fast.training.methods import make_task
-from rplpo_fast.training.pino import PinoSettings, PinoTask
+from rplpo_fast.methods.catalogue import make_task
+from rplpo_fast.methods.pino import PinoSettings, PinoTask
+from rplpo_fast.studies.memory import peak_memory
+from rplpo_fast.studies.plain import PlainSolver
+from rplpo_fast.studies.plain_models import PlainFNO
+from rplpo_fast.studies.timing import time_together
+from rplpo_fast.studies.training_cost import nswe, training_step, twin_tasks
 
 ONLY_TRAIN = {"unlabelled": 0, "validation": 0, "test": 0}
 SMALL = {"preset": "small", "run_length": 7, "batch_size": 21}

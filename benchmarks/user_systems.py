@@ -1,7 +1,7 @@
 """Equations that are not built in, each beside its twin in plain PyTorch."""
 
 import rplpo_fast as rf
-from rplpo_fast.profiling.workloads import System
+from rplpo_fast.studies.workloads import System
 
 
 @rf.equation

@@ -10,7 +10,7 @@ from torch import nn
 
 import rplpo_fast as rf
 from rplpo_fast.data.random_fields import random_field
-from rplpo_fast.profiling.plain import PlainLoss
+from rplpo_fast.studies.plain import PlainLoss
 
 
 def train(loss_fn, states, steps):

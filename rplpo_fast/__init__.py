@@ -4,13 +4,13 @@ import importlib
 from typing import Any
 
 from rplpo_fast import equations
-from rplpo_fast.boundary import Dirichlet
-from rplpo_fast.definition import Equation, TracingError, equation
-from rplpo_fast.grid import Grid
-from rplpo_fast.loss import PDELoss, SteadyLoss
-from rplpo_fast.schemes import Tableau
-from rplpo_fast.solver import Solver
-from rplpo_fast.vocabulary import (
+from rplpo_fast.nn.loss import PDELoss, SteadyLoss
+from rplpo_fast.nn.solver import Solver
+from rplpo_fast.pde.boundary import Dirichlet
+from rplpo_fast.pde.equation import Equation, TracingError, equation
+from rplpo_fast.pde.grid import Grid
+from rplpo_fast.pde.schemes import Tableau
+from rplpo_fast.pde.vocabulary import (
     abs,
     coordinates,
     cos,
@@ -36,16 +36,16 @@ from rplpo_fast.vocabulary import (
 _LAZY = {
     "Dataset": "rplpo_fast.data.dataset",
     "Diverged": "rplpo_fast.training.loop",
-    "Experiment": "rplpo_fast.training.experiment",
+    "Experiment": "rplpo_fast.methods.experiment",
     "Observed": "rplpo_fast.data.observed",
-    "Sensors": "rplpo_fast.sensors",
+    "Sensors": "rplpo_fast.sensing.sensors",
     "check": "rplpo_fast.diagnosis",
     "evaluate": "rplpo_fast.evaluation.scores",
-    "fit": "rplpo_fast.training.methods",
+    "fit": "rplpo_fast.methods.catalogue",
     "generate": "rplpo_fast.data.generate",
-    "load": "rplpo_fast.training.methods",
+    "load": "rplpo_fast.methods.catalogue",
     "read": "rplpo_fast.readers",
-    "wall_loss": "rplpo_fast.walls",
+    "wall_loss": "rplpo_fast.nn.wall_loss",
 }
 
 

@@ -42,7 +42,7 @@ stage_large() {
 sanitize() {
   PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$1" --error-exitcode 1 \
     --target-processes all --report-api-errors no \
-    "$PYTHON" -m pytest -q -n 8 tests/test_triton_values.py tests/test_wall_extension.py \
+    "$PYTHON" -m pytest -q -n 8 tests/backends/test_triton_values.py tests/backends/test_wall_extension.py \
     -k "cuda and not more_samples and not builds and not compiles_whole"
 }
 

@@ -5,7 +5,7 @@ import torch
 
 from rplpo_fast import backends
 from rplpo_fast.backends import extension
-from rplpo_fast.job import jobs
+from rplpo_fast.runtime.job import jobs
 
 SMALL, LARGE, UNAIDED = "small", "large", "large-without-extension"
 

@@ -12,9 +12,9 @@ from rplpo_fast.cli.grids import make_grid
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.diagnosis import TOLERANCE, check
 from rplpo_fast.diagnosis.frames import of_samples
-from rplpo_fast.loss import PDELoss
+from rplpo_fast.nn.loss import PDELoss
+from rplpo_fast.nn.solver import Solver
 from rplpo_fast.readers import Recording
-from rplpo_fast.solver import Solver
 
 SAMPLE = 2**24  # values: 64 MB of float32
 DOES_NOT_FIT = 1

@@ -16,7 +16,7 @@ from rplpo_fast.evaluation.panels import (
     new_figure,
     save,
 )
-from rplpo_fast.grid import Grid
+from rplpo_fast.pde.grid import Grid
 
 MOST_CURVES = 6
 

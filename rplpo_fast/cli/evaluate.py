@@ -15,10 +15,10 @@ from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.data.observed import Observed
 from rplpo_fast.evaluation.pictures import plot_results
 from rplpo_fast.evaluation.scores import Scores, evaluate
-from rplpo_fast.training.experiment import Trial
-from rplpo_fast.training.fno_star import EncoderTransition
-from rplpo_fast.training.forecaster import Forecaster
-from rplpo_fast.training.methods import load
+from rplpo_fast.methods.catalogue import load
+from rplpo_fast.methods.experiment import Trial
+from rplpo_fast.methods.fno_star import EncoderTransition
+from rplpo_fast.methods.forecaster import Forecaster
 from rplpo_fast.training.run import METRICS_FILE, SCORES_FILE, read_metrics, write_json
 
 LAYOUT = ("sensor_stride", "irregular", "positions")

@@ -6,7 +6,7 @@ from typing import Any
 
 from rplpo_fast.cli.flags import Options, assignments
 from rplpo_fast.data.dataset import Dataset
-from rplpo_fast.grid import Grid
+from rplpo_fast.pde.grid import Grid
 from rplpo_fast.readers import Recording, read
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rplpo_fast.grid import Grid
+from rplpo_fast.pde.grid import Grid
 from rplpo_fast.readers.containers import optional_library
 
 FORMAT_VERSION = 1

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rplpo_fast.boundary import Dirichlet
 from rplpo_fast.cli.flags import Options, assignments
-from rplpo_fast.grid import Grid
+from rplpo_fast.pde.boundary import Dirichlet
+from rplpo_fast.pde.grid import Grid
 from rplpo_fast.readers import Recording
 from rplpo_fast.readers.spacing import first_uneven, mean_step
 

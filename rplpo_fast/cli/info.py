@@ -12,10 +12,10 @@ from rplpo_fast import backends, equations
 from rplpo_fast.backends import extension
 from rplpo_fast.backends.cache import cache_directory
 from rplpo_fast.backends.launch import UnavailableError
-from rplpo_fast.grid import Grid
-from rplpo_fast.loss import PDELoss
-from rplpo_fast.profiling.machine import default_device, describe_machine
-from rplpo_fast.walls import wall_loss
+from rplpo_fast.nn.loss import PDELoss
+from rplpo_fast.nn.wall_loss import wall_loss
+from rplpo_fast.pde.grid import Grid
+from rplpo_fast.studies.machine import default_device, describe_machine
 
 GRID = Grid((8, 6), boundary={"x": "periodic", "y": "wall"})
 EQUATION = equations.linear_shallow_water(g=1.0, depth=1.0)

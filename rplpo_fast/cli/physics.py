@@ -12,8 +12,8 @@ import torch
 
 from rplpo_fast import equations
 from rplpo_fast.cli.flags import Options, assignments
-from rplpo_fast.definition import Equation
-from rplpo_fast.grid import Grid
+from rplpo_fast.pde.equation import Equation
+from rplpo_fast.pde.grid import Grid
 from rplpo_fast.readers import read_array
 
 

@@ -12,10 +12,10 @@ from torch import Tensor
 from rplpo_fast.atomic import atomic_path
 from rplpo_fast.cli import files, physics, problem
 from rplpo_fast.cli.forecast import Forecast, writers
+from rplpo_fast.methods.catalogue import load
+from rplpo_fast.methods.forecaster import Forecaster
 from rplpo_fast.readers import TABLES, Recording
 from rplpo_fast.readers.spacing import later
-from rplpo_fast.training.forecaster import Forecaster
-from rplpo_fast.training.methods import load
 
 MAX_VALUES = 2**28
 

@@ -15,10 +15,10 @@ from rplpo_fast.cli import physics
 from rplpo_fast.cli.files import describe, read_file, time_step, unmeasured
 from rplpo_fast.cli.flags import Options, refuse
 from rplpo_fast.cli.grids import make_grid
-from rplpo_fast.grid import Grid
+from rplpo_fast.nn.solver import Solver
+from rplpo_fast.pde.grid import Grid
 from rplpo_fast.readers import Recording, read_positions
-from rplpo_fast.sensors import Sensors, counted_in_cells
-from rplpo_fast.solver import Solver
+from rplpo_fast.sensing.sensors import Sensors, counted_in_cells
 
 DEFAULT_STRIDE = 5
 SAME_PLACE = 0.01  # in cells

@@ -12,10 +12,10 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from rplpo_fast.atomic import atomic_path
-from rplpo_fast.profiling.loss_cost import FUSED, Cost, measure_loss
-from rplpo_fast.profiling.machine import default_device, describe_machine
-from rplpo_fast.profiling.plot import plot_costs
-from rplpo_fast.profiling.workloads import SYSTEMS
+from rplpo_fast.studies.loss_cost import FUSED, Cost, measure_loss
+from rplpo_fast.studies.machine import default_device, describe_machine
+from rplpo_fast.studies.plot import plot_costs
+from rplpo_fast.studies.workloads import SYSTEMS
 
 DEFAULT_SIZES = {"loss": ["32", "48", "64", "128", "256"], "training": ["32", "48", "64"]}
 MAX_CELLS = 2**26  # over a whole batch: plain PyTorch needs tens of gigabytes there
@@ -94,7 +94,7 @@ def _profile_loss(
 def _profile_training(
     options: argparse.Namespace, shapes: list[tuple[int, ...]], device: torch.device
 ) -> dict[str, Any]:
-    from rplpo_fast.profiling.training_tables import tables  # the models are slow to import
+    from rplpo_fast.studies.training_tables import tables  # the models are slow to import
 
     if any(width != height for width, height in shapes):
         raise ValueError("the training tables take square grids: give --sizes such as 32 48")

@@ -12,10 +12,10 @@ from rplpo_fast.cli.flags import given, refuse
 from rplpo_fast.data.generate import generate
 from rplpo_fast.data.presets import PRESETS
 from rplpo_fast.evaluation.scores import Scores
+from rplpo_fast.methods.catalogue import METHODS
+from rplpo_fast.studies.pino_tables import reproduce_chapter
 from rplpo_fast.training import processes
 from rplpo_fast.training.loop import Diverged
-from rplpo_fast.training.methods import METHODS
-from rplpo_fast.training.pino_study import reproduce_chapter
 from rplpo_fast.training.run import write_json
 
 Tables = dict[str, list[dict[str, Any]]]

@@ -9,11 +9,11 @@ from rplpo_fast.cli import physics, trials
 from rplpo_fast.cli.evaluate import report, show
 from rplpo_fast.cli.flags import Options, add_setting_flags, apply_config, flag_names, given, refuse
 from rplpo_fast.data.dataset import Dataset
+from rplpo_fast.methods.catalogue import METHODS, make_task, task_class
+from rplpo_fast.methods.sensor_task import SensorTask
 from rplpo_fast.training import processes
 from rplpo_fast.training.loop import Diverged, train
-from rplpo_fast.training.methods import METHODS, make_task, task_class
 from rplpo_fast.training.run import METRICS_FILE, read_metrics, write_json
-from rplpo_fast.training.sensor_task import SensorTask
 
 DIVERGED = 1
 WITHOUT_PHYSICS = ("fno", "fno-star")

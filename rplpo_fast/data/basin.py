@@ -11,8 +11,8 @@ from torch.nn import functional
 from rplpo_fast import equations
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.data.generate import check_request
-from rplpo_fast.grid import Grid
-from rplpo_fast.solver import Solver
+from rplpo_fast.nn.solver import Solver
+from rplpo_fast.pde.grid import Grid
 
 SIDE, DEPTH, GRAVITY, DT = 10.0, 2.0, 9.81, 0.05  # metres and seconds
 FAMILIES = ("flat", "hill", "ridge", "two hills")

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from rplpo_fast.atomic import atomic_path
 from rplpo_fast.data.description import describe_solver, rebuild_solver
-from rplpo_fast.solver import Solver
+from rplpo_fast.nn.solver import Solver
 
 FORMAT = "rplpo-fast dataset"
 VERSION = 1

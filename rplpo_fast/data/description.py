@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from rplpo_fast.boundary import Dirichlet, Rule
 from rplpo_fast.data.stored_equation import describe_equation, rebuild_equation
-from rplpo_fast.grid import Grid
-from rplpo_fast.schemes import Tableau
-from rplpo_fast.sensors import Sensors
-from rplpo_fast.solver import Solver
+from rplpo_fast.nn.solver import Solver
+from rplpo_fast.pde.boundary import Dirichlet, Rule
+from rplpo_fast.pde.grid import Grid
+from rplpo_fast.pde.schemes import Tableau
+from rplpo_fast.sensing.sensors import Sensors
 
 SYSTEM = ("dt", "fields", "scheme", "order", "learned")
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.data.presets import DT, PRESETS, Preset
-from rplpo_fast.grid import Grid
-from rplpo_fast.solver import Solver
+from rplpo_fast.nn.solver import Solver
+from rplpo_fast.pde.grid import Grid
 
 COUNTS = {"train": 300, "unlabelled": 100, "validation": 30, "test": 50}
 MOST_BYTES = 16 * 2**30  # a data set is held in memory

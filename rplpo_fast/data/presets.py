@@ -8,8 +8,8 @@ from torch import Generator, Tensor
 
 from rplpo_fast import equations
 from rplpo_fast.data.random_fields import random_field
-from rplpo_fast.definition import Equation
-from rplpo_fast.grid import Grid
+from rplpo_fast.pde.equation import Equation
+from rplpo_fast.pde.grid import Grid
 
 DT = 0.01
 BOTTOM_SEED = 2  # errors vary by half between bottoms, so every data set has this one

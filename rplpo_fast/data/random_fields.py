@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from rplpo_fast.grid import Grid
+from rplpo_fast.pde.grid import Grid
 
 REACH = 1.6  # frequencies above this over the length carry less than 1e-21 of the variance
 

@@ -8,10 +8,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rplpo_fast.definition import Equation, coefficient_symbol, field_symbol
 from rplpo_fast.equations import BUILT_IN
+from rplpo_fast.pde.equation import Equation, coefficient_symbol, field_symbol
+from rplpo_fast.pde.vocabulary import traced_space
 from rplpo_fast.stencil.graph import Node, const, substitute, value, walk
-from rplpo_fast.vocabulary import traced_space
 
 ORDERS = (2, 4, 6)
 LEAVES = {"symbol": r"(field|coefficient|coordinate)[0-9]+", "number": r"spacing[0-2]"}

@@ -10,7 +10,7 @@ from rplpo_fast.diagnosis.causes import find_causes
 from rplpo_fast.diagnosis.frames import Frames
 from rplpo_fast.diagnosis.report import Report, Suggestion
 from rplpo_fast.diagnosis.setup import Setup
-from rplpo_fast.loss import PDELoss
+from rplpo_fast.nn.loss import PDELoss
 
 __all__ = ["Report", "Suggestion", "check"]
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from torch import Tensor
 
-from rplpo_fast.boundary import Dirichlet
 from rplpo_fast.diagnosis.pairs import Pairs
 from rplpo_fast.diagnosis.report import Report, Suggestion
 from rplpo_fast.diagnosis.setup import Setup
-from rplpo_fast.grid import Grid
+from rplpo_fast.pde.boundary import Dirichlet
+from rplpo_fast.pde.grid import Grid
 
 GAIN = 3  # a change must divide the residual by this, so that chance is not taken for a cause
 NEAR_A_FIT = 0.5

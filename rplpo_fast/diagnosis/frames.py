@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rplpo_fast import operands
 from rplpo_fast.diagnosis.pairs import Pairs
-from rplpo_fast.loss import PDELoss
-from rplpo_fast.weights import place_weight
+from rplpo_fast.nn import arguments
+from rplpo_fast.nn.loss import PDELoss
+from rplpo_fast.nn.weights import place_weight
 
 CHUNK_VALUES = 2**19  # at a time, so that memory does not grow with the data
 
@@ -40,12 +40,12 @@ class Frames:
         self._mean, self._std = (
             frames.new_tensor(values).view(-1, *[1] * self._ndim)
             for values in (
-                operands.per_field(options["mean"], "mean", fields, 0, positive=False),
-                operands.per_field(options["std"], "std", fields, 1),
+                arguments.per_field(options["mean"], "mean", fields, 0, positive=False),
+                arguments.per_field(options["std"], "std", fields, 1),
             )
         )
         coefficients = loss_fn.equation(**given).coefficients
-        values = {name: operands.as_coefficient(v, name) for name, v in coefficients.items()}
+        values = {name: arguments.as_coefficient(v, name) for name, v in coefficients.items()}
         self._coefficients = {
             name: v.to(frames.device) if isinstance(v, Tensor) else v for name, v in values.items()
         }
@@ -79,13 +79,13 @@ class Frames:
 
 def _trajectories(loss_fn: PDELoss, given: Any) -> Tensor:
     """The frames, checked, as (trajectory, time, field, *space)."""
-    frames = operands.computable(torch.as_tensor(given), "frames")
+    frames = arguments.computable(torch.as_tensor(given), "frames")
     shape, last = loss_fn.grid.shape, loss_fn.options["channels_last"]
     frames = frames[None] if frames.ndim == len(shape) + 2 else frames
     frames = frames.movedim(-1, 2) if last and frames.ndim > 2 else frames
     if frames.shape[2:] != (len(loss_fn.fields), *shape):
         axes = ("trajectory", "time")
-        raise operands.shape_error("frames", given.shape, axes, loss_fn.fields, shape, last)
+        raise arguments.shape_error("frames", given.shape, axes, loss_fn.fields, shape, last)
     if not len(frames) or frames.shape[1] < 2:
         raise ValueError(f"at least two frames are needed; got shape {tuple(given.shape)}")
     return frames

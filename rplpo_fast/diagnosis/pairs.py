@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rplpo_fast.diagnosis.setup import Setup
-from rplpo_fast.weights import fill_missing
+from rplpo_fast.nn.weights import fill_missing
 
 ROUNDING = 100  # a change within this many roundings of a field's values is no change
 

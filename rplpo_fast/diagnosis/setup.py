@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from rplpo_fast.definition import Equation
-from rplpo_fast.grid import Grid
-from rplpo_fast.loss import PDELoss
-from rplpo_fast.schemes import CRANK_NICOLSON
+from rplpo_fast.nn.loss import PDELoss
+from rplpo_fast.pde.equation import Equation
+from rplpo_fast.pde.grid import Grid
+from rplpo_fast.pde.schemes import CRANK_NICOLSON
 
 OPTIONS = ("scheme", "order", "substeps", "backend", "fields")
 

@@ -7,11 +7,11 @@ from functools import partial, reduce
 import torch
 from torch import Tensor
 
-from rplpo_fast import interpolation
 from rplpo_fast.data.observed import Pieces
 from rplpo_fast.evaluation.metrics import forecast_error
-from rplpo_fast.interpolation import fill_gaps
-from rplpo_fast.sensors import Sensors
+from rplpo_fast.sensing import interpolation
+from rplpo_fast.sensing.interpolation import fill_gaps
+from rplpo_fast.sensing.sensors import Sensors
 
 PENALTIES = [10.0**power for power in range(-12, 2)]  # over the features' mean square
 MOST_FEATURES = 5000  # of a history, past which ridge regression is no longer cheap

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rplpo_fast.atomic import atomic_path
-from rplpo_fast.grid import Grid
+from rplpo_fast.pde.grid import Grid
 
 PANEL = (3.9, 3.1)  # inches
 MOST_STRETCH = 4  # a longer domain is not drawn to scale, or it would be a sliver

@@ -16,8 +16,8 @@ from rplpo_fast.evaluation.panels import (
     new_figure,
     save,
 )
-from rplpo_fast.grid import Grid
-from rplpo_fast.solver import Solver
+from rplpo_fast.nn.solver import Solver
+from rplpo_fast.pde.grid import Grid
 
 SHOWN_SENSORS = 3
 

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from rplpo_fast.data.observed import Observed, Pieces
-from rplpo_fast.definition import equation
 from rplpo_fast.evaluation import baselines, metrics
-from rplpo_fast.interpolation import fill_gaps
-from rplpo_fast.solver import Solver
+from rplpo_fast.nn.solver import Solver
+from rplpo_fast.pde.equation import equation
+from rplpo_fast.pde.vocabulary import dx, dy
+from rplpo_fast.sensing.interpolation import fill_gaps
 from rplpo_fast.stencil.graph import Node
-from rplpo_fast.vocabulary import dx, dy
 
 if TYPE_CHECKING:
-    from rplpo_fast.training.forecaster import Forecaster
+    from rplpo_fast.methods.forecaster import Forecaster
 
 Scores = dict[str, dict[str, float]]
 MOST_HISTORIES = 4096

@@ -4,7 +4,7 @@ from functools import cache
 
 from rplpo_fast.plans import instant, runge_kutta, trapezoid
 from rplpo_fast.plans.planner import Planner, Variant
-from rplpo_fast.problem import Problem
+from rplpo_fast.plans.problem import Problem
 from rplpo_fast.stencil.lowering import lower
 from rplpo_fast.stencil.program import Program
 

@@ -8,9 +8,9 @@ returns those to their sources.
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from rplpo_fast.boundary import plain_sides
-from rplpo_fast.problem import Problem
-from rplpo_fast.projection import projected
+from rplpo_fast.pde.boundary import plain_sides
+from rplpo_fast.plans.problem import Problem
+from rplpo_fast.plans.projection import projected
 from rplpo_fast.stencil.derivatives import pullback
 from rplpo_fast.stencil.ghosts import Side
 from rplpo_fast.stencil.graph import ONE, ZERO, Node, add_all, number, substitute, walk, where

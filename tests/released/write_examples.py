@@ -13,8 +13,8 @@ import torch
 
 import rplpo_fast as rf
 from rplpo_fast.data.basin import generate_basin
+from rplpo_fast.methods.pino import PinoSettings, PinoTask
 from rplpo_fast.training.loop import train
-from rplpo_fast.training.pino import PinoSettings, PinoTask
 
 FEW = {"train": 3, "unlabelled": 1, "validation": 1, "test": 1}
 FNO = {"width": 2, "modes": 2, "layers": 2, "head": 2, "learning_rate": 0.02, "device": "cpu"}

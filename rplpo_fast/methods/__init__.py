@@ -1,0 +1,1 @@
+"""The ways to learn a model, and `fit` and `load`."""

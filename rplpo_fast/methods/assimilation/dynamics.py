@@ -1,0 +1,115 @@
+"""The solver in a model's units, with terms that can be learned where the equation is inexact."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rplpo_fast.data.stored_equation import equation_options, named_equation
+from rplpo_fast.methods.assimilation.modes import Modes
+from rplpo_fast.nn.solver import Solver
+from rplpo_fast.pde.equation import Equation
+from rplpo_fast.pde.vocabulary import laplacian
+from rplpo_fast.stencil.graph import Node
+
+TERMS = ("source", "damping", "diffusion")
+# What a weight of 1 does in one frame, to a standardised field and with lengths in cells.
+SOURCE, DAMPING, DIFFUSION = 0.1, 0.01, 0.1
+
+
+class Correction(nn.Module):
+    """Adds source(x, y) - damping (field - its mean) + diffusion Δfield to each field's tendency.
+
+    The source's waves are scaled down above `resolved`, which the sensors cannot tell apart.
+    """
+
+    envelope: Tensor
+
+    def __init__(self, solver: Solver, resolved: float) -> None:
+        super().__init__()
+        self.fields, self.dt, self.cell = solver.fields, solver.dt, min(solver.grid.spacing)
+        self.modes = Modes(solver)
+        envelope = 1 / (1 + (self.modes.wavenumber / resolved) ** 4)
+        envelope *= (len(envelope) / envelope.square().sum()).sqrt()
+        self.register_buffer("envelope", envelope, persistent=False)
+        self.source = nn.Parameter(torch.zeros_like(envelope))
+        self.damping = nn.Parameter(torch.zeros(len(self.fields)))
+        self.diffusion = nn.Parameter(torch.zeros(len(self.fields)))
+
+    def forward(self, mean: Tensor, std: Tensor) -> dict[str, Tensor]:
+        """The added coefficients of `corrected`, in physical units."""
+        sources = SOURCE / self.dt * self.modes.states((self.envelope * self.source)[None])
+        dampings = DAMPING / self.dt * self.damping
+        diffusions = DIFFUSION * self.cell**2 / self.dt * self.diffusion
+        coefficients: dict[str, Tensor] = {}
+        for at, field in enumerate(self.fields):
+            terms = sources[:, at] * std[at] + dampings[at] * mean[at], dampings[at], diffusions[at]
+            coefficients |= dict(zip(_names(field), terms, strict=True))
+        return coefficients
+
+
+def corrected(equation: Equation) -> Equation:
+    """The equation with a source, a damping and a diffusion for each field, all unbound."""
+
+    def tendencies(*fields: Node, **coefficients: Node) -> list[Node]:
+        terms = [[coefficients.pop(name) for name in _names(field)] for field in equation.fields]
+        result = equation.function(*fields, **coefficients)
+        given = result if isinstance(result, tuple | list) else [result]
+        return [
+            tendency + source - damping * field + diffusion * laplacian(field)
+            for tendency, field, (source, damping, diffusion) in zip(
+                given, fields, terms, strict=True
+            )
+        ]
+
+    names = [*equation.coefficient_names, *(n for field in equation.fields for n in _names(field))]
+    options = equation_options(equation)
+    return named_equation(tendencies, equation.name, equation.fields, names, options)
+
+
+def _names(field: str) -> list[str]:
+    return [f"learned_{term}_of_{field}" for term in TERMS]
+
+
+def _projection(solver: Solver) -> Solver:
+    """A solver whose tendency is the state itself, less its divergence."""
+    options = equation_options(solver.equation)
+    same = named_equation(lambda *fields: fields, "projection", solver.equation.fields, (), options)
+    return Solver(same, solver.grid, solver.dt, **solver.options)
+
+
+class Dynamics:
+    """Rolls standardised states out, with the coefficients that a model has at this moment.
+
+    Gradients reach the coefficients only if `learning`: the search has no use for them.
+    """
+
+    def __init__(self, model: Any, substeps: int | str, learning: bool = False) -> None:
+        given, self.model = model.solver, model
+        equation, coefficients = given.equation, given.equation.coefficients
+        if model.corrects:
+            equation = corrected(equation)
+            coefficients = coefficients | model.correction(model.mean, model.std)
+        self.coefficients = {
+            name: value.detach() if isinstance(value, Tensor) and not learning else value
+            for name, value in coefficients.items()
+        }
+        options = given.options | {"substeps": substeps}
+        self.solver = Solver(equation, given.grid, given.dt, **options)
+        self.projection = _projection(given) if equation.incompressible else None
+
+    def states(self, starts: Tensor, first: int, count: int) -> Tensor:
+        """`count` frames, from the one that comes `first` steps after `starts`."""
+        return self.model.standardise(self._frames(starts, first, count), self.solver.grid.ndim)
+
+    def readings(self, starts: Tensor, first: int, count: int) -> Tensor:
+        """The same frames at the sensors."""
+        readings = self.model.sensors.sample(self._frames(starts, first, count))
+        return self.model.standardise(readings) + self.model.offset
+
+    def _frames(self, starts: Tensor, first: int, count: int) -> Tensor:
+        solver = self.solver
+        starts = self.model.physical(starts, solver.grid.ndim)
+        if self.projection is not None:
+            starts = self.projection.tendency(starts)
+        return solver.rollout(starts, first + count - 1, **self.coefficients)[:, first:]

@@ -1,0 +1,158 @@
+"""A forecaster that fits a state to each history, and lets the solver carry it on."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from rplpo_fast.evaluation.metrics import relative_error
+from rplpo_fast.methods.assimilation.dynamics import Correction, Dynamics
+from rplpo_fast.methods.assimilation.modes import Modes
+from rplpo_fast.methods.assimilation.prior import Prior
+from rplpo_fast.methods.assimilation.search import Account, likeliest_states
+from rplpo_fast.methods.forecaster import Forecaster, Prediction
+from rplpo_fast.nn.solver import Solver
+from rplpo_fast.sensing.interpolation import fill_gaps
+from rplpo_fast.sensing.sensors import Sensors
+from rplpo_fast.training.settings import SensorSettings, setting
+
+CARRIED_STEPS = 10  # how far ahead the history's misfits amend a forecast
+TRIAL_STEPS, STEP_ERROR = 10, 0.01  # what fewer substeps may cost the search
+MOST_CURVATURES = 2**28  # numbers, which take 2 GiB while they are found
+WHOLE_PIECE = -1  # each prior's last window is the one that it is trained on
+
+
+@dataclass(frozen=True, kw_only=True)
+class AssimilationSettings(SensorSettings):
+    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
+        "small": {"epochs": 4, "rank": 192, "pieces": 64, "iterations": 20}
+    }
+
+    epochs: int = 6
+    batch_size: int = 8
+    learning_rate: float = 0.05
+    weight_decay: float = 0.0
+    schedule: str = "cosine"
+    cuda_graph: bool = False
+    rank: int = setting(512, "the modes that a state is made of", at_least=1)
+    iterations: int = setting(160, "the most steps of the search for a state", at_least=1)
+    start_prior: bool = setting(True, "also learn what the trajectories' first states are like")
+    lead: int = setting(10, "how far back a history is traced to a trajectory's start", at_least=0)
+    pieces: int = setting(128, "pieces of trajectory that an epoch draws", at_least=1)
+    correction: str = setting(
+        "auto",
+        "learn terms that the equation lacks; auto does if the misfits are systematic",
+        choices=("auto", "on", "off"),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.cuda_graph:
+            raise ValueError("assimilation's search cannot be captured; leave cuda_graph off")
+        if (self.lead + 2 * self.history) * self.rank**2 > MOST_CURVATURES:
+            raise ValueError(
+                f"(lead + 2 history) x rank² may be at most {MOST_CURVATURES:,}; lower one of them"
+            )
+
+
+class Assimilator(Forecaster):
+    """Explains a history in the likeliest of several ways, and forecasts from that state.
+
+    `flow` is the prior of a state at any time. `start` is that of a trajectory's first state,
+    which is often far simpler, such as a fluid at rest. A history is tried as coming straight from
+    `flow`, and as coming 0 to `lead` steps after a `start`.
+
+    Attributes:
+        has_start: whether there were enough trajectories to learn `start` from.
+        corrects: whether `correction` is added to the equation.
+        substeps: those of the search, which may be fewer than the forecast's.
+        presence: the part of the time that each (field, sensor) has a reading.
+        offset: what each (field, sensor) reads above the state.
+        carry: (field, step, frame) weights of the history's misfits in a forecast.
+    """
+
+    has_start: Tensor
+    corrects: Tensor
+    substeps: Tensor
+    presence: Tensor
+    offset: Tensor
+    carry: Tensor
+
+    def __init__(
+        self, sensors: Sensors, solver: Solver, settings: AssimilationSettings, **parts: nn.Module
+    ) -> None:
+        super().__init__(sensors, solver, settings)
+        if parts:
+            raise ValueError(
+                f"assimilation has no network to replace; leave out {', '.join(parts)}"
+            )
+        fields, history, modes = len(solver.fields), self.history, Modes(solver)
+        # The wavenumber above which evenly spread sensors would take one wave for another.
+        volume = torch.tensor(solver.grid.extent).div(max(solver.grid.extent)).prod().item()
+        self.resolved = max((len(sensors) / volume) ** (1 / solver.grid.ndim) / 2, 2.0)
+        traced = [(lead, history) for lead in range(settings.lead + 1)]
+        self.start = Prior(modes, settings.rank, [*traced, (0, history)])
+        self.flow = Prior(modes, settings.rank, [(0, history), (0, history)])
+        self.correction = Correction(solver, self.resolved)
+        self.register_buffer("has_start", torch.tensor(False))
+        self.register_buffer("corrects", torch.tensor(settings.correction == "on"))
+        self.register_buffer("substeps", torch.tensor(1))
+        self.register_buffer("presence", torch.ones(fields, len(sensors)))
+        self.register_buffer("offset", torch.zeros(fields, len(sensors)))
+        self.register_buffer("carry", torch.zeros(fields, CARRIED_STEPS, history))
+
+    def read(self, states: Tensor) -> Tensor:
+        """What the sensors would read from standardised states."""
+        return self.sensors.sample(states) + self.offset
+
+    def unknowns(self) -> list[nn.Parameter]:
+        """The coefficients that are learned."""
+        return [value for value in self.solver.parameters() if value.requires_grad]
+
+    def dynamics(self, learning: bool = False) -> Dynamics:
+        """The search's solver. A coefficient that has grown since may need more substeps."""
+        count, solver = int(self.substeps), self.solver
+        if self.unknowns() and solver.substeps == "auto":
+            typical = self.physical(self.flow.mean[None], solver.grid.ndim)
+            count = max(count, solver.stable_substeps(typical))
+        return Dynamics(self, count, learning)
+
+    def choose_substeps(self, states: Tensor) -> None:
+        """Take the fewest substeps that carry nearly all of these states as the solver does."""
+        given, ndim = self.solver.substeps, self.solver.grid.ndim
+        physical = self.physical(states, ndim)
+        most = self.solver.stable_substeps(physical) if given == "auto" else given
+        # Smooth states are slow to show an instability, so the bound at their mean is a floor.
+        count = min(most, self.solver.stable_substeps(physical.mean(0, keepdim=True)))
+        exact = Dynamics(self, most).states(states, TRIAL_STEPS, 1)
+        while count < most:
+            errors = relative_error(Dynamics(self, count).states(states, TRIAL_STEPS, 1), exact)
+            if (errors < STEP_ERROR).float().mean() > 0.9:
+                break
+            count = min(2 * count, most)
+        self.substeps.fill_(count)
+
+    @torch.inference_mode(False)  # the search needs gradients, whoever calls it
+    @torch.no_grad()
+    def assimilate(self, history: Tensor) -> Tensor:
+        """The standardised states at a standardised history's frames."""
+        accounts = [Account(self.flow, 0)]
+        if self.has_start:
+            accounts += [Account(self.start, lead) for lead in range(self.settings.lead + 1)]
+        most = self.settings.iterations
+        return likeliest_states(self.dynamics(), accounts, history, self.presence, most)
+
+    def unamended(self, history: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+        """The misfits that are left in a history, and the states from its last frame on."""
+        fitted = self.assimilate(history)
+        states = Dynamics(self, self.solver.substeps).states(fitted[:, -1], 0, steps + 1)
+        return fill_gaps(history - self.read(fitted)), states
+
+    def predict(self, history: Tensor, steps: int) -> Prediction:
+        misfits, states = self.unamended(history, steps)
+        readings = self.read(states[:, 1:])
+        readings[:, :CARRIED_STEPS] += torch.einsum(
+            "bhfs,fkh->bkfs", misfits, self.carry[:, :steps]
+        )
+        return Prediction(readings, states)

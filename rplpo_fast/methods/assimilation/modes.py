@@ -1,0 +1,67 @@
+"""Orthonormal waves that meet a grid's boundaries, in which a smooth state has few large terms."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from rplpo_fast.nn.solver import Solver
+from rplpo_fast.pde.boundary import Dirichlet, Rule
+from rplpo_fast.plans.discretise import normal_axes
+
+
+class Modes(nn.Module):
+    """Transforms between states (batch, field, *grid) and amplitudes (batch, mode).
+
+    Attributes:
+        wavenumber: each mode's, in waves along the grid's longest side.
+    """
+
+    wavenumber: Tensor
+
+    def __init__(self, solver: Solver) -> None:
+        super().__init__()
+        grid = solver.grid
+        self.shape = (len(solver.fields), *grid.shape)
+        squares = torch.zeros(self.shape)
+        for axis, extent in enumerate(grid.extent):
+            by_field = [_waves(solver, field, axis) for field in solver.fields]
+            waves, counts = (torch.stack(part).float() for part in zip(*by_field, strict=True))
+            self.register_buffer(f"waves{axis}", waves, persistent=False)
+            along = [-1 if other == axis else 1 for other in range(grid.ndim)]
+            squares += (counts * max(grid.extent) / extent).view(len(counts), *along) ** 2
+        self.register_buffer("wavenumber", squares.sqrt().flatten(), persistent=False)
+
+    def states(self, amplitudes: Tensor) -> Tensor:
+        return self._transform(amplitudes.unflatten(1, self.shape), "bfir,fij->bfrj")
+
+    def amplitudes(self, states: Tensor) -> Tensor:
+        return self._transform(states, "bfir,fji->bfrj").flatten(1)
+
+    def _transform(self, values: Tensor, product: str) -> Tensor:
+        """Transform the first axis of space and move it last, once for each axis."""
+        for axis, size in enumerate(self.shape[1:]):
+            values = values.reshape(len(values), self.shape[0], size, -1)
+            values = torch.einsum(product, values, self.get_buffer(f"waves{axis}"))
+        return values.reshape(-1, *self.shape)
+
+
+def _waves(solver: Solver, field: str, axis: int) -> tuple[Tensor, Tensor]:
+    """A field's (wave, point) along an axis, and the number of periods in each."""
+    size = solver.grid.shape[axis]
+    index = torch.arange(size, dtype=torch.float64)
+    if solver.grid.periodic[axis]:  # Hartley's waves: the real form of Fourier's
+        counts, phase, points = torch.where(2 * index > size, index - size, index), 1 / 8, index
+    else:
+        normal = axis in normal_axes(solver.equation, field)
+        low, high = (_is_held(rule, field, normal) for rule in solver.grid.boundary[axis])
+        counts, phase, points = index / 2 + (low + high) / 4, low / 4, index + 0.5
+    waves = torch.cos(2 * math.pi * (counts[:, None] * points / size - phase))
+    return nn.functional.normalize(waves), counts
+
+
+def _is_held(rule: Rule, field: str, normal: bool) -> bool:
+    """Whether a field has the same value on this side in every state."""
+    if isinstance(rule, Dirichlet) and rule.of(field) is not None:
+        return True
+    return normal and rule != "outflow"

@@ -1,0 +1,86 @@
+"""The chapter's measures of predicted scenarios, which are (scenario, time, field, x, y)."""
+
+from torch import Tensor
+
+from rplpo_fast.data.dataset import Dataset
+from rplpo_fast.evaluation.metrics import relative_error
+from rplpo_fast.nn.loss import PDELoss
+from rplpo_fast.nn.solver import Solver
+from rplpo_fast.nn.wall_loss import wall_loss
+
+FIELDS = ("h", "qx", "qy")
+
+
+def scenarios(dataset: Dataset, split: str, count: int | None = None) -> tuple[Tensor, Tensor]:
+    """The frames and beds of a split's first `count` scenarios; none if there is no such split."""
+    with_beds = all("bed" in arrays for arrays in dataset.splits.values())
+    if tuple(dataset.solver.fields) != FIELDS or not with_beds or "train" not in dataset.splits:
+        raise ValueError(
+            "the PINO needs a train split of (h, qx, qy), and a bed for each scenario, "
+            "as `rplpo-fast generate basin` writes them"
+        )
+    arrays = dataset.splits.get(split) or {
+        name: values[:0] for name, values in dataset.splits["train"].items()
+    }
+    if count is not None and count > len(arrays["bed"]):
+        raise ValueError(f"asked for {count} {split} scenarios, but there are {len(arrays['bed'])}")
+    return arrays["states"][:count].float(), arrays["bed"][:count].float()
+
+
+def change_errors(predicted: Tensor, truth: Tensor) -> Tensor:
+    """(scenario, field): the L2 error over all frames, relative to the change from frame 0."""
+    changes = [(frames[:, 1:] - truth[:, :1]).transpose(1, 2) for frames in (predicted, truth)]
+    errors = relative_error(*(change.flatten(0, 1) for change in changes))
+    return errors.view(len(truth), -1)
+
+
+def crank_nicolson_loss(solver: Solver, scale: Tensor | None = None) -> PDELoss:
+    """The chapter's residual for the solver's equation and grid."""
+    return PDELoss(
+        solver.equation,
+        solver.grid,
+        solver.dt,
+        scheme="crank_nicolson",
+        order=solver.order,
+        scale=None if scale is None else scale.tolist(),
+    )
+
+
+def scaled_residuals(frames: Tensor, bed: Tensor, solver: Solver, scale: Tensor) -> Tensor:
+    """One scenario's residuals as rates, in units of each field's typical change `scale`."""
+    residuals = crank_nicolson_loss(solver).residual(frames[:-1], frames[1:], bed=bed)
+    return residuals / (solver.dt * scale[:, None, None])
+
+
+def chapter_metrics(
+    predicted: Tensor, truth: Tensor, beds: Tensor, solver: Solver, scale: Tensor
+) -> dict[str, float]:
+    """The columns of the chapter's tables."""
+    errors = change_errors(predicted, truth).mean(0)
+    rmse = (predicted - truth)[:, 1:].square().mean((0, 1, 3, 4)).sqrt()
+    volume = predicted[:, :, 0].double().sum((2, 3))
+    residual = crank_nicolson_loss(solver, solver.dt * scale).trajectory(predicted, bed=beds)
+    metrics = {
+        **{f"{field}_error": error for field, error in zip(FIELDS, errors, strict=True)},
+        **{f"{field}_rmse": error for field, error in zip(FIELDS, rmse, strict=True)},
+        "mass_error": (volume[:, 1:] / volume[:, :1] - 1).abs().mean(),
+        "pde_residual": residual.sqrt(),
+        "wall_discharge": wall_loss(predicted[:, 1:], solver.equation, solver.grid, 1.0).sqrt(),
+    }
+    return {name: float(value) for name, value in metrics.items()}
+
+
+def compare_with_baselines(
+    predicted: Tensor, truth: Tensor, beds: Tensor, solver: Solver, scale: Tensor
+) -> dict[str, dict[str, float]]:
+    """The metrics of a model, of no change, of the solver on the model's grid and of the labels."""
+    candidates = {
+        "model": predicted,
+        "persistence": truth[:, :1].expand_as(truth),
+        "solver": solver.rollout(truth[:, 0], truth.shape[1] - 1, bed=beds),
+        "labels": truth,
+    }
+    return {
+        name: chapter_metrics(frames, truth, beds, solver, scale)
+        for name, frames in candidates.items()
+    }

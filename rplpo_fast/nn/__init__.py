@@ -1,0 +1,1 @@
+"""The losses and the solver as torch modules. Arguments are checked once, here."""

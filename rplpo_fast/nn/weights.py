@@ -1,0 +1,87 @@
+"""Which cells a loss counts, and how much: masks, weights, edges and missing values."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rplpo_fast.nn import arguments
+from rplpo_fast.pde.grid import Grid
+
+
+def combine(
+    mask: Tensor | None, weight: Tensor | None, state: Tensor, ndim: int, channels_last: bool
+) -> Tensor:
+    """A caller's mask, weight or both as one weight, with the type and all the axes of `state`."""
+    layout = state, ndim, channels_last
+    if weight is None:
+        return place_weight(mask, "mask", *layout).bool().to(state.dtype)
+    weight = place_weight(weight, "weight", *layout)
+    if mask is not None:  # not a product: a weight may be undefined in an excluded cell
+        weight = torch.where(place_weight(mask, "mask", *layout).bool(), weight, 0)
+    return weight.to(state.dtype)
+
+
+def ones_and_count(mask: Tensor, dtype: torch.dtype) -> tuple[Tensor, int]:
+    """A CPU mask as numbers, and how many are 1. On a small mask NumPy takes half torch's time."""
+    cells = mask.numpy()
+    ones = cells.astype(np.float32 if dtype == torch.float32 else np.float64)
+    return torch.from_numpy(ones), int(np.count_nonzero(cells))
+
+
+def place_weight(given: object, name: str, state: Tensor, ndim: int, channels_last: bool) -> Tensor:
+    """A caller's mask or weight, with all of the axes of `state`."""
+    if not isinstance(given, Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor; got a {type(given).__name__}")
+    arguments.check_device(given, name, state)
+    weight, lead = given, given.dim() - ndim
+    if lead >= 2 and channels_last:
+        weight = weight.movedim(-1, lead - 1)
+    if 0 <= lead < state.dim() - ndim:
+        weight = weight[(*[slice(None)] * (lead > 0), *[None] * (state.dim() - weight.dim()))]
+    if weight.dim() != state.dim() or not arguments.fits(weight.shape, state.shape):
+        raise ValueError(
+            f"{name} must have the grid's shape {tuple(state.shape[-ndim:])}, that with a batch "
+            f"axis first, or the state's (any axis may have size 1); got {tuple(given.shape)}"
+        )
+    return weight
+
+
+def reached_cells(grid: Grid, reach: Sequence[int], like: Tensor) -> Tensor:
+    """1 in the cells whose stencils, `reach` cells long, cross no "interior" edge, else 0."""
+    margins = [
+        [r * (rule == "interior") for rule in pair]
+        for pair, r in zip(grid.boundary, reach, strict=True)
+    ]
+    inner = [n - sum(pair) for n, pair in zip(grid.shape, margins, strict=True)]
+    if min(inner) < 1:
+        raise ValueError(
+            f'no cell is left inside the "interior" boundary: the stages reach {tuple(reach)} '
+            f"cells into a grid of {grid.shape}. Use a larger grid, a lower order, fewer substeps "
+            f'or scheme="crank_nicolson"'
+        )
+    padding = [m for pair in margins[::-1] for m in pair]
+    cells = torch.nn.functional.pad(like.new_ones(inner), padding)
+    return cells[(None,) * (like.dim() - grid.ndim)]
+
+
+def normalise(weight: Tensor, shape: Sequence[int], ndim: int, reduction: str) -> Tensor:
+    """Scale `weight` so that a weighted sum over a residual of `shape` is the weighted mean."""
+    if reduction == "sum":
+        return weight
+    kept = (0, len(shape) - ndim - 1) if reduction == "none" else ()
+    dims = [d for d in range(len(shape)) if d not in kept]
+    copies = 1
+    for d in dims:
+        copies *= shape[d] // weight.shape[d]
+    total = weight.sum(dims, keepdim=True) * copies
+    return weight / torch.where(total == 0, 1, total)
+
+
+def fill_missing(values: Tensor, excluded: Tensor, ndim: int) -> Tensor:
+    """`values`, with a typical value in the excluded cells that are not finite."""
+    finite, dims = values.isfinite(), tuple(range(-ndim, 0))
+    total = torch.where(finite, values.detach(), 0).sum(dims, keepdim=True)
+    typical = total / finite.sum(dims, keepdim=True)
+    return torch.where(excluded & ~finite, typical.nan_to_num(1.0), values)

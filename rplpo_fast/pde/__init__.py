@@ -1,0 +1,1 @@
+"""What a problem is written in: equations, operators, grids, boundaries and schemes."""

@@ -1,0 +1,1 @@
+"""Running a problem on tensors: prepared calls, autograd and the choice of substeps."""

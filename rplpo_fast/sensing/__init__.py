@@ -1,0 +1,1 @@
+"""Where a grid is observed, and what lies between the sensors."""
