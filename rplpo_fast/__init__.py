@@ -1,59 +1,31 @@
 """Fused PDE losses and solvers for PyTorch, and the models built on them."""
 
+import ast
 import importlib
-from typing import Any
+from pathlib import Path
 
-from rplpo_fast import equations
-from rplpo_fast.nn.loss import PDELoss, SteadyLoss
-from rplpo_fast.nn.solver import Solver
-from rplpo_fast.pde.boundary import Dirichlet
-from rplpo_fast.pde.equation import Equation, TracingError, equation
-from rplpo_fast.pde.grid import Grid
-from rplpo_fast.pde.schemes import Tableau
-from rplpo_fast.pde.vocabulary import (
-    abs,
-    coordinates,
-    cos,
-    diffusion,
-    dx,
-    dxx,
-    dy,
-    dyy,
-    dz,
-    dzz,
-    exp,
-    laplacian,
-    log,
-    maximum,
-    minimum,
-    sin,
-    sqrt,
-    tanh,
-    where,
-)
+__version__ = "0.2.0"
 
-# Imported on first use, so that a script that wants only the loss does not wait for them.
-_LAZY = {
-    "Dataset": "rplpo_fast.data.dataset",
-    "Diverged": "rplpo_fast.training.loop",
-    "Experiment": "rplpo_fast.methods.experiment",
-    "Observed": "rplpo_fast.data.observed",
-    "Sensors": "rplpo_fast.sensing.sensors",
-    "check": "rplpo_fast.diagnosis",
-    "evaluate": "rplpo_fast.evaluation.scores",
-    "fit": "rplpo_fast.methods.catalogue",
-    "generate": "rplpo_fast.data.generate",
-    "load": "rplpo_fast.methods.catalogue",
-    "read": "rplpo_fast.readers",
-    "wall_loss": "rplpo_fast.nn.wall_loss",
+# The public names are listed once, as the imports of __init__.pyi, which type checkers read.
+# Each is imported on first use, so `rplpo-fast --help` does not wait for torch.
+_stub = ast.parse(Path(__file__).with_suffix(".pyi").read_text("utf-8"))
+_HOMES = {
+    alias.name: statement.module
+    for statement in _stub.body
+    if isinstance(statement, ast.ImportFrom)
+    for alias in statement.names
 }
+__all__ = sorted(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    if _HOMES[name] == __name__:
+        return importlib.import_module(f"{__name__}.{name}")
+    globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return [*globals(), *_LAZY]
+    return [*__all__, "__version__"]
