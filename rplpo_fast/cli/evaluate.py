@@ -13,12 +13,12 @@ from rplpo_fast.cli import files, trials
 from rplpo_fast.cli.flags import Options, given
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.data.observed import Observed
+from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.evaluation.pictures import plot_results
 from rplpo_fast.evaluation.scores import Scores, evaluate
 from rplpo_fast.methods.catalogue import load
 from rplpo_fast.methods.experiment import Trial
 from rplpo_fast.methods.fno_star import EncoderTransition
-from rplpo_fast.methods.forecaster import Forecaster
 from rplpo_fast.training.run import METRICS_FILE, SCORES_FILE, read_metrics, write_json
 
 LAYOUT = ("sensor_stride", "irregular", "positions")

@@ -12,8 +12,8 @@ from torch import Tensor
 from rplpo_fast.atomic import atomic_path
 from rplpo_fast.cli import files, physics, problem
 from rplpo_fast.cli.forecast import Forecast, writers
+from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.methods.catalogue import load
-from rplpo_fast.methods.forecaster import Forecaster
 from rplpo_fast.readers import TABLES, Recording
 from rplpo_fast.readers.spacing import later
 

@@ -1,22 +1,16 @@
 """A model's errors on held-out data, beside the cheap baselines'."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 
 from rplpo_fast.data.observed import Observed, Pieces
 from rplpo_fast.evaluation import baselines, metrics
+from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.equation import equation
 from rplpo_fast.pde.vocabulary import dx, dy
 from rplpo_fast.sensing.interpolation import fill_gaps
 from rplpo_fast.stencil.graph import Node
-
-if TYPE_CHECKING:
-    from rplpo_fast.methods.forecaster import Forecaster
 
 Scores = dict[str, dict[str, float]]
 MOST_HISTORIES = 4096

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from rplpo_fast.data.observed import Observed
-from rplpo_fast.methods.forecaster import Forecaster
+from rplpo_fast.data.stored_model import MODEL_FILE, read_stored
+from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.methods.sensor_task import SensorData, SensorTask
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.sensing.sensors import Sensors
 from rplpo_fast.training.loop import train
 from rplpo_fast.training.processes import choose_device
 from rplpo_fast.training.task import seeded
-from rplpo_fast.training.trained import MODEL_FILE, read_stored
 
 METHODS = {
     "rplpo": "rplpo_fast.methods.rplpo:RplpoTask",

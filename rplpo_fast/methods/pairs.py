@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from rplpo_fast.data.observed import Pieces
+from rplpo_fast.evaluation.forecaster import Forecaster, Prediction
 from rplpo_fast.evaluation.metrics import misfit, relative_error
-from rplpo_fast.methods.forecaster import Forecaster, Prediction
 from rplpo_fast.methods.sensor_task import SensorData, SensorTask
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.sensing.sensors import Sensors

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.data.description import describe_solver, rebuild_solver
+from rplpo_fast.data.stored_model import TrainedModel
 from rplpo_fast.methods.pino_metrics import compare_with_baselines, scaled_residuals, scenarios
 from rplpo_fast.models import FNO
 from rplpo_fast.models.arguments import check_batch
 from rplpo_fast.nn.solver import Solver
-from rplpo_fast.training.trained import TrainedModel
 
 BATCH = 32  # scenarios at a time, which bounds the memory of a large request
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from rplpo_fast.data.observed import Observed
+from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.evaluation.metrics import forecast_error, step_name
-from rplpo_fast.methods.forecaster import Forecaster
 from rplpo_fast.sensing import interpolation
 from rplpo_fast.training.settings import SensorSettings
 from rplpo_fast.training.task import Task, summary

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from rplpo_fast.atomic import atomic_path
 from rplpo_fast.data.description import rebuild_solver, solver_changes
+from rplpo_fast.data.stored_model import MODEL_FILE, read_stored, write_stored
 from rplpo_fast.training.task import Task
-from rplpo_fast.training.trained import MODEL_FILE, read_stored, write_stored
 
 CHECKPOINT_FILE = "checkpoint.pt"
 METRICS_FILE = "metrics.json"

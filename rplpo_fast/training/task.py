@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rplpo_fast.data.stored_model import TrainedModel
 from rplpo_fast.training.settings import Settings
-from rplpo_fast.training.trained import TrainedModel
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from rplpo_fast.evaluation.forecaster import Forecaster, Prediction
 from rplpo_fast.evaluation.metrics import relative_error
 from rplpo_fast.methods.assimilation.dynamics import Correction, Dynamics
 from rplpo_fast.methods.assimilation.modes import Modes
 from rplpo_fast.methods.assimilation.prior import Prior
 from rplpo_fast.methods.assimilation.search import Account, likeliest_states
-from rplpo_fast.methods.forecaster import Forecaster, Prediction
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.sensing.interpolation import fill_gaps
 from rplpo_fast.sensing.sensors import Sensors

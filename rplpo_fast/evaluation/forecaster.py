@@ -14,10 +14,10 @@ from rplpo_fast.data.description import (
     rebuild_sensors,
     rebuild_solver,
 )
+from rplpo_fast.data.stored_model import TrainedModel
 from rplpo_fast.nn.arguments import check_steps
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.sensing.sensors import Sensors
-from rplpo_fast.training.trained import TrainedModel
 
 # At a time, which bounds the memory of a large request.
 MOST_HISTORIES, MOST_CELLS = 64, 2**18
