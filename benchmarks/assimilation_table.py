@@ -19,12 +19,12 @@ from tabulate import tabulate
 from torch import nn
 
 import rplpo_fast as rf
+from rplpo_fast.data.experiment import Experiment
 from rplpo_fast.data.generate import generate
+from rplpo_fast.data.outputs import write_json
 from rplpo_fast.evaluation.pictures import plot_states
 from rplpo_fast.evaluation.scores import evaluate
-from rplpo_fast.methods.experiment import Experiment
 from rplpo_fast.studies.machine import describe_machine
-from rplpo_fast.training.run import write_json
 
 STORE = Path(__file__).parent / "results" / "assimilation.json"
 REPORTED_DATA = 7  # the seed of data sets on which nothing was chosen

@@ -11,9 +11,11 @@ import torch
 
 import rplpo_fast as rf
 from rplpo_fast.data.basin import generate_basin
+from rplpo_fast.data.observed import Windows
 from rplpo_fast.data.random_fields import random_field
 from rplpo_fast.methods.catalogue import make_task
-from rplpo_fast.methods.pino import PinoSettings, PinoTask
+from rplpo_fast.methods.pino.task import PinoTask
+from rplpo_fast.methods.settings import PinoSettings
 from rplpo_fast.studies.memory import peak_memory
 from rplpo_fast.studies.plain import PlainSolver
 from rplpo_fast.studies.plain_models import PlainFNO
@@ -65,7 +67,7 @@ def test_train_pino(compare, device):
     """The peer has FFT layers, but keeps the fused losses."""
     counts = {**ONLY_TRAIN, "train": 3, "unlabelled": 3}
     basin = generate_basin(resolution=37, counts=counts, refinement=1)
-    ours, plain = (PinoTask.from_dataset(basin, PinoSettings.create("small")) for _ in range(2))
+    ours, plain = (PinoTask(basin, PinoSettings.create("small")) for _ in range(2))
     plain.model.fno = PlainFNO(plain.model.fno)
     compare(training_step(ours.to(device)), {"plain": training_step(plain.to(device))})
 
@@ -73,7 +75,8 @@ def test_train_pino(compare, device):
 @pytest.mark.parametrize(("method", "histories"), [("rplpo", 1), ("rplpo", 11), ("fno", 11)])
 def test_forecast(compare, device, method, histories):
     tasks = twin_tasks(nswe(37), method, device, **SMALL)
-    history = tasks[0].model.physical(tasks[0].histories(tasks[0].readings))[:histories]
+    windows = Windows(tasks[0].data.readings, 4)
+    history = tasks[0].model.physical(windows(torch.arange(histories, device=device)))
     ours, plain = (partial(task.model.eval().forecast, history, 3) for task in tasks)
     compare(ours, {"plain": plain})
 

@@ -3,13 +3,13 @@
 from rplpo_fast import equations as equations
 from rplpo_fast import models as models
 from rplpo_fast.data.dataset import Dataset as Dataset
+from rplpo_fast.data.experiment import Experiment as Experiment
 from rplpo_fast.data.generate import generate as generate
 from rplpo_fast.data.observed import Observed as Observed
 from rplpo_fast.diagnosis import check as check
 from rplpo_fast.evaluation.scores import evaluate as evaluate
 from rplpo_fast.methods.catalogue import fit as fit
 from rplpo_fast.methods.catalogue import load as load
-from rplpo_fast.methods.experiment import Experiment as Experiment
 from rplpo_fast.nn.loss import PDELoss as PDELoss
 from rplpo_fast.nn.loss import SteadyLoss as SteadyLoss
 from rplpo_fast.nn.solver import Solver as Solver

@@ -8,7 +8,7 @@ import torch
 from released.write_examples import RESUMABLE, RUNS, fit, results
 
 import rplpo_fast as rf
-from rplpo_fast.training.run import RunFolder, read_metrics
+from rplpo_fast.training.run_folder import RunFolder, read_metrics
 
 ARCHIVES = sorted((Path(__file__).parent / "released").glob("*.zip"))
 SEARCHES = "assimilation"

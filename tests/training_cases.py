@@ -1,6 +1,8 @@
 """A tiny system and tiny networks, shared by the tests of training."""
 
 import functools
+import resource
+from contextlib import contextmanager
 
 import torch
 
@@ -49,6 +51,17 @@ def tiny(method="rplpo", **changes):
         settings = {k: v for k, v in TINY.items() if k not in ("channels", "multipliers", "blocks")}
     data = {"readings": wave_readings(), "sensors": SENSORS, "solver": wave_solver()}
     return {**data, "method": method, **settings, **changes}
+
+
+@contextmanager
+def disk_with_room_for(size):
+    """No file may grow past `size` bytes, which libraries meet as they do a full disk."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def assert_same_weights(first, second, **tolerances):

@@ -12,14 +12,14 @@ from tabulate import tabulate
 from rplpo_fast.cli import files, trials
 from rplpo_fast.cli.flags import Options, given
 from rplpo_fast.data.dataset import Dataset
+from rplpo_fast.data.experiment import Trial
 from rplpo_fast.data.observed import Observed
+from rplpo_fast.data.outputs import write_json
 from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.evaluation.pictures import plot_results
 from rplpo_fast.evaluation.scores import Scores, evaluate
 from rplpo_fast.methods.catalogue import load
-from rplpo_fast.methods.experiment import Trial
-from rplpo_fast.methods.fno_star import EncoderTransition
-from rplpo_fast.training.run import METRICS_FILE, SCORES_FILE, read_metrics, write_json
+from rplpo_fast.training.run_folder import SCORES_FILE, read_metrics
 
 LAYOUT = ("sensor_stride", "irregular", "positions")
 
@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: Options) -> None:
     model = load(options.run, options.device)
     folder = options.run if options.run.is_dir() else options.run.parent
-    source = read_metrics(folder).get("source", {}) if (folder / METRICS_FILE).exists() else {}
+    source = read_metrics(folder).get("source", {})
     if not (options.data or source):
         raise ValueError(f"{folder} does not say what it was trained on; name the data to score")
     out = options.out or folder
@@ -89,8 +89,6 @@ def _moved(model: Forecaster, options: Options, data: Options) -> Forecaster:
     sensors = placed or trials.experiment(options).sensors(model.solver.grid)
     if torch.equal(sensors.places, model.sensors.places):
         return model
-    if not isinstance(model, EncoderTransition):
-        raise ValueError(f"a model of the method {model.method} cannot change its sensors")
     return model.with_sensors(sensors)
 
 

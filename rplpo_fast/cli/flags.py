@@ -45,34 +45,19 @@ def assignments(texts: list[str], flag: str) -> dict[str, str]:
 
 
 def add_setting_flags(
-    parser: argparse.ArgumentParser, title: str, rules: Mapping[str, Mapping[str, Any]]
+    parser: argparse.ArgumentParser, title: str, rules: Mapping[str, Any]
 ) -> None:
     """A flag for each setting. It has no default, so that presets and files can supply one."""
     group = parser.add_argument_group(title)
     for name, rule in rules.items():
-        kind, text = rule["type"], rule["help"].replace("%", "%%")
+        kind, text = rule.type, rule.metadata["help"].replace("%", "%%")
         if type(None) in typing.get_args(kind):
             kind = typing.get_args(kind)[0]
         if kind is bool:
             group.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=text)
         else:
-            shown = (
-                None if rule["choices"] else {int: "N", float: "X", str: "NAME"}.get(kind, "A,B")
-            )
-            group.add_argument(
-                flag(name), type=_reader(kind), choices=rule["choices"], metavar=shown, help=text
-            )
-
-
-def _reader(kind: Any) -> Callable[[str], Any]:
-    parts = typing.get_args(kind)
-
-    def values(text: str) -> Any:
-        if typing.get_origin(kind) is dict:
-            return {key: _reader(parts[1])(item) for key, item in assignments([text], "it").items()}
-        return tuple(parts[0](item.strip()) for item in text.split(","))
-
-    return values if parts else kind
+            reader = kind if kind in (int, float) else str
+            group.add_argument(flag(name), type=reader, help=text)
 
 
 def apply_config(

@@ -10,13 +10,13 @@ from tabulate import tabulate
 from rplpo_fast.cli import train
 from rplpo_fast.cli.flags import given, refuse
 from rplpo_fast.data.generate import generate
+from rplpo_fast.data.outputs import write_json
 from rplpo_fast.data.presets import PRESETS
 from rplpo_fast.evaluation.scores import Scores
-from rplpo_fast.methods.catalogue import METHODS
+from rplpo_fast.methods.settings import SETTINGS
 from rplpo_fast.studies.pino_tables import reproduce_chapter
 from rplpo_fast.training import processes
 from rplpo_fast.training.loop import Diverged
-from rplpo_fast.training.run import write_json
 
 Tables = dict[str, list[dict[str, Any]]]
 PAPER_METHODS = ("pidl", "fno", "fno-star", "pino-star", "rplpo")
@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--epochs", type=int, help="in place of the preset's")
     add("--device", help="cpu, cuda, cuda:N or auto")
     add("--systems", nargs="+", choices=PRESETS, help="for rplpo (default: the paper's five)")
-    add("--methods", nargs="+", choices=METHODS, help="for rplpo (default: the paper's five)")
+    add("--methods", nargs="+", choices=SETTINGS, help="for rplpo (default: the paper's five)")
 
 
 def run(options: argparse.Namespace) -> None:

@@ -9,22 +9,23 @@ from rplpo_fast.cli import physics, trials
 from rplpo_fast.cli.evaluate import report, show
 from rplpo_fast.cli.flags import Options, add_setting_flags, apply_config, flag_names, given, refuse
 from rplpo_fast.data.dataset import Dataset
-from rplpo_fast.methods.catalogue import METHODS, make_task, task_class
-from rplpo_fast.methods.sensor_task import SensorTask
+from rplpo_fast.methods.catalogue import make_task
+from rplpo_fast.methods.pino.task import PinoTask
+from rplpo_fast.methods.settings import SETTINGS
 from rplpo_fast.training import processes
 from rplpo_fast.training.loop import Diverged, train
-from rplpo_fast.training.run import METRICS_FILE, read_metrics, write_json
+from rplpo_fast.training.run_folder import read_metrics
 
 DIVERGED = 1
 WITHOUT_PHYSICS = ("fno", "fno-star")
 
 
-def setting_rules() -> dict[str, dict[str, Any]]:
+def setting_rules() -> dict[str, Any]:
     """Every method's settings. Where two share a name, the first one's help is shown."""
-    rules: dict[str, dict[str, Any]] = {}
-    for method in METHODS:
-        for name, rule in task_class(method).Settings.rules().items():
-            rules.setdefault(name, rule)
+    rules: dict[str, Any] = {}
+    for method in SETTINGS:
+        for name in SETTINGS[method].names():
+            rules.setdefault(name, SETTINGS[method].__dataclass_fields__[name])
     return {name: rule for name, rule in rules.items() if name not in trials.ABLATIONS}
 
 
@@ -32,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add, switch = parser.add_argument, argparse.BooleanOptionalAction
     add("data", nargs="?", help="a data set from `generate`, or your own frames or readings")
     add("-o", "--out", type=Path, help="the run's folder (default: runs/DATA-METHOD)")
-    add("--method", choices=METHODS, help="default: rplpo, or pino on the basin")
+    add("--method", choices=SETTINGS, help="default: rplpo, or pino on the basin")
     add("--preset", help="full (the default), or small for a few minutes on a CPU")
     add("--config", type=Path, metavar="FILE", help="a TOML file of flags; those typed here win")
     add("--resume", action=switch, help="go on from the folder's checkpoint")
@@ -76,11 +77,17 @@ def train_and_score(options: Options) -> tuple[Path, dict[str, dict[str, float]]
     task, data, source = _prepare(options, method)
     switches = {name: bool(getattr(options, name)) for name in ("resume", "overwrite")}
     progress = options.progress is not False
-    train(task, folder, **switches, progress=progress, source=source)
+    train(
+        task,
+        folder,
+        **switches,
+        progress=progress,
+        source=source,
+        score=lambda: report(task.model, data, "test", folder),
+    )
     if processes.rank() != 0:
         return folder, {}
-    scores = report(task.model, data, "test", folder)
-    write_json(folder / METRICS_FILE, {**read_metrics(folder), "test": scores})
+    scores = read_metrics(folder)["test"]
     for name in options.learn:
         if (value := task.model.solver.equation.coefficients[name]).numel() == 1:
             print(f"Learned {name} = {value.item():.6g}")
@@ -95,19 +102,18 @@ def _default_method(path: str) -> str:
 
 def _prepare(options: Options, method: str) -> tuple[Any, Any, dict[str, Any]]:
     """The task, the data that its model is scored on, and where those came from."""
-    kind, values = task_class(method), given(options, setting_rules())
-    if issubclass(kind, SensorTask):
-        history = kind.Settings.create(options.preset, **values).history
+    kind: Any = SETTINGS[method]
+    values = given(options, setting_rules())
+    if method != "pino":
+        history = kind.create(options.preset, **values).history
         if method in WITHOUT_PHYSICS:
             refuse(options, ["learn"], f"the losses of {method} do not hold the equation")
         trial, source = trials.for_training(options, history)
         task = make_task(**trial.fit_arguments(), method=method, preset=options.preset, **values)
         return task, trial, source
-    own = kind.Settings.rules()
+    own = kind.names()
     unused = [name for name in flag_names(_add_sensor_method_flags) if name not in own]
     refuse(options, unused, f"{method} learns from a data set's full states as they are")
-    settings = kind.Settings.create(options.preset, **values | given(options, own))
+    settings = kind.create(options.preset, **values | given(options, own))
     dataset = Dataset.load(options.data)
-    task = kind.from_dataset(dataset, settings)
-    task.model.method = method
-    return task, dataset, trials.source(options)
+    return PinoTask(dataset, settings), dataset, trials.source(options)

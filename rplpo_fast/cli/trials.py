@@ -11,14 +11,18 @@ import torch
 from rplpo_fast.cli import files, physics, problem
 from rplpo_fast.cli.flags import Options, add_setting_flags, flag_names, given, refuse
 from rplpo_fast.data.dataset import Dataset
+from rplpo_fast.data.experiment import Experiment, Trial
 from rplpo_fast.data.observed import Observed
 from rplpo_fast.evaluation.forecaster import Forecaster
-from rplpo_fast.methods.experiment import Experiment, Trial
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.readers import read_positions
 from rplpo_fast.sensing.sensors import Sensors
 
-ABLATIONS = {name: rule for name, rule in Experiment.rules().items() if name != "stride"}
+ABLATIONS = {
+    name: rule
+    for name, rule in Experiment.__dataclass_fields__.items()
+    if name not in ("stride", "PRESETS")
+}
 HELD_OUT = 0.1  # of a user's file, for the test split and then for validation
 
 

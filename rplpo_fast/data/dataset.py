@@ -11,8 +11,8 @@ import h5py
 import torch
 from torch import Tensor
 
-from rplpo_fast.atomic import atomic_path
 from rplpo_fast.data.description import describe_solver, rebuild_solver
+from rplpo_fast.data.outputs import check_version, writing
 from rplpo_fast.nn.solver import Solver
 
 FORMAT = "rplpo-fast dataset"
@@ -22,19 +22,41 @@ NOT_SPLITS = ("grid", "coefficients")
 
 @dataclass
 class Dataset:
-    """Named splits of named arrays. A split's "states" are (trajectory, time, field, x, y)."""
+    """True trajectories with the solver that describes them, which the commands need no flags for.
+
+    Args:
+        solver: the equation with its coefficients, the grid and the time between frames.
+        splits: arrays by split and name. Training knows "train", "unlabelled", "validation" and
+            "test". Each needs "states", (trajectory, time, field, *grid) in physical units.
+        attributes: notes of your own, which must suit JSON.
+
+    Example:
+        >>> import tempfile, torch, rplpo_fast as rf
+        >>> solver = rf.Solver(rf.equations.burgers(nu=0.01), rf.Grid(16, 1.0, "periodic"), 0.01)
+        >>> states = solver.rollout(torch.rand(3, 1, 16), steps=5)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     rf.Dataset(solver, {"train": {"states": states}}).save(f"{folder}/mine.h5")
+        ...     rf.Dataset.load(f"{folder}/mine.h5").states("train").shape
+        torch.Size([3, 6, 1, 16])
+    """
 
     solver: Solver
     splits: dict[str, dict[str, Tensor]]
     attributes: dict[str, Any] = field(default_factory=dict)
 
     def states(self, split: str) -> Tensor:
+        """A split's trajectories, (trajectory, time, field, *grid). It must be there."""
         if split not in self.splits:
             raise ValueError(f"the data set has no {split} split, only {', '.join(self.splits)}")
         return torch.as_tensor(self.splits[split]["states"])
 
     def save(self, path: str | Path) -> None:
-        """Write the file, whole or not at all."""
+        """Write or replace an HDF5 file, whole or not at all. The equation is stored as data.
+
+        Raises:
+            ValueError: if a split's states do not fit the solver's fields and grid.
+            OSError: if the file cannot be written.
+        """
         self._check_splits()
         solver, description = self.solver, describe_solver(self.solver)
         axes = "xyz"[: solver.grid.ndim]
@@ -43,7 +65,7 @@ class Dataset:
             "grid": dict(zip(axes, solver.grid.coordinates(), strict=True)),
             "coefficients": description.pop("tensors"),
         }
-        with atomic_path(path) as draft, h5py.File(draft, "w", track_order=True) as file:
+        with writing(path) as draft, h5py.File(draft, "w", track_order=True) as file:
             file.attrs.update(
                 format=FORMAT,
                 version=VERSION,
@@ -72,6 +94,11 @@ class Dataset:
 
     @classmethod
     def load(cls, path: str | Path) -> "Dataset":
+        """Read a whole file into memory, on the CPU. Nothing in it is executed.
+
+        Raises:
+            ValueError: if it is damaged, is no data set, or is of a newer format.
+        """
         with _opened(path) as file:
             splits = {name: _arrays(file[name]) for name in file if name not in NOT_SPLITS}
             return cls(_solver(file), splits, json.loads(file.attrs["attributes"]))
@@ -84,6 +111,7 @@ class Dataset:
 
     @staticmethod
     def load_attributes(path: str | Path) -> dict[str, Any]:
+        """The file's attributes, without reading its trajectories."""
         with _opened(path) as file:
             return json.loads(file.attrs["attributes"])
 
@@ -104,11 +132,7 @@ def _opened(path: str | Path) -> Iterator[h5py.File]:
         raise ValueError(f"{path} is damaged, or is not a data set from `rplpo-fast generate`")
     try:
         with h5py.File(path, "r") as file:
-            if file.attrs["version"] != VERSION:
-                raise ValueError(
-                    f"{path} has format version {file.attrs['version']}, and this release reads "
-                    f"version {VERSION}; upgrade rplpo_fast"
-                )
+            check_version(path, file.attrs["version"], VERSION)
             yield file
     except (KeyError, OSError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.data.presets import DT, PRESETS, Preset
+from rplpo_fast.data.seeds import seed_of
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.grid import Grid
 
@@ -32,10 +32,31 @@ def generate(
     seed: int = 0,
     device: str | torch.device = "cpu",
 ) -> Dataset:
-    """Solve a preset in float64, and keep `frames` frames of each trajectory in float32.
+    """Solve a preset system from random starts, on the periodic unit square.
 
-    `counts` changes the number of trajectories in any split. A trajectory that blows up or runs
-    dry is drawn again, and `attributes["redrawn"]` says how many were.
+    It is solved in float64 and kept in float32, with frames 0.01 apart. A trajectory that blows up
+    or runs dry is drawn again, and `attributes["redrawn"]` says how many were.
+
+    Args:
+        preset: "burgers", "wave", "nse", "lswe", "nswe" or "nse-incompressible".
+        counts: trajectories in any of the splits train (300), unlabelled (100), validation (30)
+            and test (50).
+        resolution: cells a side; by default 32, or 41 for "wave".
+        frames: in each trajectory.
+        seed: gives the same starts at every resolution.
+        device: where to solve. The result is on the CPU.
+
+    Returns:
+        An `rf.Dataset` whose states are (trajectory, frames, field, resolution, resolution).
+
+    Raises:
+        ValueError: if the data could exceed 16 GiB, or most draws blow up.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
+        >>> data.states("train").shape, data.solver.dt
+        (torch.Size([4, 14, 1, 8, 8]), 0.01)
     """
     if preset not in PRESETS:
         raise ValueError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
@@ -80,8 +101,7 @@ def check_request(counts: Mapping[str, int], frames: int, size: int, seed: int) 
 
 def _generator(seed: int, split: int) -> torch.Generator:
     """A stream for each split, so that the test set does not depend on the others' sizes."""
-    state = np.random.SeedSequence([seed, split]).generate_state(1)
-    return torch.Generator().manual_seed(int(state[0]))
+    return torch.Generator().manual_seed(seed_of(seed, split))
 
 
 @torch.no_grad()

@@ -1,4 +1,4 @@
-"""Trajectories as sensors see them, and the pieces that they are cut into."""
+"""Trajectories as sensors see them, and the windows that they are cut into."""
 
 import math
 from dataclasses import dataclass
@@ -10,12 +10,21 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True)
 class Observed:
-    """One split of the data, in physical units, with NaN for whatever is not known.
+    """One split of the data as `rf.evaluate` takes it: in physical units, NaN where not known.
 
-    Attributes:
+    Indexing it selects the same trajectories and frames of all three arrays.
+
+    Args:
         readings: (trajectory, time, field, sensor), as a model gets them.
-        clean: the same without noise or gaps, where that is known.
-        states: (trajectory, time, field, x, y), where those are known.
+        clean: the same without noise or gaps, if known. Forecasts are then scored against these.
+        states: (trajectory, time, field, *grid), if known. Reconstructions are then scored too.
+
+    Example:
+        >>> import torch, rplpo_fast as rf
+        >>> record = rf.Observed(torch.rand(1, 100, 3, 16))
+        >>> train, test = record.split(0.2, history=4)
+        >>> train.readings.shape[1], test.readings.shape[1]
+        (80, 20)
     """
 
     readings: Tensor
@@ -31,7 +40,13 @@ class Observed:
     def split(self, fraction: float, history: int) -> "tuple[Observed, Observed | None]":
         """Hold out the last trajectories or, where they are too few, the end of each.
 
-        Nothing is held out of data that could not spare a history and one frame after it.
+        Args:
+            fraction: the part to hold out, at least 0 and below 1.
+            history: the frames that a forecast starts from.
+
+        Returns:
+            The rest and the held-out part, which is None if the data cannot spare a history and
+            one frame after it.
         """
         if not 0 <= fraction < 1:
             raise ValueError(f"the part held out must be at least 0 and below 1, not {fraction}")
@@ -45,10 +60,10 @@ class Observed:
         return self, None
 
 
-class Pieces(nn.Module):
+class Windows(nn.Module):
     """Runs of `frames` consecutive frames of (trajectory, time, ...) data, `stride` apart.
 
-    The last piece of a trajectory ends at its last frame, so that no frame is left out.
+    The last window of a trajectory ends at its last frame, so that no frame is left out.
     """
 
     data: Tensor
@@ -69,11 +84,11 @@ class Pieces(nn.Module):
         return len(self.data) * len(self.starts)
 
     def forward(self, index: Tensor) -> Tensor:
-        """The pieces numbered `index`, as (batch, frames, ...)."""
-        trajectory, piece = index // len(self.starts), index % len(self.starts)
-        return self.data[trajectory[:, None], self.starts[piece, None] + self.span]
+        """The windows numbered `index`, as (batch, frames, ...)."""
+        trajectory, window = index // len(self.starts), index % len(self.starts)
+        return self.data[trajectory[:, None], self.starts[window, None] + self.span]
 
     def spread(self, most: int) -> Tensor:
-        """The numbers of all the pieces, or of a fixed draw of `most` of them, in order."""
+        """The numbers of all the windows, or of a fixed draw of `most` of them, in order."""
         drawn = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))[:most]
         return drawn.sort().values.to(self.data.device)

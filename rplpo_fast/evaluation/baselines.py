@@ -7,7 +7,7 @@ from functools import partial, reduce
 import torch
 from torch import Tensor
 
-from rplpo_fast.data.observed import Pieces
+from rplpo_fast.data.observed import Windows
 from rplpo_fast.evaluation.metrics import forecast_error
 from rplpo_fast.sensing import interpolation
 from rplpo_fast.sensing.interpolation import fill_gaps
@@ -49,10 +49,10 @@ class Ridge:
 
     def __init__(self, readings: Tensor, held_out: Tensor, history: int) -> None:
         self.held_out, self.history = held_out, history
-        pieces = Pieces(readings, history + 1)
-        index = pieces.spread(MOST_PAIRS)
-        histories = fill_gaps(pieces(index)[:, :-1]).double()
-        following = Pieces(fill_gaps(readings), history + 1)(index)[:, -1]
+        windows = Windows(readings, history + 1)
+        index = windows.spread(MOST_PAIRS)
+        histories = fill_gaps(windows(index)[:, :-1]).double()
+        following = Windows(fill_gaps(readings), history + 1)(index)[:, -1]
         features, changes = self._features(histories), (following - histories[:, -1]).flatten(1)
         self.scale = features.square().sum() / features.shape[1]
         # The smaller of the two Gram matrices gives the same fit, and its size costs a cube.
@@ -99,7 +99,7 @@ def interpolations(sensors: Sensors) -> dict[str, Callable[[Tensor], Tensor]]:
         "nearest": partial(interpolation.nearest, sensors)
     }
     if sensors.lattice is not None and sensors.grid.ndim == 2:
-        # As images, which is how the paper's Table 9 enlarges them.
+        # As images, which is how the RPLPO paper's Table 9 enlarges them.
         for mode in ("nearest", "bilinear", "bicubic"):
             ways[mode] = partial(interpolation.resized, sensors, mode=mode)
     if sensors.lattice is not None:

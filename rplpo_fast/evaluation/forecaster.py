@@ -8,12 +8,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from rplpo_fast.data.description import (
-    describe_sensors,
-    describe_solver,
-    rebuild_sensors,
-    rebuild_solver,
-)
+from rplpo_fast.data.description import describe_sensors, rebuild_sensors, rebuild_solver
 from rplpo_fast.data.stored_model import TrainedModel
 from rplpo_fast.nn.arguments import check_steps
 from rplpo_fast.nn.solver import Solver
@@ -31,19 +26,26 @@ class Prediction(NamedTuple):
 
 
 class Forecaster(TrainedModel):
-    """Forecasts and reconstructs in physical units. A subclass supplies `predict`.
+    """A trained model, as `rf.fit` and `rf.load` return it.
 
-    A history is (batch, history, field, sensor), with NaN for missing readings. Results come on
-    its device and in its floating-point type.
+    Its methods take a history of readings, (batch, history, field, sensor) in physical units with
+    NaN for gaps, as a tensor or an array. Their results are in physical units too, on the history's
+    device and in its floating-point type, without gradients. They raise `ValueError` for a history
+    of another shape. A subclass supplies `predict`.
+
+    Attributes:
+        history: the frames in a history.
+        sensors, solver: where the readings come from, and the equation with any learned values.
+        method, settings: how it was trained.
+        mean, std: each field's, by which the networks' values and the scores are standardised.
     """
 
     mean: Tensor
     std: Tensor
 
     def __init__(self, sensors: Sensors, solver: Solver, settings: Any) -> None:
-        super().__init__(settings)
+        super().__init__(solver, settings)
         self.sensors = copy.deepcopy(sensors)
-        self.solver = solver
         self.history: int = settings.history
         self.register_buffer("mean", torch.zeros(len(solver.fields)))
         self.register_buffer("std", torch.ones(len(solver.fields)))
@@ -57,20 +59,95 @@ class Forecaster(TrainedModel):
         return self.predict(history, steps).readings
 
     def forecast(self, history: Any, steps: int = 1) -> Tensor:
-        """The next readings, as (batch, steps, field, sensor)."""
+        """Forecast the readings that follow a history.
+
+        Args:
+            history: (batch, history, field, sensor).
+            steps: how many frames to forecast, each `solver.dt` after the last.
+
+        Returns:
+            (batch, steps, field, sensor).
+
+        Example:
+            >>> import rplpo_fast as rf
+            >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
+            >>> trial = rf.Experiment(stride=2).trial(data)
+            >>> model = rf.fit(**trial.fit_arguments(), method="fno", width=4, epochs=1)
+            >>> model.forecast(trial.train.readings[:, -4:], steps=3).shape
+            torch.Size([4, 3, 1, 16])
+        """
         return self._infer(history, steps, lambda *given: [self.predict_readings(*given)])[0]
 
     def rollout(self, history: Any, steps: int) -> Tensor:
-        """Full states from the history's last frame on, as (batch, steps + 1, field, x, y)."""
+        """Forecast the state on the whole grid.
+
+        Args:
+            history: (batch, history, field, sensor).
+            steps: how many frames to forecast.
+
+        Returns:
+            (batch, steps + 1, field, *grid), beginning with the state at the history's last frame.
+
+        Example:
+            >>> import rplpo_fast as rf
+            >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
+            >>> trial = rf.Experiment(stride=2).trial(data)
+            >>> model = rf.fit(**trial.fit_arguments(), method="fno", width=4, epochs=1)
+            >>> model.rollout(trial.train.readings[:, -4:], steps=3).shape
+            torch.Size([4, 4, 1, 8, 8])
+        """
         return self.forecast_with_states(history, steps).states
 
     def forecast_with_states(self, history: Any, steps: int) -> Prediction:
-        """What `forecast` and `rollout` give, for the cost of one."""
+        """Both `forecast` and `rollout`, with the same arguments, for the cost of one.
+
+        Example:
+            >>> import rplpo_fast as rf
+            >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
+            >>> trial = rf.Experiment(stride=2).trial(data)
+            >>> model = rf.fit(**trial.fit_arguments(), method="fno", width=4, epochs=1)
+            >>> readings, states = model.forecast_with_states(trial.train.readings[:, -4:], 3)
+            >>> readings.shape[1], states.shape[1]
+            (3, 4)
+        """
         return Prediction(*self._infer(history, steps, self.predict))
 
     def reconstruct(self, history: Any) -> Tensor:
-        """The full state at the history's last frame, as (batch, field, x, y)."""
+        """Estimate the state on the whole grid, fields that nobody measured included.
+
+        Args:
+            history: (batch, history, field, sensor).
+
+        Returns:
+            (batch, field, *grid), at the history's last frame.
+
+        Example:
+            >>> import rplpo_fast as rf
+            >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
+            >>> trial = rf.Experiment(stride=2).trial(data)
+            >>> model = rf.fit(**trial.fit_arguments(), method="fno", width=4, epochs=1)
+            >>> model.reconstruct(trial.train.readings[:, -4:]).shape
+            torch.Size([4, 1, 8, 8])
+        """
         return self.rollout(history, 0)[:, 0]
+
+    def with_sensors(self, sensors: Sensors) -> Self:
+        """This model reading another layout of sensors on its grid, without training again.
+
+        Raises:
+            ValueError: unless it was trained with `encoder="transformer"`.
+
+        Example:
+            >>> import rplpo_fast as rf
+            >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
+            >>> trial = rf.Experiment(stride=2).trial(data)
+            >>> settings = {"preset": "small", "encoder": "transformer", "epochs": 1}
+            >>> model = rf.fit(**trial.fit_arguments(), **settings)
+            >>> fewer = rf.Sensors.random(data.solver.grid, 9)
+            >>> model.with_sensors(fewer).forecast(fewer(data.states("train")[:, :4])).shape
+            torch.Size([4, 1, 1, 9])
+        """
+        raise ValueError("only a model trained with the transformer encoder can change its sensors")
 
     def standardise(self, values: Tensor, space_dims: int = 1) -> Tensor:
         """Physical values, whose field axis has `space_dims` axes after it, standardised."""
@@ -124,7 +201,7 @@ class Forecaster(TrainedModel):
         return readings.to(torch.promote_types(readings.dtype, torch.float32))
 
     def describe(self) -> dict[str, Any]:
-        return {"solver": describe_solver(self.solver), "sensors": describe_sensors(self.sensors)}
+        return super().describe() | {"sensors": describe_sensors(self.sensors)}
 
     @classmethod
     def rebuild(cls, settings: Any, description: dict[str, Any], **parts: Any) -> Self:

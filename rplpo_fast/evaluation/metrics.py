@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from rplpo_fast.data.observed import Pieces
+from rplpo_fast.data.observed import Windows
 
 BATCH = 64
 Forecast = Callable[[Tensor, int], Tensor]
@@ -38,7 +38,7 @@ def forecast_error(
     forecast: Forecast, readings: Tensor, truth: Tensor, history: int, steps: int, most: int
 ) -> float:
     """The error `steps` steps ahead, over up to `most` of the histories that have a frame there."""
-    inputs, targets = Pieces(readings, history + steps), Pieces(truth, history + steps)
+    inputs, targets = Windows(readings, history + steps), Windows(truth, history + steps)
     index = inputs.spread(most)
     ahead = [forecast(inputs(batch)[:, :history], steps)[:, -1] for batch in index.split(BATCH)]
     return mean_error(torch.cat(ahead), targets(index)[:, -1])

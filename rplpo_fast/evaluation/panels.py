@@ -7,7 +7,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rplpo_fast.atomic import atomic_path
+from rplpo_fast.data.outputs import writing
 from rplpo_fast.pde.grid import Grid
 
 PANEL = (3.9, 3.1)  # inches
@@ -20,7 +20,7 @@ def new_figure(rows: int, columns: int) -> tuple[Figure, np.ndarray]:
 
 
 def save(figure: Figure, path: str | Path) -> None:
-    with atomic_path(path) as draft:
+    with writing(path) as draft:
         figure.savefig(draft)
 
 

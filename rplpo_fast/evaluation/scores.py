@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rplpo_fast.data.observed import Observed, Pieces
+from rplpo_fast.data.observed import Observed, Windows
 from rplpo_fast.evaluation import baselines, metrics
 from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.nn.solver import Solver
@@ -22,11 +22,33 @@ FLOWS = ("artificial_compressibility", "navier_stokes")  # whose flow statistics
 def evaluate(
     model: Forecaster, test: Observed, train: Observed | None = None, steps: int = 10
 ) -> Scores:
-    """Errors by row ("model", then each baseline) and by column.
+    """Score a model on held-out data, beside forecasts and interpolations that need no training.
 
-    Each is a relative L2 error, averaged over histories, on fields standardised as in training:
-    "one_step" and "step_N" of the readings and, where `test` has states, "epsilon" of the
-    reconstruction. "epsilon_physical" is not standardised. Ridge regression needs `train`.
+    A score is a relative L2 error, averaged over histories, of fields standardised as in training.
+
+    Args:
+        model: from `rf.fit` or `rf.load`.
+        test: the readings to forecast. If it has states, reconstructions are scored too.
+        train: the training readings, to which the baseline "ridge" is fitted.
+        steps: the longer horizon, cut to what `test` holds.
+
+    Returns:
+        Errors by row ("model", then each baseline) and by column: "one_step" and "step_N" of the
+        readings, "epsilon" of the reconstruction, and "epsilon_physical" without standardising.
+
+    Raises:
+        ValueError: if `test` does not fit the model, or has no frame after a history.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
+        >>> trial = rf.Experiment(stride=2).trial(data)
+        >>> model = rf.fit(**trial.fit_arguments(), method="fno", width=4, epochs=1)
+        >>> scores = rf.evaluate(model, trial.test, trial.train)
+        >>> list(scores["model"])
+        ['one_step', 'step_10', 'epsilon', 'epsilon_physical']
+        >>> scores["ridge"]["one_step"] < scores["persistence"]["one_step"]
+        True
     """
     if not all(isinstance(split, Observed) for split in (test, test if train is None else train)):
         raise TypeError("give the data as rf.Observed(readings), with states= if you have them")
@@ -85,7 +107,10 @@ def _forecast_scores(
 
 def _windows(readings: Tensor, states: Tensor, history: int, steps: int) -> tuple[Tensor, Tensor]:
     """Histories, and the states from each one's last frame to `steps` later."""
-    inputs, truths = Pieces(readings, history + steps), Pieces(states[:, history - 1 :], steps + 1)
+    inputs, truths = (
+        Windows(readings, history + steps),
+        Windows(states[:, history - 1 :], steps + 1),
+    )
     affordable = MOST_STATE_VALUES // (states[0, 0].numel() * (steps + 1))
     index = inputs.spread(min(MOST_HISTORIES, max(affordable, 1)))
     return inputs(index)[:, :history], truths(index)

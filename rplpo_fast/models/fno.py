@@ -18,10 +18,23 @@ CACHED_ELEMENTS = 2**19  # of the head's hidden layer, which is worked through i
 class FNO(nn.Module):
     """A Fourier neural operator from (batch, inputs, *shape) to (batch, outputs, *shape).
 
-    It appends the cells' positions to its input, lifts that to `width` channels, applies `layers`
-    Fourier layers that keep `modes` frequencies an axis (or as many as the grid has), and projects
-    through a hidden layer `head` wide. `padding` cells are added to the end of every axis; by
-    default 9 where the axis is not periodic and none where it is.
+    It appends the cells' positions to its input, lifts that to `width` channels, applies Fourier
+    layers, and projects through one hidden layer. All its parameters are real.
+
+    Args:
+        inputs, outputs: channels.
+        shape: the grid's cells along one to three axes.
+        periodic: for all axes, or for each.
+        width, layers: the Fourier layers' channels and number.
+        modes: the frequencies kept on an axis, or as many as the grid has.
+        head: the width of the last hidden layer.
+        padding: cells added to the end of every axis; by default 9 unless the axis is periodic.
+
+    Example:
+        >>> import torch
+        >>> from rplpo_fast.models import FNO
+        >>> FNO(3, 2, (32, 24), periodic=(True, False))(torch.randn(8, 3, 32, 24)).shape
+        torch.Size([8, 2, 32, 24])
     """
 
     position: Tensor

@@ -82,6 +82,4 @@ class Dropout(nn.Dropout):
         words = torch.empty(math.ceil(x.numel() / 4), dtype=torch.int64).random_(-(2**63), None)
         draws = words.view(torch.int16)[: x.numel()].view(x.movedim(1, -1).shape).movedim(-1, 1)
         kept = draws >= int(self.p * 2**16) - 2**15
-        return (x * kept.view(torch.uint8)).mul_(
-            1 / (1 - self.p)
-        )  # bytes convert faster than bools
+        return (x * kept.view(torch.uint8)).mul_(1 / (1 - self.p))  # bytes convert faster

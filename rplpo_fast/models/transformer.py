@@ -18,8 +18,21 @@ class TransformerEncoder(nn.Module):
     """A fixed interpolation of the readings, corrected by a vision Transformer.
 
     Maps standardised readings (batch, history, field, sensor) to the state at the history's last
-    frame, (batch, field, *shape). A token is a block of the grid `patch` cells wide. No parameter
-    belongs to a sensor, so a call may name other `cells` than those it was built with.
+    frame, (batch, field, *shape). No parameter belongs to a sensor, so a call may name other
+    `cells` than those it was built with.
+
+    Args:
+        fields, history, shape, cells, periodic, dropout: as for `UNetEncoder`.
+        width, layers, heads: the Transformer's. `width` must be a multiple of `heads`.
+        patch: a token is a block of the grid so many cells wide.
+
+    Example:
+        >>> import torch
+        >>> from rplpo_fast.models import TransformerEncoder
+        >>> cells = torch.tensor([[2, 3], [9, 12], [14, 5]])
+        >>> encoder = TransformerEncoder(3, 4, (16, 16), cells)
+        >>> encoder(torch.randn(8, 4, 3, 2), cells[:2]).shape  # with one sensor gone
+        torch.Size([8, 3, 16, 16])
     """
 
     def __init__(

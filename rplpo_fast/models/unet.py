@@ -24,10 +24,23 @@ class UNetEncoder(nn.Module):
     """Learned upsampling of the readings, corrected by a U-Net.
 
     Maps standardised readings (batch, history, field, sensor) to the state at the history's last
-    frame, (batch, field, *shape). `cells` holds the sensors' indices, (sensor, axis), in any
-    layout; fractions lie between grid points. Each of `multipliers` is a level, half as fine as
-    the one before and that many times `channels` wide, with `blocks` residual blocks going down
-    and one more going up.
+    frame, (batch, field, *shape). Fill gaps first: the readings must not hold NaN.
+
+    Args:
+        fields, history, shape: the sizes above; `shape` has one to three axes.
+        cells: the sensors' indices, (sensor, axis), in any layout. Fractions lie between points.
+        periodic: for all axes, or for each.
+        channels, multipliers: each multiplier is a level, half as fine as the one before and that
+            many times `channels` wide.
+        blocks: residual blocks in a level on the way down. The way up has one more.
+        dropout: the part that each block drops in training.
+
+    Example:
+        >>> import torch
+        >>> from rplpo_fast.models import UNetEncoder
+        >>> cells = torch.tensor([[2, 3], [9, 12], [14, 5]])
+        >>> UNetEncoder(3, 4, (16, 16), cells)(torch.randn(8, 4, 3, 3)).shape
+        torch.Size([8, 3, 16, 16])
     """
 
     def __init__(

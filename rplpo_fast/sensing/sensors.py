@@ -1,33 +1,44 @@
 """Where a grid is observed, and the readings that a state gives there."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-if TYPE_CHECKING:
-    from rplpo_fast.pde.grid import Grid
+from rplpo_fast.pde.grid import Grid
 
 ON_POINT = 1e-4  # in cells: coordinates rounded in a file still name the point that they meant
 
 
 class Sensors(nn.Module):
-    """Fixed sensors on a grid. Calling it maps (..., field, x, y) to (..., field, sensor).
+    """Fixed sensors on a grid. Calling it maps states (..., field, *grid) to (..., field, sensor).
 
-    `cell_indices` has a row of indices per sensor, or one index into the flattened grid each.
-    `observed` has a flag per field; a field that nobody measures reads as NaN.
+    Make them with `regular`, `random` or `at`, or from cell indices. The call is differentiable.
+
+    Args:
+        grid: the grid of the states that they read.
+        cell_indices: (sensor, axis) integers, or one index into the flattened grid for each.
+        observed: a flag for each field. One that nobody measures reads as NaN.
 
     Attributes:
         positions: (sensor, axis) coordinates, in float64.
         places: the same counted in cells from the first grid point.
         cells: (sensor, axis) indices of each sensor's nearest grid point.
         lattice: the layout's shape, if the sensors form a lattice listed last axis fastest.
+
+    Raises:
+        ValueError: if there is no sensor, or one lies outside the grid.
+
+    Example:
+        >>> import torch, rplpo_fast as rf
+        >>> sensors = rf.Sensors(rf.Grid((4, 4), 1.0, "wall"), [[0, 1], [3, 3]], observed=[1, 0])
+        >>> sensors(torch.arange(32.0).view(2, 4, 4))
+        tensor([[ 1., 15.],
+                [nan, nan]])
     """
 
     corners: Tensor
@@ -49,8 +60,18 @@ class Sensors(nn.Module):
         self._place(_checked_cells(grid, cell_indices).double())
 
     @classmethod
-    def regular(cls, grid: Grid, stride: int | Sequence[int] = 5, **options: Any) -> Sensors:
-        """A sensor on every `stride`-th point of each axis, from the first."""
+    def regular(cls, grid: Grid, stride: int | Sequence[int] = 5, **options: Any) -> Self:
+        """A sensor on every `stride`-th point of each axis, from the first.
+
+        Args:
+            stride: one number, or one for each axis.
+            **options: `observed`.
+
+        Example:
+            >>> import rplpo_fast as rf
+            >>> rf.Sensors.regular(rf.Grid((32, 32), 1.0, "periodic"), stride=5).lattice
+            (7, 7)
+        """
         strides: Any = [stride] * grid.ndim if isinstance(stride, Integral) else stride
         if len(strides) != grid.ndim or min(strides) < 1:
             raise ValueError(f"stride must be at least 1, once or for each axis; got {stride}")
@@ -58,8 +79,14 @@ class Sensors(nn.Module):
         return cls(grid, list(itertools.product(*axes)), **options)
 
     @classmethod
-    def random(cls, grid: Grid, count: int, seed: int = 0, **options: Any) -> Sensors:
-        """Sensors on `count` different cells, drawn at random."""
+    def random(cls, grid: Grid, count: int, seed: int = 0, **options: Any) -> Self:
+        """Sensors on `count` different cells, drawn at random from `seed`.
+
+        Example:
+            >>> import rplpo_fast as rf
+            >>> rf.Sensors.random(rf.Grid((32, 32), 1.0, "periodic"), 9).positions.shape
+            torch.Size([9, 2])
+        """
         cells = math.prod(grid.shape)
         if not 1 <= count <= cells:
             raise ValueError(f"the grid has room for 1 to {cells} sensors, not {count}")
@@ -67,8 +94,19 @@ class Sensors(nn.Module):
         return cls(grid, drawn[:count].sort().values, **options)
 
     @classmethod
-    def at(cls, grid: Grid, positions: Any, **options: Any) -> Sensors:
-        """Sensors at (sensor, axis) coordinates. Between grid points they read multilinearly."""
+    def at(cls, grid: Grid, positions: Any, **options: Any) -> Self:
+        """Sensors at coordinates, such as surveyed gauges. Between points they read multilinearly.
+
+        Args:
+            positions: (sensor, axis), in the units of the grid's origin and extent.
+            **options: `observed`.
+
+        Example:
+            >>> import torch, rplpo_fast as rf
+            >>> gauge = rf.Sensors.at(rf.Grid(4, 8.0, "wall"), [2.0])  # between 1.0 and 3.0
+            >>> gauge(torch.tensor([[10.0, 20.0, 30.0, 40.0]]))
+            tensor([[15.]])
+        """
         sensors = cls(grid, [0], **options)
         sensors._place(counted_in_cells(grid, _checked_points(grid, positions)))
         return sensors

@@ -7,7 +7,8 @@ from typing import Any
 
 from rplpo_fast.data.basin import generate_basin
 from rplpo_fast.data.dataset import Dataset
-from rplpo_fast.methods.pino import PinoSettings, PinoTask
+from rplpo_fast.methods.pino.task import PinoTask
+from rplpo_fast.methods.settings import PinoSettings
 from rplpo_fast.training.loop import train
 
 WEIGHTS = (0.0, 0.003, 0.03, 0.3, 1.0, 3.0)
@@ -58,8 +59,8 @@ class Study:
     def report(self, variant: Mapping[str, Any], split: str) -> dict[str, dict[str, float]]:
         """Train one run, or finish it, and score it."""
         settings = PinoSettings.create(**{**self.settings, **variant})
-        task = PinoTask.from_dataset(self.dataset, settings)
-        counts = f"{len(task.beds)}+{len(task.unlabelled_beds)}"
+        task = PinoTask(self.dataset, settings)
+        counts = f"{len(task.data.beds)}+{len(task.data.unlabelled_beds)}"
         name = f"scenarios{counts}-weight{settings.physics_weight:g}-seed{settings.seed}"
         folder = self.data.with_name(name)
         train(task, folder, resume=True, progress=self.progress, source={"data": str(self.data)})

@@ -16,8 +16,6 @@ from torch import Tensor, nn
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.data.generate import generate
 from rplpo_fast.methods.catalogue import make_task
-from rplpo_fast.methods.pino_star import PinoStarTask
-from rplpo_fast.methods.rplpo import RoutedTask
 from rplpo_fast.models import FNO
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.sensing.sensors import Sensors
@@ -130,7 +128,7 @@ def twin_tasks(dataset: Dataset, method: str, device: torch.device, **settings: 
     model.transition = PlainFNO(model.transition)
     if hasattr(model, "encoder"):
         model.encoder = plain_unet(model.encoder)
-    if isinstance(plain, RoutedTask | PinoStarTask):
+    if plain.pde is not None:
         scale = model.std * model.change
         plain.add_module("pde", PlainStandardisedLoss(plain.pde, model.mean, model.std, scale))
     return [ours, plain]
@@ -148,7 +146,8 @@ def _training(task: Any) -> Work:
 
 
 def _inference(task: Any) -> Work:
-    histories = task.histories(task.readings[:, :-1])
+    pairs = task.pairs[0]
+    histories = pairs(torch.arange(len(pairs.runs), device=task.model.mean.device)).inputs
     return _without_gradients(partial(task.model.eval().predict, steps=1), histories, _bytes(task))
 
 

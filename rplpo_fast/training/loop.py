@@ -2,16 +2,20 @@
 
 import math
 import time
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 from tqdm.auto import tqdm
 
+from rplpo_fast.data.outputs import write_json
+from rplpo_fast.data.seeds import seeded
 from rplpo_fast.training import processes
-from rplpo_fast.training.run import Record, RunFolder
+from rplpo_fast.training.run_folder import METRICS_FILE, Record, RunFolder, read_metrics
 from rplpo_fast.training.step import Stepper
-from rplpo_fast.training.task import Task, seeded
+from rplpo_fast.training.task import Task
 
 RUNAWAY = 1e6  # a loss this many times the untrained model's has diverged, finite or not
 SAVING_SHARE = 0.05  # checkpoints are as frequent as this share of the run's time allows
@@ -19,7 +23,20 @@ LONG_EPOCH = 2.0  # seconds, after which a terminal shows the batches too
 
 
 class Diverged(ArithmeticError):
-    """Training has blown up."""
+    """Training has blown up: a loss or a weight is not finite, or the loss has grown a millionfold.
+
+    The message names the epoch and the losses. The run's folder keeps the last good checkpoint
+    and the best model, and `rf.fit(..., resume=True)` then accepts another `learning_rate` or
+    `clip`.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
+        >>> given = rf.Experiment(stride=2).trial(data).fit_arguments()
+        >>> rf.fit(**given, method="fno", width=4, learning_rate=1e9)  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        rplpo_fast.training.loop.Diverged: in epoch 1 (base) ...
+    """
 
 
 def train(
@@ -30,11 +47,12 @@ def train(
     overwrite: bool = False,
     progress: bool = False,
     source: dict[str, Any] | None = None,
+    score: Callable[[], object] | None = None,
 ) -> list[dict[str, Any]]:
     """Train a task, leave its model at the best epoch, and return each epoch's figures.
 
     Every epoch seeds its own randomness, so a run that is resumed ends as an unbroken one does.
-    `source` says where the data came from, and is kept with the metrics.
+    The folder's metrics also keep the data's `source`, and what `score` says of the trained model.
     """
     if resume and folder is None:
         raise ValueError("to resume a run, give its folder")
@@ -42,18 +60,20 @@ def train(
     processes.join(device)
     first = processes.rank() == 0
     run = RunFolder(folder, task, source) if folder is not None and first else None
-    checkpoint = processes.from_first(run.open(resume, overwrite) if run else None)
-    trainer = _Trainer(task.to(device), run, checkpoint)
-    status = "interrupted"
-    try:
-        with torch.enable_grad():
-            trainer.run_epochs(progress and first)
-        status = "finished"
-    except Diverged as error:
-        status = f"diverged: {error}"
-        raise
-    finally:
-        trainer.finish(status)
+    with run.opened(resume, overwrite) if run else nullcontext() as checkpoint:
+        trainer = _Trainer(task.to(device), run, processes.from_first(checkpoint))
+        status = "interrupted"
+        try:
+            with torch.enable_grad():
+                trainer.run_epochs(progress and first)
+            status = "finished"
+        except Diverged as error:
+            status = f"diverged: {error}"
+            raise
+        finally:
+            trainer.finish(status)
+        if run and score:
+            write_json(run.path / METRICS_FILE, read_metrics(run.path) | {"test": score()})
     return trainer.record.epochs
 
 
@@ -65,7 +85,7 @@ class _Trainer:
         self.record = Record()
         self.next_save = 0.0
         if checkpoint is not None:
-            task.load_state_dict(checkpoint["weights"])
+            task.model.load_weights(checkpoint["weights"], "the checkpoint", prefix="model.")
             self.step.load_moments(checkpoint["moments"])
             self.record = Record(**checkpoint["record"])
 

@@ -6,7 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-Losses = dict[str, Tensor]
+from rplpo_fast.training.task import Losses
+
 WARM_UP_STEPS = 2  # they compile kernels and allocate the optimiser's state
 
 

@@ -8,14 +8,14 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from rplpo_fast.training import processes
-from rplpo_fast.training.replay import Losses, Replay
-from rplpo_fast.training.settings import Settings
-from rplpo_fast.training.task import Stage, Task
+from rplpo_fast.training.replay import Replay
+from rplpo_fast.training.settings import LoopSettings
+from rplpo_fast.training.task import Losses, Stage, Task
 
 RISE = 0.1  # the part of the one-cycle schedule over which the rate rises
 
 
-def rate_factor(settings: Settings, progress: float) -> float:
+def rate_factor(settings: LoopSettings, progress: float) -> float:
     """The learning rate over its peak, when the fraction `progress` of training is done."""
     if settings.schedule == "step":
         return 0.5 ** ((progress * settings.epochs + 1e-9) // settings.halve_every)
@@ -39,7 +39,7 @@ class Stepper:
         self.optimizer = self._make_optimizer(task.settings)
         self.stage: Stage | None = None
 
-    def _make_optimizer(self, settings: Settings) -> torch.optim.Optimizer:
+    def _make_optimizer(self, settings: LoopSettings) -> torch.optim.Optimizer:
         groups = [group for group in self.task.parameter_groups() if group["params"]]
         for group in groups:
             group["peak"] = group.get("lr", settings.learning_rate)

@@ -1,16 +1,14 @@
 """What a method gives to the training loop."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor, nn
 
 from rplpo_fast.data.stored_model import TrainedModel
-from rplpo_fast.training.settings import Settings
+
+Losses = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -25,20 +23,31 @@ class Stage:
     name: str
     samples: int
     batch_size: int
-    losses: Callable[[Tensor, Tensor], dict[str, Tensor]]
+    losses: Callable[[Tensor, Tensor], Losses]
     frozen: nn.Module | None = None
 
 
+class Arrays(nn.Module):
+    """Named tensors that follow a task to its device, and are not saved with it."""
+
+    def __init__(self, **arrays: Tensor | None) -> None:
+        super().__init__()
+        for name, values in arrays.items():
+            self.register_buffer(name, values, persistent=False)
+
+    def as_given(self) -> dict[str, Tensor]:
+        """The data in their own units, by which a run knows that it is resumed on the same."""
+        return dict(self.named_buffers())
+
+
 class Task(nn.Module):
-    """A model with its data and its losses. Data are buffers, so they follow it to the device."""
+    """A model with its data and its losses. All that training learns must live in the model."""
 
-    Model: ClassVar[Any]
-    Settings: ClassVar[Any] = Settings
-
-    def __init__(self, model: TrainedModel, settings: Any) -> None:
+    def __init__(self, model: TrainedModel, data: Arrays) -> None:
         super().__init__()
         self.model: Any = model
-        self.settings = settings
+        self.data: Any = data
+        self.settings = model.settings
 
     def stage(self, epoch: int) -> Stage:
         """What epoch number `epoch`, counted from 0, trains."""
@@ -46,30 +55,13 @@ class Task(nn.Module):
 
     def validate(self) -> dict[str, float]:
         """Errors on held-out data. The first selects the best epoch; without any, the last."""
-        return {}
+        raise NotImplementedError
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """The optimiser's groups. A group's "lr" is the peak of its schedule."""
-        return [{"params": list(self.parameters())}]
+        """The optimiser's groups. A group's "lr" is the peak of its schedule.
 
-    def fingerprint(self) -> list[float]:
-        """Numbers that change with the data, so that a run is not resumed on other data."""
-        return [summary(data) for data in self.buffers(recurse=False)]
-
-
-def summary(data: Tensor) -> float:
-    """A checksum of sorts that survives another machine's rounding."""
-    values = data.detach().flatten()[:: 1 + data.numel() // 100_003].double().cpu().nan_to_num()
-    return float(values @ torch.arange(len(values), dtype=torch.float64).cos())
-
-
-@contextmanager
-def seeded(*keys: int, device: torch.device | None = None) -> Iterator[None]:
-    """Seed torch's global generators from `keys`, and give the caller's state back afterwards."""
-    seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
-    gpus = [device] if device is not None and device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus, device_type="cuda"):
-        torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            torch.cuda.default_generators[gpu.index].manual_seed(seed)
-        yield
+        Unknown coefficients have physical values, which weight decay must not pull to 0.
+        """
+        coefficients = list(self.model.solver.parameters())
+        weights = [w for w in self.model.parameters() if all(w is not c for c in coefficients)]
+        return [{"params": weights}, {"params": coefficients, "weight_decay": 0.0}]

@@ -11,7 +11,7 @@ from user_files import write_log
 import rplpo_fast as rf
 from rplpo_fast.cli import evaluate, main, reproduce
 from rplpo_fast.data.dataset import Dataset
-from rplpo_fast.training.run import RunFolder
+from rplpo_fast.training.run_folder import RunFolder
 from rplpo_fast.training.step import Stepper
 
 SIZE = "--resolution 12 --frames 8 --train 6 --unlabelled 2 --validation 2 --test 2 --device cpu"
@@ -144,7 +144,7 @@ def test_bad_input_gets_one_line(text, message, tmp_path, capsys):
 
 
 def test_reproduce_averages_seeds_and_does_not_train_twice(no_pictures, monkeypatch):
-    small = reproduce.train.task_class("fno").Settings.PRESETS["small"]
+    small = reproduce.SETTINGS["fno"].PRESETS["small"]
     monkeypatch.setitem(small, "width", TINY["width"])
     monkeypatch.setattr(reproduce, "generate", lambda _: Dataset.load("wave.h5"))
     text = (

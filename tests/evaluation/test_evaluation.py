@@ -8,11 +8,11 @@ from training_cases import GRID, SENSORS, tiny, wave_readings, wave_solver, wave
 
 import rplpo_fast as rf
 from rplpo_fast.data.dataset import Dataset
+from rplpo_fast.data.experiment import Experiment
 from rplpo_fast.data.observed import Observed
 from rplpo_fast.evaluation import baselines, metrics
 from rplpo_fast.evaluation.scores import evaluate
 from rplpo_fast.methods.catalogue import make_task
-from rplpo_fast.methods.experiment import Experiment
 
 
 def test_relative_error_is_per_sample_and_ignores_what_is_missing():

@@ -167,7 +167,7 @@ def test_a_source_that_the_equation_lacks_is_found_and_saved(tmp_path):
     errors, brisk = {}, {"epochs": 6, "pieces": 32, "learning_rate": 0.2}
     for correction in ("off", "auto"):
         model = fit(readings[:16], sensors, solver, correction=correction, **brisk)
-        states = model.rollout(readings[16:, :4], 4)  # which no carried misfit amends
+        states = model.rollout(readings[16:, :4], 4)  # which the residual correction leaves alone
         errors[correction] = mean_error(sensors(states[:, -1]), readings[16:, -1])
     assert errors["auto"] < errors["off"] / 5
     model.save(tmp_path / "model.pt")

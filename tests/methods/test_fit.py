@@ -8,7 +8,7 @@ from torch import nn
 from training_cases import GRID, SENSORS, tiny, wave_readings, wave_solver, wave_states
 
 import rplpo_fast as rf
-from rplpo_fast.data.observed import Observed, Pieces
+from rplpo_fast.data.observed import Observed, Windows
 from rplpo_fast.methods.catalogue import make_task
 
 
@@ -92,14 +92,14 @@ def test_an_unmeasured_field_that_the_equation_cannot_size_needs_typical():
 
 def test_one_long_record_is_split_in_time():
     task = make_task(**tiny(readings=wave_readings(1, 60)))
-    assert task.readings.shape[:2] == (1, 54) and task.validation.shape[:2] == (1, 6)
+    assert task.data.readings.shape[:2] == (1, 54) and task.data.validation.shape[:2] == (1, 6)
     train, held_out = Observed(wave_readings(20)).split(0.1, history=4)
     assert len(train.readings) == 18 and torch.equal(held_out.readings, wave_readings(20)[18:])
 
 
-def test_pieces_cover_every_frame_and_never_span_two_trajectories():
-    pieces = Pieces(torch.arange(16).view(2, 8), frames=4, stride=3)
-    assert pieces(torch.arange(len(pieces)))[:, 0].tolist() == [0, 3, 4, 8, 11, 12]
+def test_windows_cover_every_frame_and_never_span_two_trajectories():
+    windows = Windows(torch.arange(16).view(2, 8), frames=4, stride=3)
+    assert windows(torch.arange(len(windows)))[:, 0].tolist() == [0, 3, 4, 8, 11, 12]
 
 
 def test_an_unknown_coefficient_is_trained_in_place_and_stored(tmp_path):
@@ -161,6 +161,23 @@ def test_walled_grids_of_one_and_three_dimensions(shape):
 def test_bad_requests_say_what_to_change(changes, message):
     with pytest.raises(ValueError, match=message):
         rf.fit(**tiny(**changes))
+
+
+@pytest.mark.parametrize(
+    ("method", "shape", "settings"),
+    [
+        ("assimilation", (30000, 30000), {}),
+        ("assimilation", (10**6,), {}),
+        ("rplpo", (30000, 30000), {}),
+        ("rplpo", (12, 12), {"channels": 10**6}),
+        ("fno", (12, 12), {"width": 10**6}),
+    ],
+)
+def test_a_size_beyond_any_memory_is_refused_before_it_is_allocated(method, shape, settings):
+    grid = rf.Grid(shape, 1.0, "periodic")
+    solver = rf.Solver(rf.equations.wave(c=1.0), grid, 0.02)
+    with pytest.raises(ValueError, match=f"{method} with these settings needs over .* GiB"):
+        rf.fit(torch.rand(9, 50, 2, 1), rf.Sensors(grid, [0]), solver, method, **settings)
 
 
 def test_a_history_of_the_wrong_length_is_refused(model):

@@ -1,4 +1,4 @@
-"""The basin, the chapter's losses and metrics, and the commands that reach them."""
+"""The basin, the PINO's losses and metrics, and the commands that reach them."""
 
 import json
 
@@ -9,8 +9,9 @@ import rplpo_fast as rf
 from rplpo_fast.cli import main
 from rplpo_fast.data.basin import generate_basin
 from rplpo_fast.data.dataset import Dataset
-from rplpo_fast.methods.pino import PinoSettings, PinoTask, apply_symmetries
-from rplpo_fast.methods.pino_metrics import chapter_metrics, scenarios
+from rplpo_fast.methods.pino.scores import scenario_metrics, scenarios
+from rplpo_fast.methods.pino.task import PinoTask, apply_symmetries
+from rplpo_fast.methods.settings import PinoSettings
 from rplpo_fast.studies.pino_tables import SCARCE, Study
 from rplpo_fast.training.loop import train
 
@@ -25,11 +26,11 @@ def basin():
 
 
 def make(basin, **settings):
-    return PinoTask.from_dataset(basin, PinoSettings.create(**{**TINY, **settings}))
+    return PinoTask(basin, PinoSettings.create(**{**TINY, **settings}))
 
 
-def chapter_tendency(state, bed, spacing, g=9.81):
-    """The chapter's equation, typed out: (..., field, x, y)."""
+def typed_tendency(state, bed, spacing, g=9.81):
+    """The shallow-water equations, typed out: (..., field, x, y)."""
 
     def delta(values, axis, parity):
         low, high = (parity * values.narrow(axis, end, 1) for end in (0, -1))
@@ -43,8 +44,8 @@ def chapter_tendency(state, bed, spacing, g=9.81):
     return torch.stack([mass, x, y], -3)
 
 
-def chapter_residual(frames, beds):
-    rates = chapter_tendency(frames, beds[:, None], 10 / 16)
+def typed_residual(frames, beds):
+    rates = typed_tendency(frames, beds[:, None], 10 / 16)
     return frames.diff(dim=1) / 0.05 - (rates[:, 1:] + rates[:, :-1]) / 2
 
 
@@ -86,19 +87,19 @@ def test_the_eight_symmetries_map_solutions_to_solutions(basin):
 
 
 @pytest.mark.parametrize(("progress", "ramp"), [(0.0, 0.0), (0.1, 0.5), (0.7, 1.0)])
-def test_the_loss_and_its_gradient_are_the_chapters(basin, progress, ramp, device):
+def test_the_loss_and_its_gradient_are_as_defined(basin, progress, ramp, device):
     task = make(basin, augment=False, unlabelled=1, labelled=14).to(device)
     losses = task.losses(
         torch.tensor([1, 15], device=device), torch.tensor(progress, device=device)
     )
 
-    labels = task.frames[[1, 1]]  # an epoch's sixteen samples go round the fourteen labels
-    beds = torch.cat([task.beds[[1, 1]], task.unlabelled_beds[[0, 0]]])
-    frames = task.model(torch.cat([labels[:, 0], task.unlabelled_starts[[0, 0]]]), beds)
-    s = (task.frames[:, 1:] - task.frames[:, :1]).square().mean((0, 1, 3, 4)).sqrt()
+    labels = task.data.frames[[1, 1]]  # an epoch's sixteen samples go round the fourteen labels
+    beds = torch.cat([task.data.beds[[1, 1]], task.data.unlabelled_beds[[0, 0]]])
+    frames = task.model(torch.cat([labels[:, 0], task.data.unlabelled_starts[[0, 0], 0]]), beds)
+    s = (task.data.frames[:, 1:] - task.data.frames[:, :1]).square().mean((0, 1, 3, 4)).sqrt()
     squares = [(labels - other).square().sum((1, 3, 4)) for other in (frames[:2], labels[:, :1])]
     data = (squares[0] / squares[1]).sqrt().mean()
-    pde = (chapter_residual(frames, beds) * 0.25 / s[:, None, None]).square().mean()
+    pde = (typed_residual(frames, beds) * 0.25 / s[:, None, None]).square().mean()
     wall = (wall_discharges(frames) / s[1:].mean()).square().mean()
     loss = data + 0.3 * ramp * (pde + wall)
 
@@ -114,12 +115,12 @@ def test_metrics_follow_their_definitions(basin):
     predicted = truth[:, :1] + 1.25 * (truth - truth[:, :1])
     predicted[:, 1:, 0] *= torch.tensor([1, 1, 1, 1.02])[:, None, None, None]
     scale = torch.tensor([0.02, 0.05, 0.06])
-    metrics = chapter_metrics(predicted, truth, beds, basin.solver, scale)
+    metrics = scenario_metrics(predicted, truth, beds, basin.solver, scale)
     expected = {
         "qx_error": 0.25,
         "qy_rmse": 0.25 * truth[:, 1:, 2].square().mean().sqrt(),
         "mass_error": 0.005,
-        "pde_residual": (chapter_residual(predicted, beds) / scale[:, None, None])
+        "pde_residual": (typed_residual(predicted, beds) / scale[:, None, None])
         .square()
         .mean()
         .sqrt(),
@@ -163,7 +164,7 @@ def test_the_commands_generate_train_and_evaluate(tmp_path, capsys):
 
 
 def test_a_study_tabulates_its_runs_and_does_not_repeat_them(basin, tmp_path, monkeypatch):
-    monkeypatch.setattr("rplpo_fast.training.run.RunFolder.save_curves", lambda *_: None)
+    monkeypatch.setattr("rplpo_fast.training.run_folder.RunFolder.save_curves", lambda *_: None)
     basin.save(tmp_path / "basin.h5")
     study = Study(tmp_path / "basin.h5", {**TINY, "epochs": 1})
     rows = study.table(SCARCE, "test", seeds=2)

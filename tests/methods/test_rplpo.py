@@ -83,8 +83,8 @@ def routed_task(**changes):
 def test_one_backward_pass_routes_gradients_as_algorithm_2_does(fused):
     task = routed_task(solver=wave_solver(backend="cpp" if fused else "torch")).double()
     literal = Algorithm2(task.model)
-    literal.gradients(literal.base_terms, task.model.physical(task.readings), 5)
-    task.losses(torch.arange(2), torch.zeros(()))["loss"].backward()
+    literal.gradients(literal.base_terms, task.model.physical(task.data.readings), 5)
+    task.stage(0).losses(torch.arange(2), torch.zeros(()))["loss"].backward()
     for ours, theirs in zip(task.model.parameters(), literal.model.parameters(), strict=True):
         torch.testing.assert_close(ours.grad, theirs.grad, rtol=1e-5, atol=1e-8)
 
@@ -92,7 +92,7 @@ def test_one_backward_pass_routes_gradients_as_algorithm_2_does(fused):
 def test_two_cycles_of_training_end_where_algorithm_2_does():
     task = routed_task(epochs=8, base_epochs=2, transition_epochs=1, encoder_epochs=1).double()
     literal = Algorithm2(task.model)
-    labelled, unlabelled = map(task.model.physical, (task.readings, task.unlabelled))
+    labelled, unlabelled = map(task.model.physical, (task.data.readings, task.data.unlabelled))
     base = (literal.base_terms, labelled, 5)
     tuning = [(literal.transition_terms, unlabelled, 4), (literal.encoder_terms, labelled, 5)]
     for stage in [base, base, *tuning] * 2:
@@ -120,7 +120,7 @@ def test_a_frozen_network_does_not_move_by_momentum_or_decay():
 
 def gradients(method, **changes):
     task = make_task(**tiny(method, dropout=0.0, **changes)).double()
-    task.losses(torch.arange(3), torch.zeros(()))["loss"].backward()
+    task.stage(0).losses(torch.arange(3), torch.zeros(()))["loss"].backward()
     return torch.cat([weight.grad.flatten() for weight in task.model.parameters()])
 
 
@@ -139,7 +139,7 @@ def test_pino_star_takes_the_loss_on_the_lattice_with_sampled_coefficients():
     )
     histories = torch.cat([history, wave_readings()[:1, 1:5]])
     expected = loss(histories[:, -1].view(2, 2, 6, 6), model.forecast(histories).view(2, 2, 6, 6))
-    found = task.losses(torch.tensor([0]), torch.zeros(()))["pde"]
+    found = task.stage(0).losses(torch.tensor([0]), torch.zeros(()))["pde"]
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=0)
 
 
@@ -161,7 +161,9 @@ def test_state_labels_are_matched_to_each_history_and_only_where_given():
     )
     truth = model.standardise(wave_states()[0, 3:], 2)
     errors = (estimate - truth).flatten(1).norm(dim=1) / truth.flatten(1).norm(dim=1)
-    labelled, unlabelled = (task.losses(torch.tensor([run]), None)["states"] for run in (1, 2))
+    labelled, unlabelled = (
+        task.stage(0).losses(torch.tensor([run]), None)["states"] for run in (1, 2)
+    )
     torch.testing.assert_close(labelled, errors[2:4].mean(), rtol=1e-3, atol=0)
     assert unlabelled == 0
 
@@ -169,9 +171,11 @@ def test_state_labels_are_matched_to_each_history_and_only_where_given():
 @pytest.mark.parametrize(("name", "power"), [("l1", 1), ("l2", 2)])
 def test_the_other_data_losses(name, power):
     task = make_task(**tiny("fno-star", data_loss=name, run_length=1)).eval()
-    frames = task.readings[:1, :5]
+    frames = task.data.readings[:1, :5]
     expected = (task.model.predict(frames[:, :4], 1).readings - frames[:, 4:]).abs() ** power
-    torch.testing.assert_close(task.losses(torch.tensor([0]), None)["loss"], expected.mean())
+    torch.testing.assert_close(
+        task.stage(0).losses(torch.tensor([0]), None)["loss"], expected.mean()
+    )
 
 
 def test_a_transformer_reads_a_layout_that_it_was_not_trained_on():

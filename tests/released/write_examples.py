@@ -13,7 +13,8 @@ import torch
 
 import rplpo_fast as rf
 from rplpo_fast.data.basin import generate_basin
-from rplpo_fast.methods.pino import PinoSettings, PinoTask
+from rplpo_fast.methods.pino.task import PinoTask
+from rplpo_fast.methods.settings import PinoSettings
 from rplpo_fast.training.loop import train
 
 FEW = {"train": 3, "unlabelled": 1, "validation": 1, "test": 1}
@@ -55,7 +56,7 @@ def fit(name, folder, epochs):
     data, method, settings = RUNS[name]
     dataset = rf.Dataset.load(folder / f"{data}.h5")
     if method == "pino":
-        task = PinoTask.from_dataset(dataset, PinoSettings.create(epochs=epochs, **settings))
+        task = PinoTask(dataset, PinoSettings.create(epochs=epochs, **settings))
         train(task, folder / name, resume=True)
         return task.model
     given = rf.Experiment(stride=2).trial(dataset).fit_arguments()

@@ -16,8 +16,8 @@ from training_cases import GRID, assert_same_weights, tiny, wave_readings, wave_
 import rplpo_fast as rf
 from rplpo_fast.methods.catalogue import make_task
 from rplpo_fast.training import loop
-from rplpo_fast.training.run import RunFolder
-from rplpo_fast.training.settings import Settings
+from rplpo_fast.training.run_folder import RunFolder
+from rplpo_fast.training.settings import LoopSettings
 from rplpo_fast.training.step import rate_factor
 
 STAGES = {"base_epochs": 2, "transition_epochs": 1, "encoder_epochs": 1}
@@ -139,7 +139,7 @@ def test_the_best_epoch_is_kept(tmp_path):
 
 
 def test_the_default_rate_halves_every_hundred_epochs():
-    factors = [rate_factor(Settings(), epoch / 1000) for epoch in (0, 99.9, 100, 299, 300, 700)]
+    factors = [rate_factor(LoopSettings(), epoch / 1000) for epoch in (0, 99.9, 100, 299, 300, 700)]
     assert factors == [1, 1, 1 / 2, 1 / 4, 1 / 8, 1 / 128]
 
 

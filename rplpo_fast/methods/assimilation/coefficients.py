@@ -8,14 +8,14 @@ from torch import Tensor
 
 from rplpo_fast.methods.assimilation.descent import Descent
 from rplpo_fast.methods.assimilation.model import Assimilator
-from rplpo_fast.methods.assimilation.search import Account, Search
+from rplpo_fast.methods.assimilation.search import Hypothesis, Search
 
 PROBES, PROBED_FRAMES = 8, 10
 NOTICEABLE = 0.1  # deviations, by which a change of a coefficient's least scale moves states
 FIRST_LEAP, SHORTEST_LEAP = 0.25, 0.03  # of a coefficient's scale
 MOST_LEAPS = 30  # for each coefficient
 REFITS = 8  # iterations that bring a fit up to date after a leap
-LEAST_GAIN = 0.25  # nats for each piece, below which a leap is not taken
+LEAST_GAIN = 0.25  # nats for each window, below which a leap is not taken
 
 
 @torch.enable_grad()
@@ -31,7 +31,11 @@ def coefficient_scale(model: Assimilator, value: Tensor, states: Tensor) -> floa
 
 
 def approach(
-    model: Assimilator, scales: Sequence[float], account: Account, readings: Tensor, points: Tensor
+    model: Assimilator,
+    scales: Sequence[float],
+    hypothesis: Hypothesis,
+    readings: Tensor,
+    points: Tensor,
 ) -> None:
     """Move each unknown number by leaps that double while the fit gains, and else shrink.
 
@@ -41,7 +45,7 @@ def approach(
 
     def refit(value: Tensor, trial: Tensor) -> Descent:
         value.copy_(trial)
-        search = Search(model.dynamics(), [account], readings, model.presence, points=points)
+        search = Search(model.dynamics(), [hypothesis], readings, model.presence, points=points)
         return search.descend(REFITS)
 
     leaps = [FIRST_LEAP * (value.numel() == 1) for value in model.unknowns()]
@@ -51,9 +55,9 @@ def approach(
                 continue
             trials = [value + sign * leaps[at] * scales[at] for sign in (0, -1, 1)]
             fits = [refit(value, trial) for trial in trials]
-            surprises = torch.stack([fit.surprise().mean() for fit in fits])
-            surprises[0] -= LEAST_GAIN
-            best = int(surprises.argmin())
+            costs = torch.stack([fit.negative_log_evidence().mean() for fit in fits])
+            costs[0] -= LEAST_GAIN
+            best = int(costs.argmin())
             value.copy_(trials[best])
             points = fits[best].point
             leaps[at] *= 2 if best else 1 / 3

@@ -81,7 +81,7 @@ class Descent:
         """How many of the errors the fit has not been able to absorb."""
         return (self.count - self.certainty().sum(1)).clamp(min=0)
 
-    def surprise(self) -> Tensor:
+    def negative_log_evidence(self) -> Tensor:
         """Minus the logarithm of the readings' probability, by Laplace's approximation."""
         spread = (self.count + TRUST) * self.level.log() + TRUST / self.level
         spread += self._gain().log1p().sum(1)

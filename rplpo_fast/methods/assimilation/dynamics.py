@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rplpo_fast.data.derived_solvers import changed, with_added_terms
 from rplpo_fast.data.stored_equation import equation_options, named_equation
 from rplpo_fast.methods.assimilation.modes import Modes
 from rplpo_fast.nn.solver import Solver
@@ -51,20 +52,10 @@ class Correction(nn.Module):
 def corrected(equation: Equation) -> Equation:
     """The equation with a source, a damping and a diffusion for each field, all unbound."""
 
-    def tendencies(*fields: Node, **coefficients: Node) -> list[Node]:
-        terms = [[coefficients.pop(name) for name in _names(field)] for field in equation.fields]
-        result = equation.function(*fields, **coefficients)
-        given = result if isinstance(result, tuple | list) else [result]
-        return [
-            tendency + source - damping * field + diffusion * laplacian(field)
-            for tendency, field, (source, damping, diffusion) in zip(
-                given, fields, terms, strict=True
-            )
-        ]
+    def add(tendency: Node, field: Node, source: Node, damping: Node, diffusion: Node) -> Node:
+        return tendency + source - damping * field + diffusion * laplacian(field)
 
-    names = [*equation.coefficient_names, *(n for field in equation.fields for n in _names(field))]
-    options = equation_options(equation)
-    return named_equation(tendencies, equation.name, equation.fields, names, options)
+    return with_added_terms(equation, add, [_names(field) for field in equation.fields])
 
 
 def _names(field: str) -> list[str]:
@@ -75,7 +66,7 @@ def _projection(solver: Solver) -> Solver:
     """A solver whose tendency is the state itself, less its divergence."""
     options = equation_options(solver.equation)
     same = named_equation(lambda *fields: fields, "projection", solver.equation.fields, (), options)
-    return Solver(same, solver.grid, solver.dt, **solver.options)
+    return changed(solver, same)
 
 
 class Dynamics:
@@ -94,8 +85,7 @@ class Dynamics:
             name: value.detach() if isinstance(value, Tensor) and not learning else value
             for name, value in coefficients.items()
         }
-        options = given.options | {"substeps": substeps}
-        self.solver = Solver(equation, given.grid, given.dt, **options)
+        self.solver = changed(given, equation, substeps=substeps)
         self.projection = _projection(given) if equation.incompressible else None
 
     def states(self, starts: Tensor, first: int, count: int) -> Tensor:

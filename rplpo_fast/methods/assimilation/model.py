@@ -1,7 +1,4 @@
-"""A forecaster that fits a state to each history, and lets the solver carry it on."""
-
-from dataclasses import dataclass
-from typing import Any, ClassVar
+"""A forecaster that fits a state to each history, and lets the solver take it on."""
 
 import torch
 from torch import Tensor, nn
@@ -11,49 +8,15 @@ from rplpo_fast.evaluation.metrics import relative_error
 from rplpo_fast.methods.assimilation.dynamics import Correction, Dynamics
 from rplpo_fast.methods.assimilation.modes import Modes
 from rplpo_fast.methods.assimilation.prior import Prior
-from rplpo_fast.methods.assimilation.search import Account, likeliest_states
+from rplpo_fast.methods.assimilation.search import Hypothesis, likeliest_states
+from rplpo_fast.methods.settings import AssimilationSettings
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.sensing.interpolation import fill_gaps
 from rplpo_fast.sensing.sensors import Sensors
-from rplpo_fast.training.settings import SensorSettings, setting
 
-CARRIED_STEPS = 10  # how far ahead the history's misfits amend a forecast
+CORRECTED_STEPS = 10  # how far ahead the history's misfits correct a forecast
 TRIAL_STEPS, STEP_ERROR = 10, 0.01  # what fewer substeps may cost the search
-MOST_CURVATURES = 2**28  # numbers, which take 2 GiB while they are found
-WHOLE_PIECE = -1  # each prior's last window is the one that it is trained on
-
-
-@dataclass(frozen=True, kw_only=True)
-class AssimilationSettings(SensorSettings):
-    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
-        "small": {"epochs": 4, "rank": 192, "pieces": 64, "iterations": 20}
-    }
-
-    epochs: int = 6
-    batch_size: int = 8
-    learning_rate: float = 0.05
-    weight_decay: float = 0.0
-    schedule: str = "cosine"
-    cuda_graph: bool = False
-    rank: int = setting(512, "the modes that a state is made of", at_least=1)
-    iterations: int = setting(160, "the most steps of the search for a state", at_least=1)
-    start_prior: bool = setting(True, "also learn what the trajectories' first states are like")
-    lead: int = setting(10, "how far back a history is traced to a trajectory's start", at_least=0)
-    pieces: int = setting(128, "pieces of trajectory that an epoch draws", at_least=1)
-    correction: str = setting(
-        "auto",
-        "learn terms that the equation lacks; auto does if the misfits are systematic",
-        choices=("auto", "on", "off"),
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.cuda_graph:
-            raise ValueError("assimilation's search cannot be captured; leave cuda_graph off")
-        if (self.lead + 2 * self.history) * self.rank**2 > MOST_CURVATURES:
-            raise ValueError(
-                f"(lead + 2 history) x rank² may be at most {MOST_CURVATURES:,}; lower one of them"
-            )
+TRAINING_WINDOW = -1  # each prior's last
 
 
 class Assimilator(Forecaster):
@@ -69,7 +32,6 @@ class Assimilator(Forecaster):
         substeps: those of the search, which may be fewer than the forecast's.
         presence: the part of the time that each (field, sensor) has a reading.
         offset: what each (field, sensor) reads above the state.
-        carry: (field, step, frame) weights of the history's misfits in a forecast.
     """
 
     has_start: Tensor
@@ -77,7 +39,6 @@ class Assimilator(Forecaster):
     substeps: Tensor
     presence: Tensor
     offset: Tensor
-    carry: Tensor
 
     def __init__(
         self, sensors: Sensors, solver: Solver, settings: AssimilationSettings, **parts: nn.Module
@@ -100,7 +61,12 @@ class Assimilator(Forecaster):
         self.register_buffer("substeps", torch.tensor(1))
         self.register_buffer("presence", torch.ones(fields, len(sensors)))
         self.register_buffer("offset", torch.zeros(fields, len(sensors)))
-        self.register_buffer("carry", torch.zeros(fields, CARRIED_STEPS, history))
+        self.register_buffer("carry", torch.zeros(fields, CORRECTED_STEPS, history))
+
+    @property
+    def residual_weights(self) -> Tensor:
+        """(field, step, frame): how the misfits left in a history correct a forecast."""
+        return self.get_buffer("carry")  # its name in stored models
 
     def read(self, states: Tensor) -> Tensor:
         """What the sensors would read from standardised states."""
@@ -119,7 +85,7 @@ class Assimilator(Forecaster):
         return Dynamics(self, count, learning)
 
     def choose_substeps(self, states: Tensor) -> None:
-        """Take the fewest substeps that carry nearly all of these states as the solver does."""
+        """Take the fewest substeps that advance nearly all of these states as the solver does."""
         given, ndim = self.solver.substeps, self.solver.grid.ndim
         physical = self.physical(states, ndim)
         most = self.solver.stable_substeps(physical) if given == "auto" else given
@@ -137,22 +103,21 @@ class Assimilator(Forecaster):
     @torch.no_grad()
     def assimilate(self, history: Tensor) -> Tensor:
         """The standardised states at a standardised history's frames."""
-        accounts = [Account(self.flow, 0)]
+        hypotheses = [Hypothesis(self.flow, 0)]
         if self.has_start:
-            accounts += [Account(self.start, lead) for lead in range(self.settings.lead + 1)]
+            hypotheses += [Hypothesis(self.start, lead) for lead in range(self.settings.lead + 1)]
         most = self.settings.iterations
-        return likeliest_states(self.dynamics(), accounts, history, self.presence, most)
+        return likeliest_states(self.dynamics(), hypotheses, history, self.presence, most)
 
-    def unamended(self, history: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+    def uncorrected(self, history: Tensor, steps: int) -> tuple[Tensor, Tensor]:
         """The misfits that are left in a history, and the states from its last frame on."""
         fitted = self.assimilate(history)
         states = Dynamics(self, self.solver.substeps).states(fitted[:, -1], 0, steps + 1)
         return fill_gaps(history - self.read(fitted)), states
 
     def predict(self, history: Tensor, steps: int) -> Prediction:
-        misfits, states = self.unamended(history, steps)
+        misfits, states = self.uncorrected(history, steps)
         readings = self.read(states[:, 1:])
-        readings[:, :CARRIED_STEPS] += torch.einsum(
-            "bhfs,fkh->bkfs", misfits, self.carry[:, :steps]
-        )
+        weights = self.residual_weights[:, :steps]
+        readings[:, :CORRECTED_STEPS] += torch.einsum("bhfs,fkh->bkfs", misfits, weights)
         return Prediction(readings, states)

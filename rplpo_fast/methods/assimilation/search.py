@@ -1,4 +1,4 @@
-"""Finding the likeliest state for some readings, among rival accounts of where they come from."""
+"""Finding the likeliest state for some readings, among rival hypotheses of where they come from."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -12,13 +12,13 @@ from rplpo_fast.methods.assimilation.descent import Descent
 from rplpo_fast.methods.assimilation.dynamics import Dynamics
 from rplpo_fast.methods.assimilation.prior import Prior
 
-OPENING = 40  # iterations that cool the level and choose an account, if so many are allowed
-HEATS = ((0.1, 5), (0.15, 3), (0.2, 2), (0.2, 1))  # a part of the opening, and who goes on
+OPENING = 40  # iterations that cool the level and choose a hypothesis, if so many are allowed
+ROUNDS = ((0.1, 5), (0.15, 3), (0.2, 2), (0.2, 1))  # a part of the opening, and how many go on
 STRETCH, LEAST_GAIN = 10, 0.5  # a fit has converged if so many steps gain so few nats
 
 
-class Account(NamedTuple):
-    """That readings are one of a prior's windows. A point is its weights along that one's axes."""
+class Hypothesis(NamedTuple):
+    """That readings are one of a prior's windows. A point is weights along that window's axes."""
 
     prior: Prior
     window: int
@@ -41,7 +41,7 @@ class Account(NamedTuple):
 
 
 class Search:
-    """Fits every account to each of the (batch, frame, field, sensor) `readings`.
+    """Fits every hypothesis to each of the (batch, frame, field, sensor) `readings`.
 
     `presence` is the part of the readings that the priors' curvatures count on. The fits start from
     `points`, or from the priors' means, and are cooled for `cooling` steps.
@@ -50,22 +50,24 @@ class Search:
     def __init__(
         self,
         dynamics: Dynamics,
-        accounts: Sequence[Account],
+        hypotheses: Sequence[Hypothesis],
         readings: Tensor,
         presence: Tensor,
         *,
         points: Tensor | None = None,
         cooling: int = 0,
     ) -> None:
-        self.dynamics, self.accounts, self.batch = dynamics, accounts, len(readings)
-        self.readings = readings.repeat_interleave(len(accounts), 0)
-        self.account = torch.arange(len(accounts), device=readings.device).repeat(self.batch)
+        self.dynamics, self.hypotheses, self.batch = dynamics, hypotheses, len(readings)
+        self.readings = readings.repeat_interleave(len(hypotheses), 0)
+        self.hypothesis = torch.arange(len(hypotheses), device=readings.device).repeat(self.batch)
         present = ~self.readings.isnan()
         count = present.flatten(1).sum(1)
-        curvature = torch.stack([prior.curvature[window] for prior, window in accounts])
-        curvature = curvature[self.account] * (count / readings.shape[1] / presence.sum())[:, None]
-        noise = torch.stack([account.prior.noise for account in accounts])[self.account]
-        self.handicap = (present.sum((1, 3)) * noise.log()).sum(1)
+        curvature = torch.stack([prior.curvature[window] for prior, window in hypotheses])
+        curvature = (
+            curvature[self.hypothesis] * (count / readings.shape[1] / presence.sum())[:, None]
+        )
+        noise = torch.stack([hypothesis.prior.noise for hypothesis in hypotheses])[self.hypothesis]
+        self.log_noise = (present.sum((1, 3)) * noise.log()).sum(1)
         points = torch.zeros_like(curvature) if points is None else points
         self.descent = Descent.begin(self._misfit, points, curvature, count, cooling)
 
@@ -75,10 +77,10 @@ class Search:
         return self.descent
 
     def keep_likeliest(self, kept: int) -> None:
-        """Go on with only `kept` accounts of each piece of readings."""
-        surprise = (self.descent.surprise() + self.handicap).view(self.batch, -1)
-        first = surprise.shape[1] * torch.arange(self.batch, device=surprise.device)
-        best = surprise.topk(min(kept, surprise.shape[1]), largest=False).indices
+        """Go on with only `kept` hypotheses of each window of readings."""
+        costs = (self.descent.negative_log_evidence() + self.log_noise).view(self.batch, -1)
+        first = costs.shape[1] * torch.arange(self.batch, device=costs.device)
+        best = costs.topk(min(kept, costs.shape[1]), largest=False).indices
         self._keep((first[:, None] + best).flatten())
 
     def converge(self, iterations: int) -> Tensor:
@@ -89,10 +91,12 @@ class Search:
         points, going = self.descent.point.clone(), copy.copy(self)
         rows = torch.arange(len(points), device=points.device)
         for done in range(0, iterations, STRETCH):
-            before = going.descent.surprise()
+            before = going.descent.negative_log_evidence()
             descent = going.descend(min(STRETCH, iterations - done))
             points[rows] = descent.point
-            gaining = ((before - descent.surprise()).abs() > LEAST_GAIN).nonzero()[:, 0]
+            gaining = ((before - descent.negative_log_evidence()).abs() > LEAST_GAIN).nonzero()[
+                :, 0
+            ]
             if not len(gaining):
                 break
             going._keep(gaining)
@@ -101,25 +105,27 @@ class Search:
 
     def _states(self, points: Tensor) -> Tensor:
         frames = self.readings.shape[1]
-        states = points.new_empty(len(points), frames, *self.accounts[0].prior.mean.shape)
-        for account, rows in self._groups():
-            states[rows] = self.dynamics.states(account.starts(points[rows]), account.lead, frames)
+        states = points.new_empty(len(points), frames, *self.hypotheses[0].prior.mean.shape)
+        for hypothesis, rows in self._groups():
+            states[rows] = self.dynamics.states(
+                hypothesis.starts(points[rows]), hypothesis.lead, frames
+            )
         return states
 
     def _keep(self, rows: Tensor) -> None:
         self.descent, self.readings = self.descent[rows], self.readings[rows]
-        self.account, self.handicap = self.account[rows], self.handicap[rows]
+        self.hypothesis, self.log_noise = self.hypothesis[rows], self.log_noise[rows]
 
-    def _groups(self) -> Iterator[tuple[Account, Tensor]]:
-        for number in self.account.unique().tolist():
-            yield self.accounts[number], (self.account == number).nonzero()[:, 0]
+    def _groups(self) -> Iterator[tuple[Hypothesis, Tensor]]:
+        for number in self.hypothesis.unique().tolist():
+            yield self.hypotheses[number], (self.hypothesis == number).nonzero()[:, 0]
 
     def _misfit(self, points: Tensor) -> tuple[Tensor, Tensor]:
         values, slopes = points.new_empty(len(points)), torch.empty_like(points)
-        for account, rows in self._groups():
+        for hypothesis, rows in self._groups():
             with torch.enable_grad():
                 moved = points[rows].requires_grad_()
-                errors = account.errors(self.dynamics, moved, self.readings[rows])
+                errors = hypothesis.errors(self.dynamics, moved, self.readings[rows])
                 value = errors.square().flatten(1).sum(1) / 2
                 (slopes[rows],) = torch.autograd.grad(value.sum(), moved)
             values[rows] = value.detach()
@@ -128,19 +134,19 @@ class Search:
 
 def likeliest_states(
     dynamics: Dynamics,
-    accounts: Sequence[Account],
+    hypotheses: Sequence[Hypothesis],
     readings: Tensor,
     presence: Tensor,
     iterations: int,
 ) -> Tensor:
     """The (batch, frame, field, *grid) states at the readings' frames, in at most `iterations`.
 
-    The less likely accounts are dropped while the level cools, until one is left for each piece.
+    The less likely hypotheses are dropped while the level cools, until one is left for each window.
     """
-    heats = [(round(part * min(iterations, OPENING)), kept) for part, kept in HEATS]
-    cooling = sum(steps for steps, _ in heats)
-    search = Search(dynamics, accounts, readings, presence, cooling=cooling)
-    for steps, kept in heats:
+    rounds = [(round(part * min(iterations, OPENING)), kept) for part, kept in ROUNDS]
+    cooling = sum(steps for steps, _ in rounds)
+    search = Search(dynamics, hypotheses, readings, presence, cooling=cooling)
+    for steps, kept in rounds:
         search.descend(steps)
         search.keep_likeliest(kept)
     return search.converge(iterations - cooling)

@@ -1,72 +1,64 @@
 """Learning an assimilator from readings alone, by expectation and maximisation.
 
-An epoch brings any unknown coefficients near, fits states to pieces of trajectory, and moves the
+An epoch brings any unknown coefficients near, fits states to windows of readings, and moves the
 priors towards those states. The optimiser then takes steps on the coefficients and the correction.
 """
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rplpo_fast.data.observed import Pieces
+from rplpo_fast.data.observed import Windows
+from rplpo_fast.data.seeds import seeded
 from rplpo_fast.methods.assimilation.coefficients import approach, coefficient_scale
 from rplpo_fast.methods.assimilation.descent import Descent
 from rplpo_fast.methods.assimilation.first_guess import guess, sensor_offsets, settled
-from rplpo_fast.methods.assimilation.model import (
-    CARRIED_STEPS,
-    WHOLE_PIECE,
-    AssimilationSettings,
-    Assimilator,
-)
+from rplpo_fast.methods.assimilation.model import CORRECTED_STEPS, TRAINING_WINDOW, Assimilator
 from rplpo_fast.methods.assimilation.prior import Prior
-from rplpo_fast.methods.assimilation.search import OPENING, Account, Search
-from rplpo_fast.methods.sensor_task import SensorData, SensorTask
-from rplpo_fast.training.task import Stage, seeded
+from rplpo_fast.methods.assimilation.search import OPENING, Hypothesis, Search
+from rplpo_fast.methods.sensor_data import SensorData, trial_states
+from rplpo_fast.training.task import Losses, Stage, Task
 
 LEAST_STARTS = 8  # trajectories, below which nothing is learned about their starts
 LONG_RECORD = 64  # frames, from which a sensor's mean tells its offset
 LINEARISED = 4  # states around which the curvature is averaged
-PASSES = 2  # of the optimiser over an epoch's pieces
+PASSES = 2  # of the optimiser over an epoch's windows
 REFITS = 3  # iterations that bring a fit up to date with the coefficients
-SYSTEMATIC = 0.2  # the part of the misfit that all pieces must share for "auto" to correct it
-LEAPING_PIECES = 16
-CARRY_HISTORIES = 32
-CARRY_NOISE = 5e-4  # the carry must bear this much noise, which keeps its weights moderate
+SYSTEMATIC = 0.2  # the part of the misfit that all windows must share for "auto" to correct it
+LEAPING_WINDOWS = 16
+HISTORIES = 32  # for validation and for the residual correction; each costs a search
+RIDGE_NOISE = 5e-4  # the residual correction must bear this, which keeps its weights moderate
 WILD = 3.0  # deviations: a forecast so far off has failed, and teaches nothing
 
 
 class Fits(NamedTuple):
-    """Pieces of readings, and the points that fit them."""
+    """Windows of readings, and the points that fit them."""
 
-    account: Account
+    hypothesis: Hypothesis
     readings: Tensor
     points: Tensor
 
 
-class AssimilationTask(SensorTask):
-    Model = Assimilator
-    Settings: ClassVar[Any] = AssimilationSettings
-    VALIDATION_HISTORIES = 32  # each costs a search
-    VALIDATION_STEPS = (10,)  # one step ahead hardly depends on the state between the sensors
-
+class AssimilationTask(Task):
     def __init__(self, model: Assimilator, data: SensorData) -> None:
-        if data.train.states is not None:
+        if data.states is not None:
             raise ValueError("assimilation learns from readings alone; leave out the full states")
         super().__init__(model, data)
-        trajectories, frames = self.readings.shape[:2]
+        trajectories, frames = data.readings.shape[:2]
         longest = min(frames, model.history + max(self.settings.lead, model.history))
         anywhere = min(longest, max(model.history, frames // 2) + 1)
-        self.starts = Pieces(self.readings[:, :longest], longest)
-        self.flows = Pieces(self.readings, anywhere)
-        self.histories = None if self.unlabelled is None else Pieces(self.unlabelled, model.history)
-        model.start.windows[WHOLE_PIECE] = (0, longest)
-        model.flow.windows[WHOLE_PIECE] = (0, anywhere)
+        self.starts = Windows(data.readings[:, :longest], longest)
+        self.flows = Windows(data.readings, anywhere)
+        more = data.unlabelled
+        self.histories = None if more is None else Windows(more, model.history)
+        model.start.windows[TRAINING_WINDOW] = (0, longest)
+        model.flow.windows[TRAINING_WINDOW] = (0, anywhere)
         model.has_start.fill_(trajectories >= LEAST_STARTS and self.settings.start_prior)
-        model.presence.copy_((~self.readings.isnan()).float().mean((0, 1)))
+        model.presence.copy_((~self.data.readings.isnan()).float().mean((0, 1)))
         self._tie_unmeasured_vectors()
-        trial = self._trial_states(self.readings)
+        trial = trial_states(model, self.data.readings)
         self.scales = [coefficient_scale(model, value, trial) for value in model.unknowns()]
 
     def _tie_unmeasured_vectors(self) -> None:
@@ -95,62 +87,69 @@ class AssimilationTask(SensorTask):
             if model.unknowns():
                 self._approach_coefficients()
             self.fits = self._learn_prior(model.flow, self.flows, self.histories)
-            if model.has_start:  # its pieces are longer, so they tell more about the equation
+            if model.has_start:  # its windows are longer, so they tell more about the equation
                 self.fits = self._learn_prior(model.start, self.starts)
             self._refine_offsets()
-            model.choose_substeps(self.fits.account.starts(self.fits.points))
-            self._learn_carry()
+            model.choose_substeps(self.fits.hypothesis.starts(self.fits.points))
+            self._learn_residual_correction()
         if settings.correction == "auto" and epoch > 0:
             model.corrects |= self._shared_misfit() > SYSTEMATIC
         unknown = model.corrects or model.unknowns()
         samples = PASSES * settings.pieces if unknown else settings.batch_size
         return Stage("assimilation", samples, settings.batch_size, self.losses)
 
-    def losses(self, index: Tensor, progress: Tensor) -> dict[str, Tensor]:
+    def validate(self) -> dict[str, float]:
+        """Ten steps ahead, since one hardly depends on the state between the sensors."""
+        return self.data.validation_error(self.model, 10, HISTORIES)
+
+    def losses(self, index: Tensor, progress: Tensor) -> Losses:
         """The misfit of fitted states.
 
         At a best fit, moving the state gains nothing to first order, so the gradient need not pass
         through the search.
         """
-        model, (account, readings, points) = self.model, self.fits
+        model, (hypothesis, readings, points) = self.model, self.fits
         readings, points = readings[index % len(readings)], points[index % len(points)]
         with torch.no_grad():
-            search = Search(model.dynamics(), [account], readings, model.presence, points=points)
+            search = Search(model.dynamics(), [hypothesis], readings, model.presence, points=points)
             descent = search.descend(REFITS)
         sound = descent.misfit.isfinite()
         points = descent.point.where(sound[:, None], 0)
-        errors = account.errors(model.dynamics(learning=True), points, readings)
-        squares = (errors * account.prior.noise[:, None]).square().flatten(1).sum(1)
+        errors = hypothesis.errors(model.dynamics(learning=True), points, readings)
+        squares = (errors * hypothesis.prior.noise[:, None]).square().flatten(1).sum(1)
         misfit = (squares / descent.count.clamp(min=1)).sqrt().mean()
-        # In each piece's own noise level, so that one failed fit cannot outweigh the rest.
+        # In each window's own noise level, so that one failed fit cannot outweigh the rest.
         scale = sound / (descent.level.nan_to_num(1.0) * descent.count.clamp(min=1))
         loss = (errors.square().flatten(1).sum(1) * scale).mean()
         unused = 0 * model.correction.damping.sum()  # the loop needs a gradient in any case
         return {"loss": loss + unused, "misfit": misfit}
 
     def _guess(self) -> None:
-        model, frames = self.model, self.readings.flatten(0, 1)
-        trial = self._trial_states(self.readings)
+        model, frames = self.model, self.data.readings.flatten(0, 1)
+        trial = trial_states(model, self.data.readings)
         model.choose_substeps(model.standardise(trial, model.solver.grid.ndim))
         dynamics = model.dynamics()
         steady = settled(dynamics, frames)
-        if self.readings.shape[1] >= LONG_RECORD:
-            model.offset.copy_(sensor_offsets(dynamics, self.readings, steady))
+        if self.data.readings.shape[1] >= LONG_RECORD:
+            model.offset.copy_(sensor_offsets(dynamics, self.data.readings, steady))
         guess(model.flow, dynamics, frames, steady)
-        guess(model.start, dynamics, self.readings[:, 0], steady)
+        guess(model.start, dynamics, self.data.readings[:, 0], steady)
         for prior in [model.flow, model.start] if model.has_start else [model.flow]:
             prior.linearise(dynamics, prior.mean[None], model.presence)
 
     def _approach_coefficients(self) -> None:
         model = self.model
-        prior, pieces = (model.start, self.starts) if model.has_start else (model.flow, self.flows)
-        account, readings = Account(prior, WHOLE_PIECE), self._draw(pieces, LEAPING_PIECES)
-        approach(model, self.scales, account, readings, self._fit(account, readings).point)
+        prior, windows = (model.start, self.starts) if model.has_start else (model.flow, self.flows)
+        hypothesis, readings = (
+            Hypothesis(prior, TRAINING_WINDOW),
+            self._draw(windows, LEAPING_WINDOWS),
+        )
+        approach(model, self.scales, hypothesis, readings, self._fit(hypothesis, readings).point)
 
-    def _fit(self, account: Account, readings: Tensor) -> Descent:
+    def _fit(self, hypothesis: Hypothesis, readings: Tensor) -> Descent:
         """Fits that cool almost to the end, as a prior would learn what a cold fit gets wrong."""
         model, steps = self.model, min(max(self.settings.iterations // 2, 1), OPENING)
-        search = Search(model.dynamics(), [account], readings, model.presence, cooling=steps - 2)
+        search = Search(model.dynamics(), [hypothesis], readings, model.presence, cooling=steps - 2)
         descent = search.descend(steps)
         if not descent.misfit.isfinite().all():
             raise ValueError(
@@ -159,49 +158,57 @@ class AssimilationTask(SensorTask):
             )
         return descent
 
-    def _learn_prior(self, prior: Prior, pieces: Pieces, histories: Pieces | None = None) -> Fits:
-        """Move a prior towards the fits to some `pieces`, and to some unlabelled `histories`."""
-        model, account, dynamics = self.model, Account(prior, WHOLE_PIECE), self.model.dynamics()
-        readings = self._draw(pieces, self.settings.pieces)
-        descent = self._fit(account, readings)
-        starts = account.starts(descent.point)
-        squares = account.errors(dynamics, descent.point, readings).square().sum((1, 3))
+    def _learn_prior(
+        self, prior: Prior, windows: Windows, histories: Windows | None = None
+    ) -> Fits:
+        """Move a prior towards the fits to some `windows`, and to some unlabelled `histories`."""
+        model, hypothesis, dynamics = (
+            self.model,
+            Hypothesis(prior, TRAINING_WINDOW),
+            self.model.dynamics(),
+        )
+        readings = self._draw(windows, self.settings.pieces)
+        descent = self._fit(hypothesis, readings)
+        starts = hypothesis.starts(descent.point)
+        squares = hypothesis.errors(dynamics, descent.point, readings).square().sum((1, 3))
         free = (~readings.isnan()).sum((1, 3)) * (descent.freedom() / descent.count)[:, None]
         noise = prior.noise * (squares / free).nanmedian(0).values.sqrt()
-        fits = [(account, descent)]
+        fits = [(hypothesis, descent)]
         if histories is not None:
-            short = Account(prior, 0)
+            short = Hypothesis(prior, 0)
             fits.append((short, self._fit(short, self._draw(histories, self.settings.pieces))))
         weights = torch.cat([fit.point @ source.axes for source, fit in fits])
         certainty = torch.cat([fit.certainty() @ source.axes.square() for source, fit in fits])
         prior.update(weights, certainty.mean(0), noise)
         prior.linearise(dynamics, starts[:LINEARISED], model.presence)
-        return Fits(account, readings, prior.weights(starts) @ account.axes.T)
+        return Fits(hypothesis, readings, prior.weights(starts) @ hypothesis.axes.T)
 
-    def _draw(self, pieces: Pieces, count: int) -> Tensor:
-        return pieces(torch.randperm(len(pieces))[:count].to(self.readings.device))
+    def _draw(self, windows: Windows, count: int) -> Tensor:
+        return windows(torch.randperm(len(windows))[:count].to(self.data.readings.device))
 
     def _refine_offsets(self) -> None:
         """Move the offsets, where a field has any, by the misfit that is left on average."""
-        model, (account, readings, points) = self.model, self.fits
-        fitted = model.dynamics().readings(account.starts(points), 0, readings.shape[1])
+        model, (hypothesis, readings, points) = self.model, self.fits
+        fitted = model.dynamics().readings(hypothesis.starts(points), 0, readings.shape[1])
         model.offset += (readings - fitted).nanmean((0, 1)).nan_to_num() * (model.offset != 0)
 
     def _shared_misfit(self) -> Tensor:
-        """The part of the squared misfit that is the same in every piece, beyond chance."""
-        account, readings, points = self.fits
-        errors = account.errors(self.model.dynamics(), points, readings).flatten(1).nan_to_num()
+        """The part of the squared misfit that is the same in every window, beyond chance."""
+        hypothesis, readings, points = self.fits
+        errors = hypothesis.errors(self.model.dynamics(), points, readings).flatten(1).nan_to_num()
         return functional.normalize(errors).mean(0).square().sum() - 1 / len(errors)
 
-    def _learn_carry(self) -> None:
+    def _learn_residual_correction(self) -> None:
         """Regress the errors of forecasts on the misfits that were left in their histories."""
         model, history = self.model, self.model.history
-        padded = functional.pad(self.readings, (0, 0, 0, 0, 0, CARRIED_STEPS - 1), value=torch.nan)
-        pieces = self._draw(Pieces(padded, history + CARRIED_STEPS), CARRY_HISTORIES)
-        misfits, states = model.unamended(pieces[:, :history], CARRIED_STEPS)
-        errors = (pieces[:, history:] - model.read(states[:, 1:])).double()
+        padded = functional.pad(
+            self.data.readings, (0, 0, 0, 0, 0, CORRECTED_STEPS - 1), value=torch.nan
+        )
+        windows = self._draw(Windows(padded, history + CORRECTED_STEPS), HISTORIES)
+        misfits, states = model.uncorrected(windows[:, :history], CORRECTED_STEPS)
+        errors = (windows[:, history:] - model.read(states[:, 1:])).double()
         misfits, known = misfits.double(), errors.abs() < WILD
         normal = torch.einsum("bhfs,bifs,bkfs->fkhi", misfits, misfits, known.double())
         moment = torch.einsum("bhfs,bkfs->fkh", misfits, errors.where(known, 0))
-        ridge = pieces[:, 0, 0].numel() * CARRY_NOISE**2 * torch.eye(history, device=normal.device)
-        model.carry.copy_(torch.linalg.solve(normal + ridge, moment[..., None])[..., 0])
+        ridge = windows[:, 0, 0].numel() * RIDGE_NOISE**2 * torch.eye(history, device=normal.device)
+        model.residual_weights.copy_(torch.linalg.solve(normal + ridge, moment[..., None])[..., 0])

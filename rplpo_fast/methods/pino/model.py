@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from rplpo_fast.data.dataset import Dataset
-from rplpo_fast.data.description import describe_solver, rebuild_solver
+from rplpo_fast.data.description import rebuild_solver
 from rplpo_fast.data.stored_model import TrainedModel
-from rplpo_fast.methods.pino_metrics import compare_with_baselines, scaled_residuals, scenarios
+from rplpo_fast.methods.pino.scores import compare_with_baselines, crank_nicolson_loss, scenarios
 from rplpo_fast.models import FNO
 from rplpo_fast.models.arguments import check_batch
 from rplpo_fast.nn.solver import Solver
@@ -20,16 +20,14 @@ BATCH = 32  # scenarios at a time, which bounds the memory of a large request
 class BasinOperator(TrainedModel):
     """An FNO from a start (h, qx, qy) and its bed to the changes at all `steps` later frames."""
 
-    method = "pino"
     change_scale: Tensor
     input_mean: Tensor
     input_scale: Tensor
 
     def __init__(self, solver: Solver, steps: int, settings: Any) -> None:
-        super().__init__(settings)
-        self.solver, self.steps = solver, steps
-        sizes = {name: getattr(settings, name) for name in ("width", "modes", "layers", "head")}
-        self.fno = FNO(4, 3 * steps, solver.grid.shape, periodic=solver.grid.periodic, **sizes)
+        super().__init__(solver, settings)
+        grid, self.steps = solver.grid, steps
+        self.fno = FNO(4, 3 * steps, grid.shape, periodic=grid.periodic, **settings.fno_sizes())
         self.register_buffer("change_scale", torch.ones(3))
         self.register_buffer("input_mean", torch.zeros(4, 1, 1))
         self.register_buffer("input_scale", torch.ones(4, 1, 1))
@@ -56,7 +54,23 @@ class BasinOperator(TrainedModel):
 
     @torch.no_grad()
     def rollout(self, start: Any, bed: Any) -> Tensor:
-        """The frames from `start` on, on its device. `bed` is (batch, x, y), or (x, y) for all."""
+        """Predict whole scenarios, each in one pass of the network.
+
+        Args:
+            start: (batch, 3, x, y), the depth h and the discharges qx and qy.
+            bed: the floor's elevation, (batch, x, y), or (x, y) for all.
+
+        Returns:
+            (batch, steps + 1, 3, x, y), beginning with `start` and on its device.
+
+        Example:
+            >>> from rplpo_fast.data.basin import generate_basin
+            >>> from rplpo_fast.methods.pino.task import PinoSettings, PinoTask
+            >>> basin = generate_basin(resolution=8, frames=3, counts={"unlabelled": 0})
+            >>> model = PinoTask(basin, PinoSettings.create("small")).model  # or rf.load(run)
+            >>> model.rollout(basin.states("test")[:, 0], basin.splits["test"]["bed"]).shape
+            torch.Size([12, 3, 3, 8, 8])
+        """
         start, bed, shape = torch.as_tensor(start), torch.as_tensor(bed), self.solver.grid.shape
         check_batch(start, (3, *shape), "field, x, y")
         if bed.shape not in (shape, (len(start), *shape)):
@@ -72,7 +86,24 @@ class BasinOperator(TrainedModel):
     def report(
         self, dataset: Dataset, split: str = "test", folder: str | Path | None = None
     ) -> dict[str, dict[str, float]]:
-        """The chapter's metrics for this model and its baselines, with a picture in `folder`."""
+        """Score this model on a split, beside persistence, the solver and the labels themselves.
+
+        Args:
+            dataset: scenarios on the model's grid, as `rplpo-fast generate basin` writes them.
+            split: the one to score.
+            folder: where to draw the last scenario, as states.png.
+
+        Returns:
+            Figures by row ("model", then each baseline) and by column.
+
+        Example:
+            >>> from rplpo_fast.data.basin import generate_basin
+            >>> from rplpo_fast.methods.pino.task import PinoSettings, PinoTask
+            >>> basin = generate_basin(resolution=8, frames=3, counts={"unlabelled": 0})
+            >>> model = PinoTask(basin, PinoSettings.create("small")).model  # or rf.load(run)
+            >>> model.report(basin)["persistence"]["h_error"]
+            1.0
+        """
         frames, beds = scenarios(dataset, split)
         if not len(frames) or frames.shape[1] != self.steps + 1:
             raise ValueError(f"the {split} split must hold scenarios of {self.steps + 1} frames")
@@ -83,13 +114,15 @@ class BasinOperator(TrainedModel):
         if folder is not None:
             from rplpo_fast.evaluation.pictures import plot_scenario  # slow to import
 
-            residual = scaled_residuals(predicted[-1], beds[-1], dataset.solver, scale)[-1]
+            loss = crank_nicolson_loss(dataset.solver, torch.ones(3))
+            (residual,) = loss.residual(predicted[-1:, -2], predicted[-1:, -1], bed=beds[-1])
+            residual = residual / (loss.dt * scale[:, None, None])
             path = Path(folder) / "states.png"
             plot_scenario(predicted[-1], frames[-1], residual, dataset.solver, path)
         return compare_with_baselines(predicted, frames, beds, dataset.solver, scale)
 
     def describe(self) -> dict[str, Any]:
-        return {"solver": describe_solver(self.solver), "steps": self.steps}
+        return super().describe() | {"steps": self.steps}
 
     @classmethod
     def rebuild(cls, settings: Any, description: dict[str, Any], **parts: Any) -> Self:

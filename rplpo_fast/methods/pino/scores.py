@@ -1,4 +1,4 @@
-"""The chapter's measures of predicted scenarios, which are (scenario, time, field, x, y)."""
+"""Measures of predicted scenarios, which are (scenario, time, field, x, y)."""
 
 from torch import Tensor
 
@@ -34,28 +34,16 @@ def change_errors(predicted: Tensor, truth: Tensor) -> Tensor:
     return errors.view(len(truth), -1)
 
 
-def crank_nicolson_loss(solver: Solver, scale: Tensor | None = None) -> PDELoss:
-    """The chapter's residual for the solver's equation and grid."""
-    return PDELoss(
-        solver.equation,
-        solver.grid,
-        solver.dt,
-        scheme="crank_nicolson",
-        order=solver.order,
-        scale=None if scale is None else scale.tolist(),
-    )
+def crank_nicolson_loss(solver: Solver, scale: Tensor) -> PDELoss:
+    """The Crank–Nicolson residual for the solver's equation and grid."""
+    options = {"scheme": "crank_nicolson", "order": solver.order, "substeps": 1}
+    return PDELoss(solver.equation, solver.grid, solver.dt, scale=scale.tolist(), **options)
 
 
-def scaled_residuals(frames: Tensor, bed: Tensor, solver: Solver, scale: Tensor) -> Tensor:
-    """One scenario's residuals as rates, in units of each field's typical change `scale`."""
-    residuals = crank_nicolson_loss(solver).residual(frames[:-1], frames[1:], bed=bed)
-    return residuals / (solver.dt * scale[:, None, None])
-
-
-def chapter_metrics(
+def scenario_metrics(
     predicted: Tensor, truth: Tensor, beds: Tensor, solver: Solver, scale: Tensor
 ) -> dict[str, float]:
-    """The columns of the chapter's tables."""
+    """Errors by field, the drift in volume, the residual and the discharge through the walls."""
     errors = change_errors(predicted, truth).mean(0)
     rmse = (predicted - truth)[:, 1:].square().mean((0, 1, 3, 4)).sqrt()
     volume = predicted[:, :, 0].double().sum((2, 3))
@@ -80,7 +68,4 @@ def compare_with_baselines(
         "solver": solver.rollout(truth[:, 0], truth.shape[1] - 1, bed=beds),
         "labels": truth,
     }
-    return {
-        name: chapter_metrics(frames, truth, beds, solver, scale)
-        for name, frames in candidates.items()
-    }
+    return {name: scenario_metrics(f, truth, beds, solver, scale) for name, f in candidates.items()}

@@ -9,16 +9,15 @@ import torch
 from torch import Tensor
 
 from rplpo_fast.data.dataset import Dataset
+from rplpo_fast.data.derived_solvers import changed, with_added_terms
 from rplpo_fast.data.observed import Observed
 from rplpo_fast.data.random_fields import random_field
-from rplpo_fast.data.stored_equation import equation_options, named_equation
+from rplpo_fast.data.seeds import seeded
+from rplpo_fast.data.settings import Ablations
 from rplpo_fast.nn.solver import Solver
-from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.sensing.sensors import Sensors
-from rplpo_fast.stencil.graph import Node
-from rplpo_fast.training.settings import Options, setting
-from rplpo_fast.training.task import seeded
+from rplpo_fast.settings import setting
 
 SPLITS = ("train", "unlabelled", "validation", "test")
 
@@ -47,31 +46,47 @@ class Trial:
         }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Experiment(Options):
-    """How a data set is observed. The defaults are the paper's main experiment."""
+class Experiment(Ablations):
+    """How true trajectories are observed: by which sensors, and with what faults.
+
+    Use it to see how a method copes with worse data. The defaults are a lattice of exact sensors.
+
+    Args:
+        stride: cells between the sensors of the lattice.
+        irregular: this many sensors at random cells instead.
+        observe: the names of the only fields that are measured.
+        labelled: train on this many trajectories only.
+        state_labels: the part of those whose full states are labels too.
+        noise: Gaussian noise, over each field's deviation. Scores are against clean readings.
+        missing: the part of the readings that is lost.
+        pde_error: the deviation of a fixed random field that the model's equation adds to each
+            tendency.
+        data_seed: seeds the layout, noise, gaps and that field.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
+        >>> trial = rf.Experiment(irregular=9, noise=0.1).trial(data)
+        >>> trial.train.readings.shape
+        torch.Size([4, 14, 1, 9])
+        >>> model = rf.fit(**trial.fit_arguments(), preset="small", epochs=1)
+    """
 
     stride: int = setting(5, "cells between sensors on a lattice", at_least=1)
-    irregular: int | None = setting(None, "this many sensors at random cells instead", at_least=1)
-    observe: tuple[str, ...] | None = setting(None, "the only fields that are measured")
-    labelled: int | None = setting(None, "train on this many trajectories only", at_least=1)
-    state_labels: float = setting(
-        0.0, "the part of the trajectories whose full states are labels too", at_least=0, at_most=1
-    )
-    noise: float = setting(0.0, "Gaussian noise, over each field's deviation", at_least=0)
-    missing: float = setting(0.0, "the part of the readings that is lost", at_least=0, at_most=1)
-    pde_error: float = setting(
-        0.0, "the deviation of a random field added to each of the model's tendencies", at_least=0
-    )
-    data_seed: int = setting(0, "seeds the layout, noise, gaps and PDE error", at_least=0)
 
     def sensors(self, grid: Grid) -> Sensors:
+        """This experiment's sensors on a grid."""
         if self.irregular is None:
             return Sensors.regular(grid, self.stride)
         return Sensors.random(grid, self.irregular, self.data_seed)
 
     def trial(self, dataset: Dataset, sensors: Sensors | None = None) -> Trial:
-        """Observe a data set's splits, with this experiment's sensors unless others are given."""
+        """Observe a data set's splits, with this experiment's sensors unless others are given.
+
+        Returns:
+            The `sensors`, the `solver` and an `rf.Observed` for each of `train`, `unlabelled`,
+            `validation` and `test`, or None. Its `fit_arguments()` are keywords for `rf.fit`.
+        """
         if any(set(split) != {"states"} for split in dataset.splits.values()):
             raise ValueError(
                 "this data set's coefficients differ from trajectory to trajectory, "
@@ -119,24 +134,12 @@ class Experiment(Options):
     def _inexact(self, solver: Solver) -> Solver:
         if not self.pde_error:
             return solver
+        equation, names = solver.equation, [f"{field}_forcing" for field in solver.equation.fields]
         with seeded(self.data_seed, len(SPLITS)):
-            count = len(solver.fields)
-            errors = random_field(solver.grid, count, torch.default_generator, std=self.pde_error)
-        return Solver(_forced(solver.equation, errors), solver.grid, solver.dt, **solver.options)
-
-
-def _forced(equation: Equation, forcings: Tensor) -> Equation:
-    """The equation with a fixed field added to each tendency."""
-    added = [f"{field}_forcing" for field in equation.fields]
-
-    def forced(*fields: Node, **coefficients: Node) -> list[Node]:
-        terms = [coefficients.pop(name) for name in added]
-        result = equation.function(*fields, **coefficients)
-        tendencies = result if isinstance(result, tuple | list) else [result]
-        return [tendency + term for tendency, term in zip(tendencies, terms, strict=True)]
-
-    names = [*equation.coefficient_names, *added]
-    unbound = named_equation(
-        forced, equation.name, equation.fields, names, equation_options(equation)
-    )
-    return unbound(**equation.coefficients, **dict(zip(added, forcings, strict=True)))
+            errors = random_field(
+                solver.grid, len(names), torch.default_generator, std=self.pde_error
+            )
+        forced = with_added_terms(equation, lambda t, _, f: t + f, [[name] for name in names])
+        return changed(
+            solver, forced(**equation.coefficients, **dict(zip(names, errors, strict=True)))
+        )

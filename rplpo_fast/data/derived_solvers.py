@@ -1,0 +1,33 @@
+"""Solvers and equations that are made from others."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rplpo_fast.data.stored_equation import equation_options, named_equation
+from rplpo_fast.nn.solver import Solver
+from rplpo_fast.pde.equation import Equation
+from rplpo_fast.stencil.graph import Node
+
+
+def changed(solver: Solver, equation: Equation | None = None, **options: Any) -> Solver:
+    """The same solver with another equation, or other options."""
+    return Solver(equation or solver.equation, solver.grid, solver.dt, **solver.options | options)
+
+
+def with_added_terms(
+    equation: Equation, add: Callable[..., Node], names: Sequence[Sequence[str]]
+) -> Equation:
+    """The unbound equation whose tendencies are `add(tendency, field, *new coefficients)`.
+
+    `names` has those coefficients' names for each field.
+    """
+
+    def tendencies(*fields: Node, **coefficients: Node) -> list[Node]:
+        added = [[coefficients.pop(name) for name in own] for own in names]
+        result = equation.function(*fields, **coefficients)
+        given = result if isinstance(result, tuple | list) else [result]
+        return [add(t, field, *own) for t, field, own in zip(given, fields, added, strict=True)]
+
+    every = [*equation.coefficient_names, *(name for own in names for name in own)]
+    options = equation_options(equation)
+    return named_equation(tendencies, equation.name, equation.fields, every, options)

@@ -1,0 +1,168 @@
+"""Networks that forecast a step at a time."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from rplpo_fast.evaluation.forecaster import Forecaster, Prediction
+from rplpo_fast.models import FNO, TransformerEncoder, UNetEncoder
+from rplpo_fast.nn.solver import Solver
+from rplpo_fast.sensing.interpolation import fill_gaps, spline
+from rplpo_fast.sensing.sensors import Sensors
+
+LEAST_CHANGE = 1e-4  # in deviations: a field that barely moves must not get a divisor of 0
+
+
+class StepModel(Forecaster):
+    """Each forecast starts from a history that ends with the previous one.
+
+    Attributes:
+        change: each field's typical change in a step, in standardised units.
+    """
+
+    change: Tensor
+    measured: Tensor
+
+    def __init__(self, sensors: Sensors, solver: Solver, settings: Any) -> None:
+        super().__init__(sensors, solver, settings)
+        self.register_buffer("change", torch.ones(len(solver.fields)))
+        self.register_buffer("measured", torch.ones(len(solver.fields), 1, dtype=torch.bool))
+
+    def fit_scales(self, readings: Tensor) -> None:
+        """Learn from standardised readings which fields are measured, and how fast they change."""
+        change = readings.diff(dim=1).square().nanmean((0, 1, 3)).sqrt()
+        change = change.nan_to_num(change.nanmean().nan_to_num(1).item())
+        self.change.copy_(change.clamp(min=LEAST_CHANGE))
+        self.measured.copy_(~readings.isnan().all((0, 1, 3))[:, None])
+
+    def encode(self, history: Tensor) -> Tensor:
+        """The full state at the history's last frame."""
+        raise NotImplementedError
+
+    def step(self, history: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The next readings and the next full state, from a history and its encoded state."""
+        raise NotImplementedError
+
+    def next_readings(self, history: Tensor) -> Tensor:
+        return self.step(history, self.encode(history))[0]
+
+    def predict(self, history: Tensor, steps: int) -> Prediction:
+        history = self._as_measured(history)
+        readings, states = [history[:, :0]], [self.encode(history)]
+        for step in range(steps):
+            following, state = self.step(history, self.encode(history) if step else states[0])
+            readings.append(following[:, None])
+            states.append(state)
+            history = self._moved_on(history, readings[-1])
+        return Prediction(torch.cat(readings, 1), torch.stack(states, 1))
+
+    def predict_readings(self, history: Tensor, steps: int) -> Tensor:
+        history = self._as_measured(history)
+        readings = [history[:, :0]]
+        for _ in range(steps):
+            readings.append(self.next_readings(history)[:, None])
+            history = self._moved_on(history, readings[-1])
+        return torch.cat(readings, 1)
+
+    def _moved_on(self, history: Tensor, frame: Tensor) -> Tensor:
+        return torch.cat([history[:, 1:], self._as_measured(frame)], 1)
+
+    def _as_measured(self, readings: Tensor) -> Tensor:
+        """The networks have never seen values of a field that nobody measured."""
+        return readings.where(self.measured, torch.nan)
+
+
+class EncoderTransition(StepModel):
+    """Encodes a history to a full state, advances that, and reads the sensors from the result.
+
+    Both networks work in standardised units. `encoder` maps (batch, history, field, sensor),
+    with gaps filled, to a state (batch, field, x, y). `transition` maps a state to its change.
+    """
+
+    def __init__(
+        self,
+        sensors: Sensors,
+        solver: Solver,
+        settings: Any,
+        encoder: nn.Module | None = None,
+        transition: nn.Module | None = None,
+    ) -> None:
+        super().__init__(sensors, solver, settings)
+        self.encoder = encoder or _make_encoder(self)
+        self.transition = transition or _make_fno(self, len(solver.fields), solver.grid.shape)
+
+    def encode(self, history: Tensor) -> Tensor:
+        return self.sensors.overwrite(self.encoder(fill_gaps(history)), history[:, -1])
+
+    def advance(self, state: Tensor) -> Tensor:
+        """The state one step later."""
+        change = self.change.view(-1, *[1] * self.sensors.grid.ndim)
+        return state.addcmul(change, self.transition(state))
+
+    def step(self, history: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        after = self.advance(state)
+        return self.sensors.sample(after), after
+
+    def with_sensors(self, sensors: Sensors) -> Self:
+        if not isinstance(self.encoder, TransformerEncoder):
+            return super().with_sensors(sensors)
+        if sensors.grid != self.sensors.grid:
+            raise ValueError(f"the sensors must be on the model's {self.sensors.grid}")
+        moved = type(self)(sensors, self.solver, self.settings, transition=self.transition)
+        layout = moved.encoder.get_submodule("interpolation")
+        moved.load_state_dict(
+            self.state_dict() | layout.state_dict(prefix="encoder.interpolation.")
+        )
+        return moved.to(self.mean.device).eval()
+
+
+class LatticeFno(StepModel):
+    """Predicts the readings' change from their history. Its full states are a spline of them."""
+
+    def __init__(
+        self, sensors: Sensors, solver: Solver, settings: Any, transition: nn.Module | None = None
+    ) -> None:
+        super().__init__(sensors, solver, settings)
+        self.lattice = lattice_of(self)
+        inputs = self.history * len(solver.fields)
+        self.transition = transition or _make_fno(self, inputs, self.lattice)
+
+    def next_readings(self, history: Tensor) -> Tensor:
+        history = fill_gaps(history)
+        change = self.transition(history.flatten(1, 2).unflatten(-1, self.lattice)).flatten(2)
+        return history[:, -1] + self.change[:, None] * change
+
+    def encode(self, history: Tensor) -> Tensor:
+        return spline(self.sensors, fill_gaps(history)[:, -1])
+
+    def step(self, history: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        readings = self.next_readings(history)
+        return readings, spline(self.sensors, readings)
+
+
+def lattice_of(model: StepModel) -> tuple[int, ...]:
+    """The shape of the sensors' lattice, for a method that cannot do without one."""
+    if model.sensors.lattice is None:
+        raise ValueError(
+            f"{model.method} needs sensors on a lattice, listed last axis fastest; "
+            "for other layouts use rplpo, fno-star or assimilation"
+        )
+    return model.sensors.lattice
+
+
+def _make_fno(model: StepModel, inputs: int, shape: tuple[int, ...]) -> FNO:
+    solver, settings = model.solver, model.settings
+    edges = {"periodic": solver.grid.periodic, "padding": settings.padding}
+    return FNO(inputs, len(solver.fields), shape, **edges, **settings.fno_sizes())
+
+
+def _make_encoder(model: StepModel) -> nn.Module:
+    grid, settings = model.solver.grid, model.settings
+    kind: Any = UNetEncoder
+    options = {name: getattr(settings, name) for name in ("channels", "multipliers", "blocks")}
+    if settings.encoder == "transformer":
+        kind = TransformerEncoder
+        options = {"width": 4 * settings.channels, "layers": 2 * settings.blocks}
+    problem = len(model.solver.fields), model.history, grid.shape, model.sensors.places
+    return kind(*problem, periodic=grid.periodic, dropout=settings.dropout, **options)

@@ -1,0 +1,1 @@
+"""The physics-informed neural operator of a walled basin, which learns from full states."""

@@ -1,0 +1,141 @@
+"""What the methods that learn from sensor readings share: checked data, units and validation."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rplpo_fast.data.observed import Observed
+from rplpo_fast.evaluation.forecaster import Forecaster
+from rplpo_fast.evaluation.metrics import forecast_error, step_name
+from rplpo_fast.sensing.interpolation import fill_gaps, kriged
+from rplpo_fast.training.task import Arrays
+
+TRIAL_FRAMES = 64  # frames that are interpolated to learn the flow's speeds and sizes
+TRIAL_STEPS = 10
+PEAK_MARGIN = 1.25  # sensors miss the peaks between them
+
+
+class SensorData(Arrays):
+    """Checks the data of `rf.fit`, fits the model's units to them, and holds them standardised."""
+
+    readings: Tensor
+    unlabelled: Tensor | None
+    validation: Tensor | None
+    states: Tensor | None
+
+    def __init__(
+        self, model: Forecaster, readings: Any, unlabelled: Any, validation: Any, states: Any
+    ) -> None:
+        readings = _checked(model, readings, "readings", model.history + 1)
+        train = Observed(readings, states=_labels(model, states, readings))
+        if isinstance(validation, Real):
+            train, held_out = train.split(float(validation), model.history)
+            validation = held_out and held_out.readings
+        given = {
+            "readings": train.readings,
+            "unlabelled": _checked(model, unlabelled, "unlabelled", model.history),
+            "validation": _checked(model, validation, "validation", model.history + 1),
+            "states": train.states,
+        }
+        _fit_units(model, train.readings)
+        self.given = {name: values for name, values in given.items() if values is not None}
+        held = {name: model.standardise(v, v.ndim - 3).float() for name, v in self.given.items()}
+        super().__init__(**given | held)
+        self.fields = model.solver.fields
+
+    def as_given(self) -> dict[str, Tensor]:
+        return {
+            f"{field} in the {name}": of_field
+            for name, values in self.given.items()
+            for field, of_field in zip(self.fields, values.unbind(2), strict=True)
+        }
+
+    @torch.no_grad()
+    def substeps(self, model: Forecaster) -> int:
+        """A fixed number of substeps for these data, which spares each step the host's decision."""
+        if isinstance(model.solver.substeps, int):
+            return model.solver.substeps
+        return model.solver.stable_substeps(trial_states(model, PEAK_MARGIN * self.readings))
+
+    def validation_error(self, model: Forecaster, steps: int, histories: int) -> dict[str, float]:
+        """The error `steps` ahead, or as far as the held-out readings go, if there are any."""
+        if (held := self.validation) is None:
+            return {}
+        steps = min(steps, held.shape[1] - model.history)
+        error = forecast_error(model.predict_readings, held, held, model.history, steps, histories)
+        return {step_name(steps): error}
+
+
+def trial_states(model: Forecaster, readings: Tensor) -> Tensor:
+    """Physical states through some frames of standardised readings, the extreme ones included."""
+    frames = fill_gaps(readings).flatten(0, 1)
+    even = torch.linspace(0, len(frames) - 1, min(TRIAL_FRAMES, len(frames))).long()
+    extreme = torch.cat([frames.amax(2).argmax(0), frames.amin(2).argmin(0)]).cpu()
+    states = kriged(model.sensors, frames[torch.cat([even, extreme])])
+    return model.physical(states, model.sensors.grid.ndim).to(model.mean.device)
+
+
+def _checked(model: Forecaster, readings: Any, name: str, frames: int) -> Any:
+    if readings is None and name != "readings":
+        return None
+    readings = model.checked(readings, name).cpu()
+    if readings.shape[1] < frames:
+        raise ValueError(
+            f"{name} has {readings.shape[1]} frames, but a history of {model.history} needs "
+            f"at least {frames}; give more frames or lower history"
+        )
+    if readings.isnan().all():
+        raise ValueError(f"every value in {name} is missing")
+    return readings
+
+
+def _labels(model: Forecaster, states: Any, readings: Tensor) -> Tensor | None:
+    """States for every trajectory, NaN for those that have none."""
+    if states is None:
+        return None
+    states = torch.as_tensor(states).detach().to(readings)
+    shape = (*readings.shape[:3], *model.sensors.grid.shape)
+    if states.shape[1:] != shape[1:] or len(states) > len(readings):
+        raise ValueError(
+            f"expected states shaped {shape}, or for fewer trajectories; got {tuple(states.shape)}"
+        )
+    return torch.cat([states, states.new_full((shape[0] - len(states), *shape[1:]), torch.nan)])
+
+
+@torch.no_grad()
+def _fit_units(model: Forecaster, readings: Tensor) -> None:
+    """Set each field's mean and deviation: from the settings, its readings or the equation."""
+    fields, typical = model.solver.fields, model.settings.typical or {}
+    for name, values in typical.items():
+        if name not in fields or len(values) != 2 or not 0 < values[1] < math.inf:
+            raise ValueError(
+                f"typical takes a mean and a positive deviation for any of "
+                f"{', '.join(fields)}; got {name} = {values}"
+            )
+    unmeasured = []
+    for field, values in enumerate(readings.unbind(2)):
+        values = values[~values.isnan()].double()
+        if fields[field] in typical:
+            model.mean[field], model.std[field] = typical[fields[field]]
+        elif len(values):
+            model.mean[field], model.std[field] = values.mean(), values.std(correction=0) or 1
+        else:
+            unmeasured.append(field)
+    if not unmeasured:
+        return
+    # Those start at 0 and get the size that the equation gives them. Only the spread among the
+    # trials counts. What they share is mostly spurious: interpolated depths, for one, are out of
+    # balance with a bed that the sensors do not resolve.
+    starts = trial_states(model, model.standardise(readings).float())
+    frames = model.solver.rollout(starts, TRIAL_STEPS)[:, 1:]
+    for field in unmeasured:
+        model.std[field] = frames[:, :, field].var(0).mean().sqrt()
+        if not 0 < model.std[field] < math.inf:
+            name = fields[field]
+            raise ValueError(
+                f"nobody measured {name}, and its size does not follow from the other fields; "
+                f"give its mean and deviation in the setting typical, as {name}=MEAN,DEVIATION"
+            )
