@@ -54,7 +54,9 @@ def run(options: argparse.Namespace) -> int:
     recording = files.read_file(options.file, options, equation.fields, sample=sample)
     _require_frames(recording)
     loss_fn = _loss(options, equation, recording, known)
-    mask = options.mask and torch.from_numpy(physics.array(options.mask)) != 0
+    recording = files.as_depths(recording, options, loss_fn)
+    mask = options.mask and files.read_on_grid(options.mask, loss_fn.grid, recording, "keep")
+    mask = None if mask is None else mask.nan_to_num() != 0
     try:
         report = check(loss_fn, recording.values, tolerance=options.tolerance, mask=mask)
     except ValueError as error:
@@ -70,7 +72,7 @@ def _require_frames(recording: Recording) -> None:
         raise ValueError(f"{recording.path}: it holds sensor readings, and check needs whole grids")
     if len(recording.frames) < 2:
         raise ValueError(f"{recording.path}: check needs at least two frames, and has one")
-    if absent := files.unmeasured(recording):
+    if absent := recording.unmeasured:
         raise ValueError(f"{recording.path}: it lacks {', '.join(absent)}; check needs every field")
 
 
@@ -80,7 +82,7 @@ def _loss(
     """The loss of the flags. A data set from `generate` fills in those that were not given."""
     grid = make_grid(options, recording, known.grid if known else None)
     stepping = physics.stepping(options)
-    values = physics.coefficients(options, equation, grid)
+    values = physics.coefficients(options, equation, grid, recording)
     if known:
         stepping = {"scheme": known.scheme, "order": known.order} | stepping
         if stepping["scheme"] == known.scheme and recording.dt == known.dt:

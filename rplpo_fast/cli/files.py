@@ -4,10 +4,16 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from rplpo_fast.cli.flags import Options, assignments
 from rplpo_fast.data.dataset import Dataset
+from rplpo_fast.data.recorded import levels_to_depths, on_grid
+from rplpo_fast.nn.loss import PDELoss
+from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.grid import Grid
-from rplpo_fast.readers import Recording, read
+from rplpo_fast.readers import Recording, read, read_field
+from rplpo_fast.readers.units import Units, describe_units
 
 
 def add_file_flags(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +26,10 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
     add("--trajectories", metavar="A:B", help="the trajectories to read, as a Python slice")
     add("--frames", metavar="A:B", help="the frames to read, as a Python slice")
     add("--dt", type=float, help="the time between the file's frames (default: the file's)")
+    add("--resample", type=float, metavar="DT", help="interpolate an uneven log to this step")
+    add("--units", help="si converts stated units, keep leaves them; or state them: h=ft,t=min")
+    add("--dates", choices=("dmy", "mdy"), help="the order in dates such as 01/02/2024")
+    add("--datum", metavar="Z", help="h is a level above this elevation; by gauge: G1=0.3,G2=0.5")
     add("--missing-value", type=float, metavar="V", help="a number that marks a gap, like -9999")
 
 
@@ -33,12 +43,52 @@ def read_file(path: str | Path, options: Options, fields: Any, **overrides: Any)
         "trajectories": _slice(options.trajectories, "--trajectories"),
         "frames": _slice(options.frames, "--frames"),
         "dt": options.dt,
+        "resample": options.resample,
+        "units": units_of(options),
+        "dates": options.dates,
+        "positions": getattr(options, "positions", None),
         "missing": options.missing_value,
     }
     if Dataset.is_dataset(path):
         Dataset.load_solver(path)  # refuses a newer format
         arguments["variables"] = states_of(options)
     return read(path, expect=fields, **(arguments | overrides))
+
+
+def read_on_grid(text: str, grid: Grid, like: Recording | None, units: Units) -> torch.Tensor:
+    """The array that FILE or FILE:VARIABLE names."""
+    file, _, variable = text.rpartition(":")
+    file, name = (file, variable) if Path(file).is_file() else (text, None)
+    field = read_field(file, name, like=like, units=units)
+    try:
+        return on_grid(field, grid, like)
+    except ValueError as error:
+        raise ValueError(f"{file}: {error}") from None
+
+
+def units_of(options: Options, coefficient: str | None = None) -> Units:
+    """What --units says of the data, or of the array for a coefficient."""
+    if "=" not in (options.units or ""):
+        return options.units
+    declared = assignments([options.units], "--units")
+    if coefficient:
+        return {"values": declared[coefficient]} if coefficient in declared else "si"
+    coefficients = assignments(getattr(options, "set", []), "--set")
+    return {name: unit for name, unit in declared.items() if name not in coefficients}
+
+
+def as_depths(recording: Recording, options: Options, model: Solver | PDELoss) -> Recording:
+    """The recording with --datum applied."""
+    if options.datum is None:
+        return recording
+    pairs = [item.rpartition("=") for item in options.datum.split(",")]
+    try:
+        datums = {name.strip(): float(value) for name, _, value in pairs}
+    except ValueError:
+        datums = {}
+    if not datums or ("" in datums and len(pairs) > 1):
+        raise ValueError(f"--datum takes a number, or a list like G1=0.3,G2=0.5: {options.datum}")
+    return levels_to_depths(recording, model.equation, model.grid, datums.get("", datums))
 
 
 def states_of(options: Options) -> str:
@@ -66,12 +116,6 @@ def time_step(recording: Recording) -> float:
     return recording.dt
 
 
-def unmeasured(recording: Recording) -> list[str]:
-    """The fields that have no value anywhere."""
-    fields = zip(recording.fields, recording.values.unbind(2), strict=True)
-    return [str(name) for name, values in fields if values.isnan().all()]
-
-
 def describe(recording: Recording, grid: Grid) -> str:
     """What a file was taken to hold, so that a misreading shows."""
     trajectories, frames = recording.available
@@ -80,4 +124,6 @@ def describe(recording: Recording, grid: Grid) -> str:
         f"{recording.path}: {len(recording.trajectories)} of {trajectories} trajectories, "
         f"{len(recording.frames)} of {frames} frames, dt {recording.dt:g}, "
         f"{' × '.join(map(str, grid.shape))} cells over {extent}"
+        + f"; {describe_units(recording.units)}"
+        * bool(recording.units)
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rplpo_fast.pde.grid import Grid
-from rplpo_fast.readers.containers import optional_library
+from rplpo_fast.readers.request import optional_library
 
 FORMAT_VERSION = 1
 FORMULA = re.compile(r"^(?=\s*[=+@-])(?!-[\d.]+$)")

@@ -1,50 +1,31 @@
 """The grid that the flags and a file's coordinates give."""
 
-import math
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rplpo_fast.cli.flags import Options, assignments
+from rplpo_fast.data.recorded import grid_of
 from rplpo_fast.pde.boundary import Dirichlet
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.readers import Recording
-from rplpo_fast.readers.spacing import first_uneven, mean_step
 
 
 def make_grid(options: Options, recording: Recording, known: Grid | None = None) -> Grid:
     """The grid from the flags, and from the file's coordinates where no flag says otherwise."""
     if options.boundary is None and known is None:
         raise ValueError("give --boundary: periodic, wall, outflow, interior or dirichlet:VALUE")
-    shape = _shape(options, recording)
-    points = recording.coordinates or (None,) * len(shape)
-    extent = _per_axis(options, "extent", len(shape)) or tuple(
-        size * _spacing(recording.path, name, axis)
-        for name, size, axis in zip("xyz", shape, points, strict=False)
-    )
     boundary = (
         known.boundary if known and not options.boundary else parse_boundary(options.boundary)
     )
-    grid = Grid(shape, extent, boundary)
-    origin = _per_axis(options, "origin", len(shape)) or tuple(
-        map(_origin, points, grid.spacing, grid.periodic)
+    ndim = len(recording.coordinates) or None
+    if ndim is None and recording.positions is not None:
+        ndim = recording.positions.shape[1]
+    shape = _per_axis(options, "shape", ndim, int)
+    extent, origin = (
+        _per_axis(options, name, ndim or len(shape or ())) for name in ("extent", "origin")
     )
-    return Grid(shape, extent, grid.boundary, origin)
-
-
-def _shape(options: Options, recording: Recording) -> tuple[int, ...]:
-    if not recording.at_sensors:
-        shape = tuple(recording.values.shape[3:])
-        if _per_axis(options, "shape", len(shape), int) not in (None, shape):
-            raise ValueError(f"{recording.path}: its frames are {shape}; leave out --shape")
-        return shape
-    if options.shape is None:
-        raise ValueError(f"{recording.path}: it holds sensor readings; give the grid's --shape")
-    ndim = None if recording.positions is None else recording.positions.shape[1]
-    return _per_axis(options, "shape", ndim, int) or ()
+    return grid_of(recording, boundary, shape=shape, extent=extent, origin=origin)
 
 
 def _per_axis(
@@ -61,24 +42,6 @@ def _per_axis(
     if not numbers or len(numbers) not in (1, ndim or len(numbers)):
         raise ValueError(f"--{name} takes one number, or one for each of {ndim} axes, not {text}")
     return numbers * ((ndim or 1) if len(numbers) == 1 else 1)
-
-
-def _spacing(path: Path, name: str, points: np.ndarray | None) -> float:
-    if points is None or len(points) < 2:
-        raise ValueError(f"{path}: it does not give the grid's spacing in {name}; give --extent")
-    if (index := first_uneven(points)) is not None:
-        raise ValueError(
-            f"{path}: {name} is unevenly spaced at index {index}; interpolate to a uniform grid"
-        )
-    return mean_step(points)
-
-
-def _origin(points: np.ndarray | None, spacing: float, periodic: bool) -> float:
-    """The origin that puts the grid's first point where the file has it."""
-    if points is None or len(points) < 2 or points[0] == points[-1]:
-        return 0.0
-    cells = float(points[0]) / mean_step(points) - (0 if periodic else 0.5)
-    return spacing * (round(cells) if math.isclose(cells, round(cells), abs_tol=1e-4) else cells)
 
 
 def parse_boundary(text: str) -> Any:

@@ -7,14 +7,14 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from rplpo_fast import equations
+from rplpo_fast.cli import files
 from rplpo_fast.cli.flags import Options, assignments
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
-from rplpo_fast.readers import read_array
+from rplpo_fast.readers import Recording
 
 
 def add_equation_flags(parser: argparse.ArgumentParser) -> None:
@@ -78,35 +78,25 @@ def _run_file(path: Path) -> dict[str, Any]:
     return vars(module)
 
 
-def coefficients(options: Options, equation: Equation, grid: Grid) -> dict[str, Any]:
-    """The values of --set."""
+def coefficients(
+    options: Options, equation: Equation, grid: Grid, like: Recording | None = None
+) -> dict[str, Any]:
+    """The values of --set. An array that is stored like the frames is turned as they were."""
     values = {}
     for name, text in assignments(options.set, "--set").items():
         if name not in equation.coefficient_names:
             known = ", ".join(equation.coefficient_names) or "none"
             raise ValueError(f"{equation.name} has no coefficient {name!r}; it has {known}")
-        values[name] = _coefficient(name, text, grid)
+        try:
+            value = torch.tensor(float(text), dtype=torch.float64)
+        except ValueError:
+            value = files.read_on_grid(text, grid, like, files.units_of(options, name))
+        if not value.isfinite().all():
+            raise ValueError(f"--set {name}={text}: a coefficient must be finite, with no gaps")
+        if grid.ndim == 1 and value.ndim == 1:
+            value = value[None] if value.shape == grid.shape else value[:, None]
+        values[name] = value.item() if value.numel() == 1 else value
     return values
-
-
-def _coefficient(name: str, text: str, grid: Grid) -> float | torch.Tensor:
-    try:
-        value = np.array(float(text))
-    except ValueError:
-        value = array(text)
-    if not np.isfinite(value).all():
-        raise ValueError(f"--set {name}={text}: a coefficient must be finite")
-    if value.size == 1:
-        return value.item()
-    if grid.ndim == 1 and value.ndim == 1:
-        value = value[None] if value.shape == grid.shape else value[:, None]
-    return torch.from_numpy(value)
-
-
-def array(text: str) -> np.ndarray:
-    """The array that FILE or FILE:VARIABLE names."""
-    file, _, variable = text.rpartition(":")
-    return read_array(file, variable) if Path(file).is_file() else read_array(text)
 
 
 def stepping(options: Options) -> dict[str, Any]:

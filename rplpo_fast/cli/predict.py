@@ -14,7 +14,7 @@ from rplpo_fast.cli import files, physics, problem
 from rplpo_fast.cli.forecast import Forecast, writers
 from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.methods.catalogue import load
-from rplpo_fast.readers import TABLES, Recording
+from rplpo_fast.readers import Recording, is_log
 from rplpo_fast.readers.spacing import later
 
 MAX_VALUES = 2**28
@@ -53,7 +53,7 @@ def run(options: argparse.Namespace) -> None:
             raise ValueError(f"{path} holds the readings; choose another name for the forecast")
     model = _load(options)
     # A log's trajectories can end at different times. Of an array, only the end is read.
-    is_whole = options.frames or options.readings.suffix.lower() in TABLES
+    is_whole = options.frames or is_log(options.readings)
     part = {} if is_whole else {"frames": slice(-model.history, None)}
     case = problem.observe_like(options.readings, options, model.sensors, model.solver, **part)
     forecast = _forecast(model, case, options.steps)

@@ -12,12 +12,12 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from rplpo_fast.cli import physics
-from rplpo_fast.cli.files import describe, read_file, time_step, unmeasured
+from rplpo_fast.cli.files import as_depths, describe, read_file, time_step
 from rplpo_fast.cli.flags import Options, refuse
 from rplpo_fast.cli.grids import make_grid
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.grid import Grid
-from rplpo_fast.readers import Recording, read_positions
+from rplpo_fast.readers import Recording
 from rplpo_fast.sensing.sensors import Sensors, counted_in_cells
 
 DEFAULT_STRIDE = 5
@@ -50,11 +50,12 @@ def add_sensor_flags(parser: argparse.ArgumentParser) -> None:
 def observe(path: str | Path, options: Options) -> Case:
     """Everything that training needs, from a file and the flags."""
     equation = physics.load_equation(options.equation)
-    recording = _placed(read_file(path, options, equation.fields), options)
+    recording = read_file(path, options, equation.fields)
     grid = make_grid(options, recording)
-    equation = equation(**physics.coefficients(options, equation, grid))
+    equation = equation(**physics.coefficients(options, equation, grid, recording))
     solver = Solver(equation, grid, time_step(recording), **physics.stepping(options))
-    absent = unmeasured(recording)
+    recording = as_depths(recording, options, solver)
+    absent = recording.unmeasured
     observed = [name not in absent for name in equation.fields] if absent else None
     if recording.positions is not None:
         refuse(options, ["sensor_stride"], f"the sensors of {path} have positions")
@@ -71,14 +72,14 @@ def observe_like(
     path: str | Path, options: Options, sensors: Sensors, solver: Solver, **overrides: Any
 ) -> Case:
     """A file matched to a model's fields, time step and sensors. A sensor that it lacks is NaN."""
-    recording = read_file(path, options, solver.fields, **overrides)
+    recording = as_depths(read_file(path, options, solver.fields, **overrides), options, solver)
     if recording.dt is not None and abs(recording.dt / solver.dt - 1) > SAME_STEP:
         raise ValueError(
             f"{path}: its frames are {recording.dt:g} apart, but the model's are {solver.dt:g}; "
             "take every n-th with --frames ::n, or give --dt if the file's times are in other units"
         )
     if recording.at_sensors:
-        recording = _in_order_of(sensors, _placed(recording, options))
+        recording = _in_order_of(sensors, recording)
     return _case(recording, sensors, solver)
 
 
@@ -96,22 +97,6 @@ def _sensors_at(recording: Recording, grid: Grid, observed: list[bool] | None) -
         return Sensors.at(grid, recording.positions, observed=observed)
     except ValueError as error:
         raise ValueError(f"{recording.path}: {error}") from None
-
-
-def _placed(recording: Recording, options: Options) -> Recording:
-    """The recording with --positions, matched by name if its sensors have names, else in order."""
-    if (file := getattr(options, "positions", None)) is None:
-        return recording
-    positions, names = read_positions(file)
-    if recording.sensor_names:
-        rows = {name: row for row, name in enumerate(names or ())}
-        if unlisted := [name for name in recording.sensor_names if name not in rows]:
-            raise ValueError(f"{file}: it needs a column `sensor`, with a row for {unlisted[0]}")
-        positions = positions[[rows[name] for name in recording.sensor_names]]
-    elif recording.at_sensors and len(positions) != recording.values.shape[3]:
-        count = recording.values.shape[3]
-        raise ValueError(f"{file}: it has {len(positions)} sensors, but {recording.path} {count}")
-    return replace(recording, positions=positions)
 
 
 def _in_order_of(sensors: Sensors, recording: Recording) -> Recording:

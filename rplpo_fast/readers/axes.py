@@ -1,9 +1,12 @@
 """Names of axes and columns, and settling which axis of an array is which."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from .containers import Variable, Variables
-from .recording import Unsuitable
+from .recording import StoredAxis
+from .request import Unsuitable
 
 SPACE = ("x", "y", "z")
 SPELLINGS = {
@@ -16,6 +19,11 @@ SPELLINGS = {
     "sensor": "sensor sensors station gauge probe",
 }
 ROLES = {name: role for role, names in SPELLINGS.items() for name in names.split()}
+#: The axes of maps. A log may have these columns beside x and y, so they are kept apart.
+MAP_ROLES = {
+    **dict.fromkeys(("lon", "long", "longitude", "easting"), "x"),
+    **dict.fromkeys(("lat", "latitude", "northing"), "y"),
+}
 
 
 def base_name(name: str) -> str:
@@ -27,6 +35,37 @@ def role_of(name: str) -> str | None:
     return ROLES.get(base_name(name).strip().lower())
 
 
+def label_role(label: str) -> str | None:
+    return role_of(label) or MAP_ROLES.get(base_name(label).lower())
+
+
+def is_coordinate(name: str, variables: Variables) -> bool:
+    """Whether a variable only places or names the others. T and z may well be fields."""
+    variable, role = variables[name], label_role(name)
+    if variable.is_text or name.endswith(("_bnds", "_bounds")):
+        return True
+    if role == "t" and base_name(name) != "T":
+        return True
+    is_label = variable.labels == (base_name(name),)
+    return is_label or (role is not None and math.prod(variable.shape) == max((1, *variable.shape)))
+
+
+def coordinate(
+    variables: Variables, axis: str, length: int, label: str | None = None, *, maps: bool = True
+) -> Variable | None:
+    """Find an axis's points: under its usual names, or else under the file's label for it."""
+    names = sorted((n for n in variables if role_of(n) == axis), key=lambda n: base_name(n) == "T")
+    names += [name for name in variables if base_name(name) == label]
+    names += [name for name in variables if maps and label_role(name) == axis]
+    for name in names:
+        variable = variables[name]
+        is_vector = max(variable.shape, default=-1) == math.prod(variable.shape) == length
+        if is_vector and not variable.is_text:
+            is_angle = not role_of(name) and base_name(name).lower().startswith(("lat", "lon"))
+            return replace(variable, unit=variable.unit or "degrees") if is_angle else variable
+    return None
+
+
 def parse_axes(axes: str | Sequence[str]) -> tuple[str, ...]:
     """Turn "batch,time,x" into the usual name of each axis."""
     names = axes.split(",") if isinstance(axes, str) else list(axes)
@@ -34,7 +73,7 @@ def parse_axes(axes: str | Sequence[str]) -> tuple[str, ...]:
     if not _is_layout(roles):
         raise Unsuitable(
             f"--axes {','.join(names)} must name each axis once, out of {', '.join(SPELLINGS)}, "
-            "and include t and either sensor, or x (with y and z if there are such axes)"
+            "and include either sensor, or x (with y and z if there are such axes)"
         )
     return roles
 
@@ -42,7 +81,7 @@ def parse_axes(axes: str | Sequence[str]) -> tuple[str, ...]:
 def _is_layout(roles: Sequence[str | None]) -> bool:
     place = sorted(role for role in roles if role in (*SPACE, "sensor"))
     has_place = place in (["sensor"], ["x"], ["x", "y"], ["x", "y", "z"])
-    return all(roles) and len(set(roles)) == len(roles) and "t" in roles and has_place
+    return all(roles) and len(set(roles)) == len(roles) and has_place
 
 
 def vector_length(variable: Variable) -> int | None:
@@ -64,7 +103,8 @@ def settle_axes(
     variable = variables[name]
     if given is not None:
         return _given_axes(name, variables, tuple(given), peers)
-    roles = [role_of(label) for label in variable.labels or ()] or _by_length(variable, variables)
+    roles = [label_role(label) for label in variable.labels or ()]
+    roles = roles if any(roles) else _by_length(variable, variables)
     if _is_layout(roles):
         return tuple(filter(None, roles))
     labels = f", labelled {','.join(variable.labels)}" if variable.labels else ""
@@ -72,6 +112,35 @@ def settle_axes(
         f"{name} has shape {variable.shape}{labels}, and the file does not settle which axis is "
         f"which; give their order with --axes, using the names {', '.join(SPELLINGS)}"
     )
+
+
+def field_axes(
+    name: str, variable: Variable, others: Variables, like: Sequence[StoredAxis], is_beside: bool
+) -> tuple[list[str | None], dict[str, StoredAxis]]:
+    """Return the role of each axis of a lone field, and those of the frames' axes that it shares.
+
+    Labels settle the axes first, then frames in the same file, and then the lengths of the file's
+    coordinates. An array that none of these settles has x first.
+    """
+    labels, shape = variable.labels or (), variable.shape
+    shared = {axis.label: axis for axis in like if axis.label in labels}
+    roles = [shared[label].role if label in shared else label_role(label) for label in labels]
+    if any(roles):
+        return roles, {axis.role: axis for axis in shared.values()}
+    if like and is_beside and shape[-len(like) :] == tuple(axis.size for axis in like):
+        return [*[None] * (len(shape) - len(like)), *(a.role for a in like)], {
+            axis.role: axis for axis in like
+        }
+    is_turned = any(axis.descends or axis.role != SPACE[i] for i, axis in enumerate(like))
+    if labels and is_turned and len(shape) >= len(like):
+        raise Unsuitable(
+            f"the frames were turned to put x first and rising, and the axes of {name}, "
+            f"{','.join(labels)}, do not say whether it must be; name them as the frames' are"
+        )
+    if any(roles := _by_length(variable, others)):
+        return roles, {}
+    space = [axis for axis in SPACE if any(label_role(other) == axis for other in others)]
+    return [*[None] * (len(shape) - len(space)), *space] if len(shape) >= len(space) else [], {}
 
 
 def _given_axes(
@@ -99,9 +168,9 @@ def _given_axes(
 def _by_length(variable: Variable, variables: Variables) -> list[str | None]:
     """Name each axis whose length is that of exactly one of the file's coordinates."""
     lengths = {
-        (role_of(name), vector_length(other))
+        (label_role(name), vector_length(other))
         for name, other in variables.items()
-        if role_of(name) in ("t", *SPACE)
+        if label_role(name) in ("t", *SPACE)
     }
     matches = [[role for role, length in lengths if length == size] for size in variable.shape]
     return [roles[0] if len(roles) == 1 else None for roles in matches]

@@ -1,19 +1,17 @@
 """Each array format, opened by its own library as named arrays that are read on demand."""
 
-import importlib
 import pickle
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
-from .recording import Unsuitable
+from .request import Unsuitable
 
 Index = tuple[slice, ...]
 NUMERIC_KINDS = "biufc"
@@ -26,22 +24,14 @@ class Variable:
     shape: tuple[int, ...]
     take: Callable[[Index], np.ndarray]
     labels: tuple[str, ...] | None = None
+    unit: str | None = None
+    is_text: bool = False
 
     def whole(self) -> np.ndarray:
         return self.take((slice(None),) * len(self.shape))
 
 
 Variables = dict[str, Variable]
-
-
-def optional_library(name: str) -> ModuleType:
-    """Import a library of the `files` extra, or say how to install it."""
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise ImportError(
-            f"this format needs {name}; install it with: pip install 'rplpo_fast[files]'"
-        ) from error
 
 
 @contextmanager
@@ -116,24 +106,4 @@ def open_matlab(path: Path) -> Iterator[Variables]:
             name: Variable(shape, partial(take, name))
             for name, shape, kind in matlab.whosmat(path)
             if kind.startswith(("double", "single", "int", "uint", "logical"))
-        }
-
-
-@contextmanager
-def open_netcdf(path: Path) -> Iterator[Variables]:
-    def take(variable: Any, index: Index) -> np.ndarray:
-        return np.require(variable[index].values, requirements="W")
-
-    xarray = optional_library("xarray")
-    with path.open("rb") as file:
-        # The netCDF library reads the lost end of a truncated classic file as zeros.
-        is_classic = file.read(4) in (b"CDF\x01", b"CDF\x02")
-    if not is_classic:
-        optional_library("netCDF4")
-    engine = {"engine": "scipy", "mmap": False} if is_classic else {"engine": "netcdf4"}
-    with xarray.open_dataset(path, cache=False, decode_timedelta=False, **engine) as dataset:
-        yield {
-            str(name): Variable(variable.shape, partial(take, variable), variable.dims)
-            for name, variable in dataset.variables.items()
-            if variable.dtype.kind in NUMERIC_KINDS + "mM"
         }

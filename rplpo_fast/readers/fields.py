@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import torch
 
-from .recording import Recording, Unsuitable
+from .recording import Recording, field_labels
+from .request import Unsuitable
 
 SKIP = "_"
+GAUGES = ", or choose with --columns; if each column is a gauge, give --fields just their one field"
 
 
 def rename(recording: Recording, names: Sequence[str]) -> Recording:
@@ -19,7 +21,8 @@ def rename(recording: Recording, names: Sequence[str]) -> Recording:
             f"give each a name of its own, or {SKIP} to leave it out"
         )
     values = recording.values if len(kept) == len(names) else recording.values[:, :, kept]
-    return replace(recording, values=values, fields=tuple(names[index] for index in kept))
+    fields = tuple(names[index] for index in kept)
+    return replace(recording, values=values, fields=fields, units=_units(recording, names))
 
 
 def arrange(recording: Recording, expected: Sequence[str], *, ordered: bool) -> Recording:
@@ -36,13 +39,22 @@ def arrange(recording: Recording, expected: Sequence[str], *, ordered: bool) -> 
             raise Unsuitable(
                 f"it holds {_listed(recording)}, and the equation's are {', '.join(expected)}; "
                 f"say which each of the file's is with --fields ({SKIP} leaves one out)"
+                + GAUGES
+                * (recording.at_sensors and recording.values.shape[3] == 1 < len(names))
             )
         names = list(expected)
     values = recording.values
     if names != list(expected):
         values = values.new_full((*values.shape[:2], len(expected), *values.shape[3:]), torch.nan)
         values[:, :, [list(expected).index(name) for name in names if name]] = recording.values
-    return replace(recording, values=values, fields=tuple(expected))
+    return replace(recording, values=values, fields=tuple(expected), units=_units(recording, names))
+
+
+def _units(recording: Recording, names: Sequence[str | None]) -> dict[str, str]:
+    """The recording's units, once its fields have these names."""
+    renamed = dict(zip(field_labels(recording.fields), names, strict=True))
+    units = {renamed.get(name, name): unit for name, unit in recording.units.items()}
+    return {name: unit for name, unit in units.items() if name and name != SKIP}
 
 
 def _listed(recording: Recording) -> str:

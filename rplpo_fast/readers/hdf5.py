@@ -1,5 +1,6 @@
 """HDF5 files: PDEBench's layouts, The Well's, MATLAB's, and any other."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,22 +12,40 @@ import h5py
 import numpy as np
 
 from .containers import NUMERIC_KINDS, Index, Variable, Variables
-from .recording import Unsuitable
+from .netcdf import open_netcdf
+from .request import Unsuitable
 
 DIFFUSION_REACTION = re.compile(r"diff(usion)?.?react", re.IGNORECASE)
+NETCDF_MARKS = {"_NCProperties", "_Netcdf4Dimid", "_FillValue", "scale_factor", "add_offset"}
+WELL_RANKS = {"/t0_fields": 0, "/t1_fields": 1, "/t2_fields": 2}
 
 
 @contextmanager
 def open_hdf5(path: Path) -> Iterator[Variables]:
     with h5py.File(path, "r") as file:
-        groups = sorted((name for name in file if name.isdecimal()), key=int)
-        if groups and isinstance(file.get(f"{groups[0]}/data"), h5py.Dataset):
-            yield _pdebench_groups(file, groups)
-        elif "x-coordinate" in file and "t-coordinate" in file:
-            yield _pdebench_arrays(file)
-        else:
-            variables = {name: _variable(dataset) for name, dataset in _datasets(file).items()}
-            yield _time_step_attribute(file) | variables
+        if (variables := _variables(file)) is not None:
+            yield variables
+            return
+    with open_netcdf(path) as variables:
+        yield variables
+
+
+def _variables(file: h5py.File) -> Variables | None:
+    """The file's arrays, or None if it is netCDF under another name."""
+    groups = sorted((name for name in file if name.isdecimal()), key=int)
+    if groups and isinstance(file.get(f"{groups[0]}/data"), h5py.Dataset):
+        return _pdebench_groups(file, groups)
+    datasets = _datasets(file)
+    if any(NETCDF_MARKS.intersection(item.attrs) for item in (file, *datasets.values())):
+        return None
+    variables = {name: _variable(dataset) for name, dataset in datasets.items()}
+    if "x-coordinate" in file and "t-coordinate" in file:
+        return _pdebench_arrays(file, variables)
+    if {"velocity", "particles", "force", "t"} <= variables.keys():
+        return _pdebench_incompressible(variables)
+    if "dimensions" in file:
+        variables |= _well_fields(file, datasets)
+    return _time_step_attribute(file) | variables
 
 
 @contextmanager
@@ -58,7 +77,8 @@ def _datasets(group: h5py.Group) -> dict[str, h5py.Dataset]:
 
 
 def _variable(dataset: h5py.Dataset) -> Variable:
-    return Variable(dataset.shape, dataset.__getitem__, _well_labels(dataset) or _labels(dataset))
+    unit = np.asarray(dataset.attrs.get("units", "")).astype(str).ravel()[:1]
+    return Variable(dataset.shape, dataset.__getitem__, _labels(dataset), "".join(unit) or None)
 
 
 def _time_step_attribute(file: h5py.File) -> Variables:
@@ -74,25 +94,51 @@ def _labels(dataset: h5py.Dataset) -> tuple[str, ...] | None:
     return tuple(axes.astype(str).tolist()) if axes.shape == (dataset.ndim,) else None
 
 
-def _well_labels(dataset: h5py.Dataset) -> tuple[str, ...] | None:
-    """The Well says in attributes which axes each of its fields has."""
-    kind = dataset.parent.name
-    if kind not in ("/t0_fields", "/t1_fields") or "dimensions" not in dataset.file:
-        return None
-    dimensions = dataset.file["dimensions"]
+def _well_fields(file: h5py.File, datasets: dict[str, h5py.Dataset]) -> Variables:
+    """The Well says in attributes which axes each field has. A tensor's rows follow one another."""
+
+    def take(dataset: h5py.Dataset, leading: int, index: Index) -> np.ndarray:
+        array = dataset[index[:leading]]
+        return array.reshape(*array.shape[:leading], -1)
+
+    dimensions = file["dimensions"]
     space = dimensions.attrs.get("spatial_dims", [axis for axis in "xyz" if axis in dimensions])
-    labels = (
-        *["trajectory"] * bool(dataset.attrs.get("sample_varying", True)),
-        *["time"] * bool(dataset.attrs.get("time_varying", True)),
-        *np.asarray(space).astype(str).tolist(),
-        *["field"] * (kind == "/t1_fields"),
-    )
-    return labels if len(labels) == dataset.ndim else None
+    space = np.asarray(space).astype(str).tolist()
+    kind = np.asarray(file.attrs.get("grid_type", "cartesian")).astype(str).item()
+    if kind.lower() != "cartesian" or {"theta", "phi"} & set(space):
+        raise Unsuitable(
+            f"its grid_type is {kind}, with the axes {', '.join(space)}, and equations here are "
+            "on flat Cartesian grids; interpolate it to one"
+        )
+    variables = {}
+    for name, dataset in datasets.items():
+        rank, shape = WELL_RANKS.get(dataset.parent.name), dataset.shape
+        labels = (
+            *["trajectory"] * bool(dataset.attrs.get("sample_varying", True)),
+            *["time"] * bool(dataset.attrs.get("time_varying", True)),
+            *space,
+        )
+        if rank == 0 and len(shape) == len(labels):
+            variables[name] = replace(_variable(dataset), labels=labels)
+        elif rank and 0 < len(shape) - len(labels) <= rank:
+            shape = (*shape[: len(labels)], math.prod(shape[len(labels) :]))
+            variables[name] = Variable(
+                shape, partial(take, dataset, len(labels)), (*labels, "field")
+            )
+    return variables
 
 
-def _pdebench_arrays(file: h5py.File) -> Variables:
+def _pdebench_incompressible(variables: Variables) -> Variables:
+    """Each trajectory has its own row of times, and a force that is constant."""
+    space = ("x", "y", "z")[: len(variables["velocity"].shape) - 3]
+    for name, time in [("velocity", ["t"]), ("particles", ["t"]), ("force", [])]:
+        if len(labels := ("trajectory", *time, *space, "field")) == len(variables[name].shape):
+            variables[name] = replace(variables[name], labels=labels)
+    return variables
+
+
+def _pdebench_arrays(file: h5py.File, variables: Variables) -> Variables:
     """One array per field, as in PDEBench's advection, Burgers and compressible flow files."""
-    variables = {name: _variable(dataset) for name, dataset in _datasets(file).items()}
     labels = ("trajectory", "t", *(axis for axis in "xyz" if f"{axis}-coordinate" in file))
     for name, variable in list(variables.items()):
         if len(variable.shape) == len(labels):

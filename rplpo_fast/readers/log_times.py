@@ -2,36 +2,45 @@
 
 import numpy as np
 
-from .recording import Unsuitable
+from .dates import are_day_numbers
+from .log_rows import Rows
+from .request import Unsuitable
 from .spacing import TOLERANCE, as_seconds
-from .table import Table, distinct_rows
+from .table import distinct_rows
+
+#: In resampling, a reading within this share of a step stands for a frame beside a gap.
+NEAR = 0.1
+#: A wait of more than this many of a sensor's usual waits is a gap, which is not bridged.
+GAP = 1.5
 
 
-def frames_of_rows(
-    table: Table, times: np.ndarray, run: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, float | None]:
-    """Return each row's frame, each trajectory's earliest row, and the time step.
+class Uneven(Unsuitable):
+    """A log's times are not on even steps. Resampling may be the remedy."""
+
+
+def frames_of_rows(rows: Rows, run: np.ndarray) -> tuple[np.ndarray, np.ndarray, float | None]:
+    """Return each row's frame, each trajectory's first time, and the time step.
 
     Times that are a whole number of steps apart leave empty frames between them.
     """
+    times = rows.keys.t.to_numpy()
     seconds = as_seconds(times)
-    moment, rows = distinct_rows(run, seconds) if run.any() else distinct_rows(seconds)
-    is_start = np.diff(run[rows], prepend=-1) != 0
-    waits = np.where(is_start, 0, np.diff(seconds[rows], prepend=0))
+    moment, first = distinct_rows(run, seconds) if run.any() else distinct_rows(seconds)
+    is_start = np.diff(run[first], prepend=-1) != 0
+    waits = np.where(is_start, 0, np.diff(seconds[first], prepend=0))
     if not waits.any():
-        return np.zeros_like(moment), rows[is_start], None
-    step = _usual_step(waits, seconds[rows])
+        return np.zeros_like(moment), times[first[is_start]], None
+    step = _usual_step(waits, seconds[first])
     steps = np.round(waits / step)
     if (uneven := np.abs(waits / step - steps) > TOLERANCE).any():
-        index = uneven.argmax()
-        raise Unsuitable(
-            f"the time steps are uneven: row {table.row(rows[index])} is at {times[rows[index]]}, "
-            f"{waits[index]:.6g} after the time before, and the usual step is {step:.6g}; "
-            "correct that row, or resample the log"
+        row = first[uneven.argmax()]
+        raise Uneven(
+            f"the time steps are uneven: row {rows.row(row)} is at {times[row]}, "
+            f"{waits[uneven.argmax()]:.6g} after the time before; correct that row"
         )
     total = np.minimum(steps, 2**31).astype(int).cumsum()
-    frames = total - total[is_start][run[rows]]
-    return frames.take(moment), rows[is_start], float(f"{waits.sum() / steps.sum():.12g}")
+    frames = total - total[is_start][run[first]]
+    return frames.take(moment), times[first[is_start]], float(f"{waits.sum() / steps.sum():.12g}")
 
 
 def _usual_step(waits: np.ndarray, times: np.ndarray) -> float:
@@ -47,12 +56,35 @@ def _usual_step(waits: np.ndarray, times: np.ndarray) -> float:
     return float(real[np.abs(real / median - 1) <= TOLERANCE].mean())
 
 
-def refuse_day_numbers(table: Table, times: np.ndarray, step: float) -> None:
+def usual_wait(seconds: np.ndarray, *series: np.ndarray) -> float | None:
+    """The median time from one reading to the next of the same series."""
+    order = np.lexsort((seconds, *series))
+    waits = np.diff(seconds[order])
+    waits = waits[(waits > 0) & ~np.any([np.diff(key[order]) for key in series], axis=0)]
+    return float(np.quantile(waits, 0.5, method="lower")) if len(waits) else None
+
+
+def interpolated(steps: np.ndarray, readings: np.ndarray, length: int) -> np.ndarray:
+    """One series at the frames 0 to `length`, from readings at rising times counted in steps."""
+    steps, readings = steps[~np.isnan(readings)], readings[~np.isnan(readings)]
+    frames = np.arange(length)
+    if not len(steps):
+        return np.full(length, np.nan)
+    usual = usual_wait(steps) if len(steps) > 2 else None
+    after = np.searchsorted(steps, frames)
+    before, after = np.maximum(after - 1, 0), np.minimum(after, len(steps) - 1)
+    is_bridged = (before < after) & (steps[after] - steps[before] <= max(GAP * (usual or 1), 1))
+    nearest = np.where(frames - steps[before] < steps[after] - frames, before, after)
+    is_near = np.abs(steps[nearest] - frames) <= NEAR * min(usual or 1, 1)
+    beside_gaps = np.where(is_near, readings[nearest], np.nan)
+    return np.where(is_bridged, np.interp(frames, steps, readings), beside_gaps)
+
+
+def refuse_day_numbers(rows: Rows, step: float, remedy: str) -> None:
     """A spreadsheet can save dates as days since 1900: a dt 86,400 times too small."""
-    if times.dtype.kind != "f" or round(step, 3) == step or step > 1:
-        return
-    if times.min() > 30_000 and times.max() < 70_000:  # the years 1982 to 2091
+    is_calendar = step in (0.125, 0.25, 0.5, 1, 7) or (step < 1 and round(step, 3) != step)
+    if is_calendar and not rows.units["t"] and are_day_numbers(rows.keys.t.to_numpy()):
         raise Unsuitable(
-            f"its times, such as {times[0]} in row {table.row(0)}, look like a spreadsheet's day "
-            f"numbers; give the step with --dt ({step * 86_400:.4g} if so, in seconds)"
+            f"its times, such as {rows.keys.t.iloc[0]} in row {rows.row(0)}, look like a "
+            f"spreadsheet's day numbers; {remedy}"
         )

@@ -1,15 +1,17 @@
 """Even spacing, in time or space."""
 
+from typing import Any, Literal
+
 import numpy as np
 
 #: How far from its place a point may be, in steps: enough for rounded and float32 values.
 TOLERANCE = 0.02
 
 
-def as_seconds(times: np.ndarray) -> np.ndarray:
-    """Turn dates and durations into seconds from the earliest. Numbers stay as they are."""
+def as_seconds(times: np.ndarray, origin: Any = None) -> np.ndarray:
+    """Turn dates and durations into seconds from `origin` or the earliest. Numbers stay."""
     if times.dtype.kind in "mM":
-        return (times - times.min()) / np.timedelta64(1, "s")
+        return (times - (times.min() if origin is None else origin)) / np.timedelta64(1, "s")
     return times
 
 
@@ -32,3 +34,11 @@ def mean_step(points: np.ndarray) -> float:
     """Return the step of evenly spaced points, without the noise of their storage type."""
     step = (float(points[-1]) - float(points[0])) / (len(points) - 1)
     return float(f"{step:.7g}" if points.dtype == np.float32 else f"{step:.14g}")
+
+
+def placement(points: np.ndarray | None, length: float) -> Literal["nodes", "cells"] | None:
+    """Nodes span a whole axis, and cell centres one step less."""
+    if points is None or len(points) < 2 or first_uneven(points) is not None:
+        return None
+    spare = length / mean_step(points) - (len(points) - 1)
+    return "nodes" if abs(spare) < 0.25 else "cells" if abs(spare - 1) < 0.25 else None

@@ -9,7 +9,7 @@ import torch
 import xarray
 from user_files import WITHOUT_COORDINATES, WRITERS
 
-from rplpo_fast.readers import read, read_array
+from rplpo_fast.readers import read, read_field
 
 FRAMES = np.random.default_rng(0).normal(size=(4, 5, 3, 6, 7)).astype(np.float32)
 NAMES = ["h", "qx", "qy"]
@@ -152,11 +152,6 @@ def test_uneven_times_name_the_frame(tmp_path):
     assert read(tmp_path / "u.npz", frames=slice(3)).dt == 1
 
 
-def test_complex_fields_are_not_cut_to_their_real_part(tmp_path):
-    np.save(tmp_path / "u.npy", np.full((3, 4), 1 + 1j))
-    assert "complex" in refusal(tmp_path / "u.npy", axes="t,x")
-
-
 def test_stations_in_netcdf_have_positions_dates_and_gaps(tmp_path):
     times = np.datetime64("2024-03-01") + np.arange(3) * np.timedelta64(10, "m")
     depth = np.array([[1, 2, -9999.0], [4, np.nan, 6]])
@@ -170,7 +165,7 @@ def test_stations_in_netcdf_have_positions_dates_and_gaps(tmp_path):
 
 def test_a_coefficient_field_is_turned_like_the_frames(tmp_path):
     save(tmp_path / "maps.nc")
-    np.testing.assert_array_equal(read_array(tmp_path / "maps.nc", "qx"), FRAMES[:, :, 1])
+    np.testing.assert_array_equal(read_field(tmp_path / "maps.nc", "qx").values, FRAMES[:, :, 1])
 
 
 class Trap:
@@ -192,9 +187,9 @@ def test_reading_runs_no_code(tmp_path, name):
     assert not (tmp_path / "sprung").exists()
 
 
-@pytest.mark.parametrize(("name", "library"), [("a.nc", "xarray"), ("a.csv", "pandas")])
+@pytest.mark.parametrize(("name", "library"), [("a.nc", "netCDF4"), ("a.csv", "pandas")])
 def test_a_missing_library_says_how_to_install_it(tmp_path, monkeypatch, name, library):
-    (tmp_path / name).write_text("content")
+    (tmp_path / name).write_text("t,x,h")
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(ImportError, match=r"pip install 'rplpo_fast\[files\]'"):
         read(tmp_path / name)

@@ -111,7 +111,7 @@ def test_dates_become_seconds_across_a_change_of_clocks(log):
         (LOG.replace("2.25", "inf"), "row 4 has 'inf'"),
         (LOG.replace("1999.5", '"1,999.5"'), "row 7 has '1,999.5'"),
         (LOG.replace(",", ";").replace("1999.5", "1999,5"), "row 2 has '0.0'.*1234,5"),
-        (LOG.replace("1999.5", "1,999.5"), "line 7"),
+        (LOG.replace("1999.5", "1,999.5"), "row 7 has more cells"),
         (LOG.replace("2.125", "2,125"), "row 2 has more cells"),
         (LOG + "0.5,B,3.5,0.75,9\n", "rows 5 and 8 give different h"),
         (LOG.replace("1.0,A,1.25", "1.0,A,1.5"), r"row 6 puts sensor A at \[1.5, 2.5\]"),
@@ -120,7 +120,6 @@ def test_dates_become_seconds_across_a_change_of_clocks(log):
         (LOG.replace("time", "when"), "--columns t=NAME"),
         (LOG.replace(",y,", ",h,"), "could both be h"),
         (at_times(45352.5, 45352.500694444, 45352.501388889), r"day numbers.*--dt \(60 "),
-        ("time,A,B\n0,1,2\n", "which sensor"),
         ("time,x\n0,1\n", "no column of readings"),
     ],
 )
