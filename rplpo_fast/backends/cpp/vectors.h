@@ -140,7 +140,14 @@ struct Total {
     recent = MAXIMA ? (v > recent ? v : recent) : recent + v;
   }
   __attribute__((always_inline)) void flush() {
+#if __GNUC__ >= 9 || defined(__clang__)
     earlier += __builtin_convertvector(recent, Wide);
+#else
+    Wide widened{};
+#pragma GCC unroll 16
+    for (int i = 0; i < W; ++i) widened[i] = recent[i];
+    earlier += widened;
+#endif
     recent = V{};
   }
   __attribute__((always_inline)) void finish(double& total) {
