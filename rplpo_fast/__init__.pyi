@@ -39,7 +39,10 @@ from rplpo_fast.pde.vocabulary import sin as sin
 from rplpo_fast.pde.vocabulary import sqrt as sqrt
 from rplpo_fast.pde.vocabulary import tanh as tanh
 from rplpo_fast.pde.vocabulary import where as where
+from rplpo_fast.readers import Recording as Recording
 from rplpo_fast.readers import read as read
+from rplpo_fast.readers import read_field as read_field
+from rplpo_fast.readers import read_series as read_series
 from rplpo_fast.sensing.sensors import Sensors as Sensors
 from rplpo_fast.training.loop import Diverged as Diverged
 

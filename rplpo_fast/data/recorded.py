@@ -11,6 +11,7 @@ from rplpo_fast.pde.boundary import BoundarySpec
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.readers import Field, Recording
+from rplpo_fast.readers.headings import matching
 from rplpo_fast.readers.spacing import first_uneven, mean_step
 from rplpo_fast.sensing.sensors import Sensors
 
@@ -170,9 +171,11 @@ def levels_to_depths(
         raise ValueError(f"{recording.path}: --datum needs the sensors' --positions")
     if isinstance(datum, Mapping):
         names = recording.sensor_names or ("sensors without names",)
-        if lacking := [name for name in names if name not in datum]:
-            raise ValueError(f"{recording.path}: --datum gives no value for {lacking[0]}")
-        offset = torch.tensor([datum[name] for name in names], dtype=torch.float64)
+        rows = {name: matching(list(datum), name) for name in names}
+        if lacking := [name for name, found in rows.items() if len(found) != 1]:
+            raise ValueError(f"{recording.path}: --datum needs one value for {lacking[0]}")
+        heights = torch.tensor(list(datum.values()), dtype=torch.float64)
+        offset = heights[[found[0] for found in rows.values()]]
     else:
         offset = torch.tensor(datum, dtype=torch.float64)
     if not offset.isfinite().all():

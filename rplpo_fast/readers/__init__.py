@@ -1,54 +1,34 @@
 """Simulation output, maps and sensor logs, read as people have them."""
 
 import math
-import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from . import containers
-from .arrays import read_arrays, read_whole
-from .ascii_grid import open_ascii_grid
-from .axes import SPACE, parse_axes
-from .containers import Variables
+from .arrays import read_whole
+from .axes import parse_axes
 from .fields import arrange, rename
-from .hdf5 import open_hdf5
-from .log_rows import joined, rows_of
-from .netcdf import from_xarray, open_netcdf
-from .positions import Names, place, sensor_list
+from .positions import Names, place
 from .recording import Field, Recording
-from .request import Request, Unsuitable, naming, reading
-from .sensor_log import read_log
+from .request import Request, naming, reading
 from .series import TimeSeries, series_of
+from .sources import File, is_dataframe, is_log, name_of, open_arrays, positions_in, recording_of
 from .table import from_dataframe
 from .text import read_table
-from .units import Units, convert, scales
+from .units import Units, convert
 
 __all__ = [
     "Field",
     "Recording",
     "TimeSeries",
-    "is_log",
     "read",
     "read_field",
     "read_positions",
     "read_series",
 ]
 
-File = str | os.PathLike[str]
-TABLES = (".csv", ".tsv", ".txt", ".dat", ".rdb")
-CONTAINERS: dict[str, Callable[[Path], AbstractContextManager[Variables]]] = {
-    **dict.fromkeys((".h5", ".hdf5", ".hdf"), open_hdf5),
-    **dict.fromkeys((".nc", ".nc4", ".cdf"), open_netcdf),
-    **dict.fromkeys((".pt", ".pth"), containers.open_torch),
-    ".asc": open_ascii_grid,
-    ".mat": containers.open_matlab,
-    ".npy": containers.open_npy,
-    ".npz": containers.open_npz,
-}
 ALL = slice(None)
 
 
@@ -121,7 +101,7 @@ def read(
     for argument, step in {"dt": dt, "resample": resample}.items():
         if step is not None and not 0 < step < math.inf:
             raise ValueError(f"{argument} must be a positive number, not {step}")
-    name = _name(path)
+    name = name_of(path)
     with naming(name):
         request = Request(
             variables=_listed(variables),
@@ -138,7 +118,7 @@ def read(
             dates=dates,
             converts=units not in (None, "keep"),
         )
-        recording = _recording(path, name, request, positions)
+        recording = recording_of(path, name, request, positions)
         if fields:
             recording = rename(recording, request.fields)
         if expect:
@@ -147,7 +127,7 @@ def read(
         recording = convert(recording, units, strict=bool(expect), keeps_dt=dt is not None)
     if positions is None:
         return recording
-    places = _positions(Path(positions), units, strict=bool(expect))
+    places = positions_in(Path(positions), units, strict=bool(expect))
     with naming(Path(positions)):
         return place(recording, *places, is_log(path))
 
@@ -182,7 +162,7 @@ def read_field(
         ([[1.0, 4.0], [2.0, 5.0], [3.0, 6.0]], [5.0, 15.0])
     """
     path = Path(path)
-    with reading(path), _open(path) as found:
+    with reading(path), open_arrays(path) as found:
         is_beside = like is not None and like.path.resolve() == path.resolve()
         return read_whole(found, variable, like.stored_axes if like else (), is_beside, units)
 
@@ -225,9 +205,9 @@ def read_series(
         >>> tide.times.tolist(), tide.values["Level"].tolist()
         ([0.0, 1800.0], [0.25, 0.5])
     """
-    name, renames = _name(path), columns or {}
-    with naming(name) if _is_dataframe(path) else reading(name):
-        if _is_dataframe(path):
+    name, renames = name_of(path), columns or {}
+    with naming(name) if is_dataframe(path) else reading(name):
+        if is_dataframe(path):
             table = from_dataframe(path, renames, _listed(variables))
         else:
             table = read_table(name, "t", renames, _listed(variables), key_is_first=True)
@@ -246,87 +226,19 @@ def read_positions(path: File, *, units: Units = None) -> tuple[np.ndarray, Name
 
     Raises:
         ValueError: if a position is no number, or a sensor is listed twice.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> from rplpo_fast.readers import read_positions
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     file = pathlib.Path(folder, "gauges.csv")
+        ...     _ = file.write_text("gauge,x (km),y (km)\\nPier,1.5,2\\n")
+        ...     positions, names = read_positions(file, units="si")
+        >>> positions.tolist(), names
+        ([[1500.0, 2000.0]], ('Pier',))
     """
-    return _positions(Path(path), units, strict=False)
-
-
-def is_log(source: Any) -> bool:
-    """Whether `rf.read` takes this for a log: a text table, several of them, or a DataFrame."""
-    if isinstance(source, str | os.PathLike):
-        return Path(source).suffix.lower() in TABLES or Path(source).is_dir()
-    return isinstance(source, Sequence) or _is_dataframe(source)
-
-
-def _recording(source: Any, name: Path, request: Request, positions: File | None) -> Recording:
-    if _is_dataframe(source):
-        table = from_dataframe(source, request.columns, request.expect)
-        return read_log(name, rows_of(table, name, request, is_alone=True), request)
-    if is_log(source):
-        files, parts = _log_files(source, positions), []
-        for file in files:
-            with reading(file):
-                table = read_table(file, "t", request.columns, request.expect)
-                parts.append(rows_of(table, file, request, is_alone=len(files) == 1))
-            if len(files) > 1:
-                parts[-1].keys["file"] = file.name
-        rows = joined(parts, [file.name for file in files], request.converts)
-        return read_log(name, rows, request)
-    if request.resample:
-        raise Unsuitable("--resample is for logs; take every n-th frame with --frames ::n")
-    if hasattr(source, "coords"):
-        return read_arrays(name, from_xarray(source), request)
-    with reading(name), _open(name) as found:
-        return read_arrays(name, found, request)
-
-
-def _log_files(source: Any, positions: File | None) -> list[Path]:
-    if isinstance(source, str | os.PathLike) and Path(source).is_dir():
-        tables = [file for file in Path(source).iterdir() if file.suffix.lower() in TABLES]
-        skipped = positions and Path(positions).resolve()
-        source = sorted(
-            file for file in tables if file.name[0] != "." and file.resolve() != skipped
-        )
-    if not source:
-        raise Unsuitable(f"it holds no log: no file's name ends in {' '.join(TABLES)}")
-    return [Path(file) for file in ([source] if isinstance(source, str | os.PathLike) else source)]
-
-
-def _positions(path: Path, units: Units, *, strict: bool) -> tuple[np.ndarray, Names]:
-    if path.suffix.lower() in TABLES:
-        with reading(path):
-            positions, names, stated = sensor_list(read_table(path, "x", {}))
-    else:
-        positions = np.atleast_1d(read_field(path, units="keep").values).astype(float)
-        positions, names, stated = positions.reshape(len(positions), -1), None, {}
-    declared = {a: units[a] for a in SPACE if a in units} if isinstance(units, Mapping) else {}
-    with naming(path):
-        sizes = scales(declared | stated, units, strict=strict)
-    return positions * np.resize([sizes.get(a, 1) for a in SPACE], positions.shape[1]), names
-
-
-def _name(source: Any) -> Path:
-    """What to call a source in messages."""
-    if isinstance(source, str | os.PathLike):
-        return Path(source)
-    if _is_dataframe(source) or hasattr(source, "coords"):
-        return Path(type(source).__name__)
-    if isinstance(source, Sequence) and all(isinstance(f, str | os.PathLike) for f in source):
-        return Path(source[0]).parent if len(source) > 1 else Path(*source)
-    raise TypeError(
-        f"expected a path, a list of paths, a DataFrame or a Dataset, not {type(source).__name__}"
-    )
-
-
-def _is_dataframe(source: Any) -> bool:
-    return hasattr(source, "iloc") and hasattr(source, "columns")
+    return positions_in(Path(path), units, strict=False)
 
 
 def _listed(names: str | Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
-
-
-def _open(path: Path) -> AbstractContextManager[Variables]:
-    if path.suffix.lower() not in CONTAINERS:
-        known = " ".join([*CONTAINERS, *TABLES])
-        raise Unsuitable(f"its name must end in the suffix of its format: one of {known}")
-    return CONTAINERS[path.suffix.lower()](path)

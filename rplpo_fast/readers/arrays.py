@@ -179,7 +179,8 @@ def _choose(variables: Variables, request: Request) -> list[str]:
     }
     # Where axes are labelled, a bed or a mask shows itself by having no time.
     roles = {name: set(map(label_role, arrays[name].labels or "tx")) for name in arrays}
-    timed = [name for name in arrays if roles[name] > {"t"}] or list(arrays)
+    timed = [name for name in arrays if roles[name] > {"t"}]
+    timed = timed or [name for name in arrays if not vector_length(arrays[name])] or list(arrays)
     expected = set(() if request.fields else request.expect)
     loosely = {field.lower() for field in expected - set(map(base_name, timed))}  # h is not H
     if named := [n for n in timed if base_name(n) in expected or base_name(n).lower() in loosely]:

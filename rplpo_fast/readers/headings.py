@@ -8,7 +8,7 @@ from .axes import SPACE, role_of
 from .request import Unsuitable
 from .units import is_time
 
-UNIT = re.compile(r"\s*[(\[](.*)[)\]]")
+UNIT = re.compile(r"\s*[(\[（](.*)[)\]）]")
 SUFFIX = re.compile(r"_(k?m|[cm]m|ft|feet)$|(?:(?<=time)|(?<=^t))_(m?s|sec|min|hr?|days?)$", re.I)
 CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 ROLES = {
@@ -27,7 +27,7 @@ Places = dict[str, int]
 
 def tidy(text: object) -> str:
     """Text without the unseen differences that typing and pasting leave in it."""
-    visible = re.sub("[\u00ad\u200b-\u200f\u2060\ufeff]", "", str(text))
+    visible = re.sub("[\0\u00ad\u200b-\u200f\u2060\ufeff]", "", str(text))
     return " ".join(unicodedata.normalize("NFC", visible).split())
 
 

@@ -57,11 +57,16 @@ def _usual_step(waits: np.ndarray, times: np.ndarray) -> float:
 
 
 def usual_wait(seconds: np.ndarray, *series: np.ndarray) -> float | None:
-    """The median time from one reading to the next of the same series."""
+    """The time from one reading of a series to its next, rounded as far as its jitter allows."""
     order = np.lexsort((seconds, *series))
     waits = np.diff(seconds[order])
     waits = waits[(waits > 0) & ~np.any([np.diff(key[order]) for key in series], axis=0)]
-    return float(np.quantile(waits, 0.5, method="lower")) if len(waits) else None
+    if not len(waits):
+        return None
+    waits = waits[np.abs(waits / np.quantile(waits, 0.5, method="lower") - 1) < GAP - 1]
+    mean, doubt = waits.mean(), waits.std() / np.sqrt(len(waits))
+    rounded = (float(f"{mean:.{digits}g}") for digits in range(1, 18))
+    return next(wait for wait in rounded if abs(wait - mean) <= doubt + 1e-9 * mean)
 
 
 def interpolated(steps: np.ndarray, readings: np.ndarray, length: int) -> np.ndarray:

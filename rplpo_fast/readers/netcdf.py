@@ -14,6 +14,7 @@ from .spacing import later
 from .units import YEAR, in_si
 
 UNWRITTEN = 9.969209968386869e36  # what netCDF holds in a cell that was never written
+MARKS = {"_FillValue", "missing_value", "valid_range", "valid_min", "valid_max"}
 REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 DATED_YEARS = range(1678, 2262)  # other years are a model's own clock, and pandas cannot hold them
 
@@ -45,6 +46,9 @@ def _walk(group: Any) -> Iterator[tuple[str, Variable]]:
     for name, variable in group.variables.items():
         name, kind = f"{group.path}/{name}".lstrip("/"), np.dtype(variable.dtype).kind
         shape, labels = variable.shape, variable.dimensions
+        marks = {key: variable.getncattr(key) for key in MARKS & {*variable.ncattrs()}}
+        if kind == "f" and marks.keys() == {"_FillValue"} and np.isnan(marks["_FillValue"]):
+            variable.set_auto_mask(False)  # its gaps are NaN already, and masking takes a third
         if kind in NUMERIC_KINDS:
             yield name, _numbers(shape, partial(take, variable), labels, vars(variable))
         elif kind == "U":
@@ -67,13 +71,12 @@ def from_xarray(data: Any) -> Variables:
     dataset = data if hasattr(data, "data_vars") else data.to_dataset(name=data.name or "array")
     variables = {}
     for name, variable in dataset.variables.items():
-        shape, labels, attributes = variable.shape, tuple(map(str, variable.dims)), variable.attrs
-        if variable.dtype.kind == "O" and hasattr(variable.values.flat[0], "calendar"):
-            attributes = {"units": "seconds since 0001-01-01"}
-            variable = optional_library("cftime").date2num(variable.values, attributes["units"])
-            variables[str(name)] = Variable(shape, variable.__getitem__, labels, "s")
-        elif variable.dtype.kind in NUMERIC_KINDS + "mM":
-            variables[str(name)] = _numbers(shape, partial(take, variable), labels, attributes)
+        shape, labels = variable.shape, tuple(map(str, variable.dims))
+        if variable.dtype.kind in NUMERIC_KINDS + "mM":
+            variables[str(name)] = _numbers(shape, partial(take, variable), labels, variable.attrs)
+        elif variable.size and hasattr(variable.values.flat[0], "calendar"):
+            seconds = optional_library("cftime").date2num(variable.values, "seconds since 1-1-1")
+            variables[str(name)] = Variable(shape, np.asarray(seconds, float).__getitem__, labels)
         else:
             variables[str(name)] = Variable(shape, partial(take, variable), labels, is_text=True)
     return variables

@@ -32,6 +32,12 @@ class Field:
         values: (..., x, y), with each axis rising, and NaN where the file has no value.
         coordinates: the points of each axis that is known to be x, y or z, or None for an axis
             that has none. It is empty if the file says nothing of its axes.
+
+    Example:
+        >>> import numpy as np
+        >>> from rplpo_fast.readers import Field
+        >>> Field(np.zeros((3, 2)), {"x": np.arange(3.0), "y": None}).values.shape
+        (3, 2)
     """
 
     values: np.ndarray

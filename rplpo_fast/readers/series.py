@@ -25,6 +25,13 @@ class TimeSeries:
         values: a (time,) array for each column, by its heading without the unit. NaN is a gap.
         start: the first date, in UTC if the file gives a time zone, or None if times are numbers.
         units: those that the headings state, by column and for "t".
+
+    Example:
+        >>> import numpy as np, pandas
+        >>> from rplpo_fast.readers import read_series
+        >>> inflow = read_series(pandas.DataFrame({"time": [10, 0], "q": [5.0, 1.0]}))
+        >>> float(np.interp(2.5, inflow.times, inflow.values["q"]))
+        2.0
     """
 
     times: np.ndarray

@@ -11,6 +11,7 @@ from .headings import name_columns, tidy, unit_of
 from .request import Unsuitable, optional_library
 
 GAPS = ("", "-", "--", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none")
+NUMBER_LIKE = re.compile(r"\s*[-(]?\d[\d.,'\s]*([-)%]|\s\D{1,4})?\s*")  # such as "(1,200.5)"
 
 
 class Table:
@@ -45,11 +46,14 @@ class Table:
         return unit_of(self.header[place])
 
     def has_numbers(self, place: int) -> bool:
-        return not np.isnan(self.to_numbers(place)).all()
+        """Whether a column holds any number, even one spelled so that `numbers` refuses it."""
+        if not np.isnan(self._to_numbers(place)).all():
+            return True
+        return any(NUMBER_LIKE.fullmatch(str(cell)) for cell in self.column(place).dropna()[:100])
 
     def numbers(self, place: int, *, gaps: bool = False) -> np.ndarray:
         """Return a column of finite numbers, with NaN for its empty cells if `gaps` are allowed."""
-        numbers, column = self.to_numbers(place), self.column(place)
+        numbers, column = self._to_numbers(place), self.column(place)
         bad = ~np.isfinite(numbers)
         if gaps and bad.any():
             bad &= column.notna().to_numpy()
@@ -58,7 +62,7 @@ class Table:
         self.refuse(place, bad, f"a plain number like {example}")
         return numbers
 
-    def to_numbers(self, place: int) -> np.ndarray:
+    def _to_numbers(self, place: int) -> np.ndarray:
         """Return a column as numbers, with NaN for any cell that is none."""
         column = self.column(place)
         if column.dtype.kind not in "iuf":

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+import statistics
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -52,8 +53,15 @@ def read_table(
         wanted = {"t", "date", "year"} if key == "t" else {key}
         return bool(matching(cells, given) if given else roles & wanted)
 
-    # Notes above the table, such as "Date,2024-01-31", have fewer cells than the header.
-    header = max(_headers(start, has_key), key=lambda h: sum(map(bool, h.cells)), default=None)
+    def likelihood(header: Header) -> tuple[bool, int]:
+        """A note such as "Date,2024-01-31" is unlike the rows, or has fewer words."""
+        widths = [
+            len(_split(row, header.separator)) for row in start[header.lines :] if row.strip()
+        ]
+        words = sum(bool(cell) and not VALUE.fullmatch(cell) for cell in header.cells)
+        return len(header.cells) in statistics.multimode(widths), words
+
+    header = max(_headers(start, has_key), key=likelihood, default=None)
     if header is None and key_is_first and not given:
         header = _above_numbers(start, key)
     if header is None:
@@ -65,7 +73,7 @@ def read_table(
     table = Table(header.cells, renames, fields)
     rows = "".join(start[header.lines :])
     table.decimal_comma = header.separator != "," and bool(re.search(r"\d,\d", rows))
-    return table.fill(_parse(path, header, table, f"{header.separator} " in rows))
+    return table.fill(_parse(path, header, table, rows))
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -86,7 +94,8 @@ def _headers(lines: list[str], has_key: Callable[[list[str]], bool]) -> Iterator
             below = [row for row in lines[number:] if row.strip()][:2]
             row = next((row for row in below if any(map(VALUE.fullmatch, row.split()))), "")
             separator = "\t" if "\t" in row and " \t" not in row and "\t\t" not in row else SPACES
-            is_next = row and len(_split(below[0], separator)) == len(_split(row, separator))
+            is_last = row and not has_key(_split(below[0], SPACES))  # or this line is a title
+            is_next = is_last and len(_split(below[0], separator)) == len(_split(row, separator))
             if is_next and (headings := _spaced_headings(line, _split(row, separator))):
                 yield Header(headings, separator, number)
 
@@ -123,37 +132,45 @@ def _above_numbers(lines: list[str], key: str) -> Header | None:
 def _with_row_of_units(header: Header, lines: list[str]) -> Header:
     """Join a row of units under the header to its headings."""
     row = _split("".join(lines[header.lines :][:1]).lstrip("#%"), header.separator)
-    if len(row) != len(header.cells) or any(re.match(r"\s*[-+.]?\d", cell) for cell in row):
+    if len(row) != len(header.cells) or any(re.search(r"^\W*\d|\d\d", cell) for cell in row):
         is_formats = row and all(map(COLUMN_FORMAT.fullmatch, row))
         return header._replace(lines=header.lines + bool(is_formats))
     units = [cell.strip(" ()[]-") for cell in row]
     cells = [
-        f"{cell} ({unit})" if unit else cell for cell, unit in zip(header.cells, units, strict=True)
+        f"{cell} ({unit})" if unit and not unit_of(cell) else cell
+        for cell, unit in zip(header.cells, units, strict=True)
     ]
     return Header(cells, header.separator, header.lines + 1)
 
 
-def _parse(path: Path, header: Header, table: Table, is_spaced: bool) -> Any:
+def _parse(path: Path, header: Header, table: Table, sample: str) -> Any:
     pandas, width = optional_library("pandas"), len(header.cells)
     names = [table.keys[key] for key in ("trajectory", "sensor", "zone") if key in table.keys]
+    # Categories are quicker than text, but pandas would take the names 1.10 and 1.1 for one number.
+    first = _split(sample.lstrip("\n").partition("\n")[0], header.separator)
+    words = [place for place, cell in enumerate(first) if not VALUE.fullmatch(cell)]
     # A sensor may be named NA. Between spaces, only a row that is too short ends in nothing.
     literal = [*names, *[width - 1] * (header.separator == SPACES)]
     blanks = ["", *(" " * count for count in range(1, 17))]
     _refuse_cut_row(path, header)
-    with warnings.catch_warnings():
+    # Text mode is slower, but pandas loses a row among blank lines that end in a bare CR.
+    with path.open(encoding=ENCODING) as file, warnings.catch_warnings():
+        file.readline(LONGEST_LINE)
+        source = file if file.newlines == "\r" else path
+        file.seek(0)
         warnings.simplefilter("ignore", pandas.errors.DtypeWarning)  # `numbers` names the cell
         warnings.simplefilter("error", pandas.errors.ParserWarning)  # or cells are dropped unseen
         try:
             frame = pandas.read_csv(
-                path,
+                source,
                 sep=header.separator,
                 decimal="," if table.decimal_comma else ".",
                 skiprows=header.lines,
                 names=range(width),
-                dtype=dict.fromkeys(names, "category"),  # "1.10" is not "1.1"
+                dtype={place: "category" if place in words else str for place in names},
                 index_col=False,
                 skip_blank_lines=False,
-                skipinitialspace=is_spaced,  # it slows the parser by a quarter
+                skipinitialspace=f"{header.separator} " in sample,  # a quarter slower
                 keep_default_na=False,
                 na_values={i: blanks + NUMBER_GAPS * (i not in literal) for i in range(width)},
                 encoding=ENCODING,

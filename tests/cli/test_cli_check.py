@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.io
 import torch
+import xarray
 from user_files import WITHOUT_COORDINATES, WRITERS, as_flags, write_log
 
 import rplpo_fast as rf
@@ -162,3 +163,27 @@ def test_boundaries_by_axis_side_and_field():
         "x": ("outflow", rf.Dirichlet(-1.5)),
         "y": rf.Dirichlet({"u": 0, "v": 1}),
     }
+
+
+def test_a_map_of_levels_in_feet_with_its_bed(check, frames):
+    def as_map(array, unit):
+        axes = ("run", "time", "lat", "lon")[-array.ndim :]
+        return axes, array.swapaxes(-1, -2)[..., ::-1, :] / 0.3048, {"units": unit}
+
+    fields = {"h": as_map(frames[:, :, 0] + BED - 1, "ft"), "bed": as_map(BED, "ft")}
+    fields |= {name: as_map(frames[:, :, 1 + i], "ft m/s") for i, name in enumerate(NAMES[1:])}
+    xarray.Dataset(fields, {"time": 0.02 * np.arange(4), "lat": Y[::-1], "lon": X}).to_netcdf(
+        "m.nc"
+    )
+    flags = "m.nc --equation shallow_water --set bed=m.nc:bed --boundary x=wall,y=periodic"
+    for cause, remedy in [("h in ft", "--units si"), ("degrees", "--extent 6 4")]:
+        assert cause in check(flags)[2]
+        flags += f" {remedy}"
+    status, out, _ = check(flags, "--datum 1 --tolerance 1e-4")
+    assert status == 0 and "h in m" in out
+
+
+def test_a_bed_from_an_esri_grid(check, basin):
+    header = "ncols 12\nnrows 10\nxllcorner -3\nyllcenter 1\ndx 0.5\ndy 0.4"
+    np.savetxt("bed.asc", 100 * BED.T[::-1], header=header, comments="")
+    assert check(basin("maps.nc"), "--set bed=bed.asc --units bed=cm --tolerance 1e-6")[0] == 0

@@ -165,3 +165,17 @@ def test_a_tensor_of_lattice_readings_with_a_users_own_equation(frames, tmp_path
     (tmp_path / "my_pde.py").unlink()
     assert command("predict run", file) == 0
     assert xarray.load_dataset("forecast.nc").h_at_sensors.shape == (3, 11, 6)
+
+
+def test_a_folder_of_stations_with_levels_in_centimetres(run, depths, tmp_path):
+    (tmp_path / "stations").mkdir()
+    places = pandas.DataFrame(POSITIONS, [f"G{index}" for index in range(4)], ["x", "y"])
+    places.to_csv("stations/places.csv", index_label="gauge")
+    for name, depth in zip(places.index, depths[0, :, 0].T.astype(float), strict=True):
+        times = np.append(TIMES, 10.012)
+        levels = 100 * (np.interp(times, TIMES, depth) - 2)
+        pandas.DataFrame({"time": times, "Level (cm)": levels}).to_csv(f"stations/{name}.csv")
+    flags = "--columns h=level --positions stations/places.csv --resample 0.05 --units si --datum 2"
+    assert command("predict", run, "stations", flags, "--out stations.nc") == 0
+    assert command("predict", run, "log.csv --trajectories 0") == 0
+    xarray.testing.assert_allclose(*map(xarray.load_dataset, ["stations.nc", "forecast.nc"]))
