@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 
 from .axes import SPACE, role_of
 from .request import Unsuitable
@@ -65,11 +66,19 @@ def second_role(heading: str) -> str | None:
 
 def matching(header: Sequence[str], name: str) -> list[int]:
     """The places of the headings that `name` means, by the closest spelling that finds any."""
-    spellings = (tidy, bare, lambda text: bare(text).lower(), stem)
-    for spell in spellings:
-        if places := [i for i, heading in enumerate(header) if spell(heading) == spell(name)]:
-            return places
-    return []
+    spellings = _spellings(tuple(header))
+    return next((places[spell(name)] for spell, places in spellings if spell(name) in places), [])
+
+
+@lru_cache(maxsize=4)  # thousands of sensors are looked up in one list
+def _spellings(header: tuple[str, ...]) -> list[tuple[Callable[[str], str], dict[str, list[int]]]]:
+    spellings = []
+    for spell in (tidy, bare, lambda text: bare(text).lower(), stem):
+        places: dict[str, list[int]] = {}
+        for place, heading in enumerate(header):
+            places.setdefault(spell(heading), []).append(place)
+        spellings.append((spell, places))
+    return spellings
 
 
 def find(header: Sequence[str], name: str) -> int:

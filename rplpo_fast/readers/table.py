@@ -75,10 +75,10 @@ class Table:
     def texts(self, place: int) -> Any:
         """Return a column without empty cells as a `Categorical` of tidy text."""
         column = self.column(place).astype("category").array
-        codes, texts = self._pandas.factorize(np.array([*map(tidy, column.categories), ""], object))
-        codes = codes.astype(np.min_scalar_type(-len(codes))).take(column.codes)
-        self.refuse(place, codes == texts.tolist().index(""), "a value")
-        return self._pandas.Categorical.from_codes(codes, texts).remove_categories("")
+        codes, texts = self._pandas.factorize(np.array(["", *map(tidy, column.categories)], object))
+        codes = (np.roll(codes, -1) - 1).astype(column.codes.dtype).take(column.codes)
+        self.refuse(place, codes < 0, "a value")
+        return self._pandas.Categorical.from_codes(codes, texts[1:])
 
     def refuse(self, place: int, bad: np.ndarray, expected: str) -> None:
         if bad.any():

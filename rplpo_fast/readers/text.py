@@ -47,9 +47,10 @@ def read_table(
     given = {role(ours): theirs for ours, theirs in renames.items()}.get(key)
 
     def has_key(cells: list[str]) -> bool:
-        roles = {*map(role, cells), *(bare(cell).lower() for cell in cells if len(cell) > 1)}
-        if not any(map(VALUE.fullmatch, cells)):
-            roles |= set(map(second_role, cells))
+        words = [cell for cell in cells if not VALUE.fullmatch(cell)]
+        roles = {*map(role, words), *(bare(word).lower() for word in words if len(word) > 1)}
+        if words == cells:
+            roles |= set(map(second_role, words))
         wanted = {"t", "date", "year"} if key == "t" else {key}
         return bool(matching(cells, given) if given else roles & wanted)
 
@@ -90,7 +91,7 @@ def _headers(lines: list[str], has_key: Callable[[list[str]], bool]) -> Iterator
         separator = max(",;\t", key=line.count)
         if separator in line and has_key(cells := _split(line, separator)):
             yield Header(cells, separator, number)
-        elif has_key(_split(line, SPACES)):
+        elif len(line.split()) > 1 and has_key(_split(line, SPACES)):
             below = [row for row in lines[number:] if row.strip()][:2]
             row = next((row for row in below if any(map(VALUE.fullmatch, row.split()))), "")
             separator = "\t" if "\t" in row and " \t" not in row and "\t\t" not in row else SPACES
