@@ -12,7 +12,7 @@ from rplpo_fast.data.stored_model import MODEL_FILE, read_stored
 from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.methods.assimilation.model import Assimilator
 from rplpo_fast.methods.assimilation.task import AssimilationTask
-from rplpo_fast.methods.memory import check_memory, count_histories
+from rplpo_fast.methods.memory import check_memory, count_pairs
 from rplpo_fast.methods.networks import tasks
 from rplpo_fast.methods.networks.models import EncoderTransition, LatticeFno
 from rplpo_fast.methods.pino.model import BasinOperator
@@ -116,7 +116,7 @@ def make_task(
         raise ValueError(f"{method} learns from full states; train it with `rplpo-fast train`")
     if sensors.grid != solver.grid:
         raise ValueError(f"the sensors are on {sensors.grid}, but the solver is on {solver.grid}")
-    check_memory(settings, solver, count_histories(readings, settings.history))
+    check_memory(settings, solver, count_pairs(readings, settings.history))
     with seeded(settings.seed):
         model = (
             SENSOR_METHODS[method].model(sensors, _physical_solver(solver), settings, **parts).cpu()

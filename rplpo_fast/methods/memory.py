@@ -1,6 +1,6 @@
 """Refusing at once a training that could not fit in memory, such as one with a mistyped size.
 
-The estimates lie below the measured peaks, so nothing that would fit is refused.
+The estimates are a third to two thirds of the measured peaks.
 """
 
 import math
@@ -17,7 +17,7 @@ INTERPOLATION = 64  # float32 values for each cell, while the weights of its sen
 
 
 def check_memory(settings: Any, solver: Solver, samples: int) -> None:
-    """Raise if training on so many histories or scenarios needs more than the device has."""
+    """Raise if training on so many pairs or scenarios needs more than the device has."""
     device = choose_device(settings.device)
     if device.type == "cuda":
         held = torch.cuda.get_device_properties(device).total_memory
@@ -34,24 +34,27 @@ def check_memory(settings: Any, solver: Solver, samples: int) -> None:
         )
 
 
-def count_histories(readings: Any, history: int) -> int:
-    """How many histories with a frame after them lie end to end in (trajectory, time, ...) data."""
-    return torch.as_tensor(readings).shape[:2].numel() // (history + 1) or 1
+def count_pairs(readings: Any, history: int) -> int:
+    """How many histories of (trajectory, time, ...) data have a frame after them."""
+    shape = [*torch.as_tensor(readings).shape, 0, 0]
+    return max(shape[0] * (shape[1] - history), 1)
 
 
 def least_bytes(settings: Any, solver: Solver, samples: int) -> int:
     shape, fields = solver.grid.shape, len(solver.fields)
     batch = math.ceil(min(settings.batch_size, samples) / int(os.environ.get("WORLD_SIZE", 1)))
-    for_each_cell, weights = INTERPOLATION, 0
+    for_each_cell, weights = INTERPOLATION, 0  # each weight has a gradient and two moments
     if isinstance(settings, AssimilationSettings):  # fitted frames with gradients; the modes
         for_each_cell += 3 * fields * (settings.history + 1) * min(settings.pieces, samples)
-        weights = 3 * fields * max(shape) ** 2
-    if isinstance(settings, Fno):  # real and imaginary parts, each with a gradient and two moments
-        weights = 8 * settings.layers * settings.width**2 + 4 * settings.width * settings.head
-    if isinstance(settings, Encoder) or settings.method == "pino":  # `fno` runs on the sensors
-        for_each_cell += 2 * batch * (settings.width * settings.layers + settings.head)
+        weights = fields * max(shape) ** 2
+    if isinstance(settings, Fno):
+        weights = settings.width * (2 * settings.layers * settings.width + settings.head)
+    if isinstance(settings, Fno) and settings.method != "fno":  # which runs on the sensors
+        for_each_cell += 3 * batch * (settings.width * settings.layers + settings.head)
+        modes = math.prod(min(2 * settings.modes, size) for size in shape)
+        weights += modes * settings.layers * settings.width**2
     if isinstance(settings, Encoder):
-        weights += 72 * settings.blocks * settings.channels**2
+        weights += 36 * settings.blocks * settings.channels**2
         if settings.encoder == "unet":
-            for_each_cell += 8 * batch * settings.channels * settings.blocks
-    return 4 * (for_each_cell * math.prod(shape) + weights)
+            for_each_cell += 24 * batch * settings.channels * settings.blocks
+    return 4 * (for_each_cell * math.prod(shape) + 4 * weights)
