@@ -15,11 +15,22 @@ from types import NoneType, UnionType
 from typing import Any, ClassVar, Literal, Self, Union, dataclass_transform, get_args, get_origin
 
 
+class SettingError(ValueError):
+    """A value that a setting does not allow."""
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 def setting(default: Any, help: str, *, at_least: float = 0, **rules: Any) -> Any:
     """A field of `Settings`. Its numbers must be finite, `at_least` and `at_most` so much.
 
-    Other rules shape its flag: a `metavar`, a `short` name, `positional`, and `spaced` for a tuple
-    whose items may be separate words.
+    Other rules shape its flag: a `metavar`, `aliases`, `positional`, and `spaced` for a tuple
+    whose items may be separate words. One whose default is `MISSING` is required and positional.
     """
     return dataclasses.field(default=default, metadata={"help": help, "at_least": at_least} | rules)
 
@@ -33,7 +44,6 @@ class Settings:
     """
 
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
-    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {}  # "full" lies under any other
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
@@ -44,8 +54,9 @@ class Settings:
             try:
                 value = _converted(given, field.type)
             except (TypeError, ValueError):
-                raise ValueError(
-                    f"{field.name} must be {_spelled(field.type)}, not {given!r}"
+                kinds = [_spelled(k) for k in alternatives(field.type) if k is not NoneType]
+                raise SettingError(
+                    field.name, f"must be {' or '.join(kinds)}, not {given!r}"
                 ) from None
             _check_range(value, field)
             object.__setattr__(self, field.name, value)
@@ -55,26 +66,28 @@ class Settings:
         return [field.name for field in dataclasses.fields(cls)]
 
     @classmethod
-    def create(cls, preset: str | None = None, **values: Any) -> Self:
-        """A preset's settings, with `values` laid over them."""
-        presets = {"full": {}, **cls.PRESETS}
-        if preset is not None and preset not in presets:
-            raise ValueError(f"unknown preset {preset!r}; choose from {', '.join(presets)}")
-        refuse_unknown(values, cls.names(), "this method has")
-        return cls(**presets["full"] | presets[preset or "full"] | values)
+    def create(cls, **values: Any) -> Self:
+        """The same as calling the class, with a hint for a misspelt name."""
+        refuse_unknown(values, cls.names(), "there is")
+        return cls(**values)
 
     @classmethod
     def take(cls, options: dict[str, Any]) -> Self:
         """These settings, taken out of `options` that may hold others too."""
         return cls(**{name: options.pop(name) for name in cls.names() if name in options})
 
-    def given(self) -> dict[str, Any]:
-        """The values that are not the defaults."""
-        defaults = {field.name: field.default for field in dataclasses.fields(self)}
-        return {name: value for name, value in vars(self).items() if value != defaults[name]}
+    def given(self, *names: str) -> dict[str, Any]:
+        """The values, of these names or of all, that are not the defaults."""
+        values = {name: getattr(self, name) for name in names or self.names()}
+        return {k: v for k, v in values.items() if v != self.__dataclass_fields__[k].default}
+
+    def refuse(self, names: list[str], reason: str) -> None:
+        """Raise if any of these was given, since it would have no effect."""
+        for name in self.given(*names):
+            raise ValueError(f"leave out {flag(name)}: {reason}")
 
 
-def refuse_unknown(names: Any, known: list[str], owner: str = "there is") -> None:
+def refuse_unknown(names: Any, known: list[str], owner: str) -> None:
     for name in names:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
@@ -89,7 +102,7 @@ def alternatives(kind: Any) -> tuple[Any, ...]:
 
 def assignments(*texts: str) -> dict[str, str]:
     """The pairs of texts such as "a=1,b=2"."""
-    pairs = [item.partition("=") for text in texts for item in re.split(r",(?=\s*\w+=)", text)]
+    pairs = [item.partition("=") for text in texts for item in re.split(r",(?=[^,=]*=)", text)]
     if bad := [name for name, _, value in pairs if not value]:
         raise ValueError(f"write NAME=VALUE, not {bad[0]!r}")
     return {name.strip(): value.strip() for name, _, value in pairs}
@@ -112,7 +125,7 @@ def _converted(value: Any, kind: Any) -> Any:
     elif origin is list:
         return [_converted(item, parts[0]) for item in items]
     elif origin is tuple:
-        separator = r"\s*,\s*" if parts[0] is str else "[,x]+"  # as in 48x32
+        separator = "[,x]+" if parts[0] in (int, float) else r"\s*,\s*"  # as in 48x32
         split = [re.split(separator, item) if isinstance(item, str) else [item] for item in items]
         return tuple(_converted(item, parts[0]) for words in split for item in words)
     elif isinstance(value, bool) == (kind is bool):
@@ -123,7 +136,6 @@ def _converted(value: Any, kind: Any) -> Any:
 
 
 def _spelled(kind: Any) -> str:
-    kind = alternatives(kind)[0]
     if get_origin(kind) is Literal:
         return f"one of {', '.join(map(str, get_args(kind)))}"
     if get_origin(kind) is dict:
@@ -137,4 +149,4 @@ def _check_range(value: Any, field: dataclasses.Field[Any]) -> None:
         if isinstance(item, int | float) and not (low <= item <= high and abs(item) < math.inf):
             limits = f"at least {low}" if high == math.inf else f"from {low} to {high}"
             limits = f" and {limits}" if low > -math.inf else ""
-            raise ValueError(f"{field.name} must be finite{limits}, not {item}")
+            raise SettingError(field.name, f"must be finite{limits}, not {item}")

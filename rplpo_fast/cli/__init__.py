@@ -1,39 +1,75 @@
-"""The `rplpo-fast` command. Each subcommand is a module with `configure` and `run`."""
+"""The `rplpo-fast` command: flags in, text out. Until the flags are read, torch is not imported."""
 
 import argparse
-import importlib
+import logging
 import sys
 from collections.abc import Sequence
+from typing import Any
 
-COMMANDS = {
-    "profile": "time the fused loss beside plain PyTorch",
-    "info": "say which back ends are live, and why any is not",
-    "check": "test whether a file's frames fit an equation",
-    "generate": "solve a preset system and store its trajectories",
-    "train": "train a model",
-    "evaluate": "score a trained model beside the cheap baselines",
-    "predict": "forecast and reconstruct from sensor readings",
-    "reproduce": "train and score every method in a published table",
-}
+from rplpo_fast.cli import commands, flags
+from rplpo_fast.data.outputs import stopping_as_on_ctrl_c
+from rplpo_fast.methods.settings import SETTINGS
+from rplpo_fast.settings import SettingError, Settings, flag
+from rplpo_fast.studies.settings import Profile, Reproduce
+from rplpo_fast.workflows.settings import Check, Evaluate, Generate, Predict, Train
+
 BAD_INPUT, INTERRUPTED = 2, 130
+OUT_OF_MEMORY = ("can't allocate memory", "out of memory")  # as torch says it, on a CPU and a GPU
+
+
+class Info(Settings):
+    """Say which back ends are live, and why any is not."""
+
+
+COMMANDS: dict[str, tuple[Any, ...]] = {
+    "profile": (Profile,),
+    "info": (Info,),
+    "check": (Check,),
+    "generate": (Generate,),
+    "train": (Train, *SETTINGS.values()),
+    "evaluate": (Evaluate,),
+    "predict": (Predict,),
+    "reproduce": (Reproduce,),
+}
+
+
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr if record.levelno > logging.INFO else None)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand and return its exit status."""
-    argv = sys.argv[1:] if argv is None else argv
-    parser = argparse.ArgumentParser(prog="rplpo-fast")
-    subparsers = parser.add_subparsers(dest="command", required=True)
-    for name, summary in COMMANDS.items():
-        subparser = subparsers.add_parser(name, help=summary, description=summary)
-        if argv and argv[0] == name:  # only the chosen command pays for its imports
-            command = importlib.import_module(f"{__name__}.{name}")
-            command.configure(subparser)
-    options = parser.parse_args(argv)
+    name, *words = (sys.argv[1:] if argv is None else argv) or [""]
+    if name not in COMMANDS:
+        _list_commands([name] * bool(name))
+    options = flags.parse(name, words, *COMMANDS[name])
+    notes, printer = logging.getLogger("rplpo_fast"), _Printer()
+    notes.setLevel(logging.INFO)
+    notes.addHandler(printer)
     try:
-        return command.run(options) or 0
-    except (ValueError, OSError, ImportError) as error:
-        print(f"rplpo-fast {options.command}: {error}", file=sys.stderr)
-        return BAD_INPUT
+        with stopping_as_on_ctrl_c():
+            return getattr(commands, name)(**options) or 0
     except KeyboardInterrupt:
-        print(f"rplpo-fast {options.command}: interrupted", file=sys.stderr)
-        return INTERRUPTED
+        cause, status = "interrupted", INTERRUPTED
+    except SettingError as error:
+        cause, status = f"{flag(error.args[0])} {error.args[1]}", BAD_INPUT
+    except (ValueError, OSError, ImportError) as error:
+        cause, status = str(error), BAD_INPUT
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(t in str(error) for t in OUT_OF_MEMORY):
+            raise
+        cause, status = "out of memory; ask for fewer cells, samples or frames", BAD_INPUT
+    finally:
+        notes.removeHandler(printer)
+    print(f"rplpo-fast {name}: {cause}", file=sys.stderr)
+    return status
+
+
+def _list_commands(words: list[str]) -> None:
+    """Exit with the list of commands, as help or as an error."""
+    parser = argparse.ArgumentParser("rplpo-fast")
+    listed = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, (kind, *_) in COMMANDS.items():
+        listed.add_parser(name, help=kind.__doc__)
+    parser.parse_args(words)

@@ -1,101 +1,72 @@
-"""Flags: their values, those made from declared settings, and TOML files that stand for them."""
+"""From declared settings to a command's flags, which tyro parses and documents."""
 
-import argparse
+import dataclasses
 import re
-import tomllib
-import typing
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from typing import Any, NoReturn
+from collections.abc import Iterator, Sequence
+from dataclasses import MISSING, make_dataclass
+from types import NoneType
+from typing import Annotated, Any, Union, get_origin
 
-Options = argparse.Namespace
+import tyro
+from tyro import conf
+
+from rplpo_fast.settings import Settings, alternatives
+
+METAVARS = {tuple: "A,B", dict: "NAME=VALUE", list: "NAME", int: "N", float: "X", str: "TEXT"}
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def parse(command: str, argv: Sequence[str], own: type[Settings], *methods: Any) -> dict[str, Any]:
+    """The flags that were typed, by keyword. The rest are left to presets, files and defaults.
 
+    Each topic that `own` or one of the `methods` inherits from is a group in the help.
+    """
+    named: set[str] = set()
 
-def given(options: Options, names: Any) -> dict[str, Any]:
-    """Those of the named options that have a value."""
-    values = {name: getattr(options, name, None) for name in names}
+    def flags(topic: type[Settings]) -> Iterator[Any]:
+        for field in dataclasses.fields(topic):
+            if field.name not in named and field.name in topic.__annotations__:
+                named.add(field.name)
+                yield _flag(field, methods)
+
+    members = list(flags(own))
+    for topic in dict.fromkeys(base for kind in (own, *methods) for base in kind.__bases__):
+        if topic is not Settings:
+            users = [kind.method for kind in methods if issubclass(kind, topic)]
+            title = f"{topic.__doc__}" + f" ({', '.join(users)})" * (0 < len(users) < len(methods))
+            name = re.sub(r"\B(?=[A-Z])", "_", topic.__name__.removesuffix("Settings")).lower()
+            group: Any = make_dataclass(name, flags(topic), kw_only=True)
+            members.append((topic.__name__, Annotated[group, conf.arg(name=name, help=title)]))
+    parsed: Any = tyro.cli(
+        make_dataclass(command, members, kw_only=True),
+        args=argv,
+        prog=f"rplpo-fast {command}",
+        description=own.__doc__,
+        config=(conf.OmitArgPrefixes, conf.DisallowNone),
+    )
+    values: dict[str, Any] = {}
+    for name, value in dataclasses.asdict(parsed).items():
+        values |= value if isinstance(value, dict) else {name: value}
     return {name: value for name, value in values.items() if value not in (None, [])}
 
 
-def refuse(options: Options, names: Any, reason: str) -> None:
-    """Raise if any of the named flags was given, since it would have no effect."""
-    for name in given(options, names):
-        raise ValueError(f"leave out {flag(name)}: {reason}")
-
-
-def flag_names(*adders: Any) -> list[str]:
-    """The options that these functions add to a parser."""
-    parser = argparse.ArgumentParser()
-    for add in adders:
-        add(parser)
-    return list(vars(parser.parse_args([])))
-
-
-def assignments(texts: list[str], flag: str) -> dict[str, str]:
-    """The NAME=VALUE pairs of a flag that is repeated, or given a list with commas."""
-    items = [item for text in texts for item in re.split(r",(?=\s*\w+=)", text)]
-    pairs = [item.partition("=") for item in items]
-    if bad := [name for name, _, value in pairs if not value]:
-        raise ValueError(f"{flag} takes NAME=VALUE, not {bad[0]!r}")
-    return {name.strip(): value.strip() for name, _, value in pairs}
-
-
-def add_setting_flags(
-    parser: argparse.ArgumentParser, title: str, rules: Mapping[str, Any]
-) -> None:
-    """A flag for each setting. It has no default, so that presets and files can supply one."""
-    group = parser.add_argument_group(title)
-    for name, rule in rules.items():
-        kind, text = rule.type, rule.metadata["help"].replace("%", "%%")
-        if type(None) in typing.get_args(kind):
-            kind = typing.get_args(kind)[0]
-        if kind is bool:
-            group.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=text)
-        else:
-            reader = kind if kind in (int, float) else str
-            group.add_argument(flag(name), type=reader, help=text)
-
-
-def apply_config(
-    options: Options, path: Path, configure: Callable[[argparse.ArgumentParser], None]
-) -> None:
-    """Fill the options that no flag gave from a TOML file, whose keys are the flags' names."""
-
-    class Parser(argparse.ArgumentParser):
-        def error(self, message: str) -> NoReturn:
-            raise ValueError(f"{path}: {message}")
-
-    parser = Parser(allow_abbrev=False, add_help=False)
-    configure(parser)
-    try:
-        with path.open("rb") as file:
-            table = {key.replace("-", "_"): value for key, value in tomllib.load(file).items()}
-    except ValueError as error:
-        raise ValueError(f"{path}: it is not TOML: {error}") from None
-    words = [word for key in table for word in _words(parser, key, table[key])]
-    for name, value in given(parser.parse_args(words), table).items():
-        if name == "set":  # coefficients merge by name
-            options.set = [*value, *options.set]
-        elif not given(options, [name]):
-            setattr(options, name, value)
-
-
-def _words(parser: argparse.ArgumentParser, key: str, value: Any) -> Iterator[str]:
-    """A TOML entry as it would be typed."""
-    if key == "data":
-        yield str(Path(str(value)).absolute())
-    elif isinstance(value, bool):
-        yield flag(key if value else f"no_{key}")
-    else:
-        repeated = parser.get_default(key) == [] and isinstance(value, list)
-        yield from (f"{flag(key)}={_text(item)}" for item in (value if repeated else [value]))
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, dict):
-        return ",".join(f"{key}={_text(item)}" for key, item in value.items())
-    return ",".join(map(_text, value)) if isinstance(value, list) else str(value)
+def _flag(field: dataclasses.Field[Any], methods: Sequence[Any]) -> tuple[Any, ...]:
+    """A member of a dataclass for tyro. What is no scalar stays text, which `Settings` converts."""
+    rules = field.metadata
+    first, *others = (kind for kind in alternatives(field.type) if kind is not NoneType)
+    shape = get_origin(first) or first
+    kind: Any = str if others or shape is tuple else first
+    metavar = rules.get("metavar", METAVARS.get(shape, METAVARS.get(kind)))
+    if rules.get("spaced"):
+        kind, metavar = tuple[str, ...], "A [B ...]"
+    described = {"help": rules["help"], "metavar": metavar}
+    # `list[str]` or `kind | None` would make tyro import a type checker, which takes 0.1 s.
+    if shape in (list, dict):
+        return field.name, Annotated[list, conf.UseAppendAction, conf.arg(**described)]
+    if field.default is MISSING:
+        return field.name, Annotated[kind, conf.Positional, conf.arg(**described)]
+    full = {method.method: method.PRESETS.get("full", {}).get(field.name) for method in methods}
+    defaults = [field.default, *(f"{m} {value}" for m, value in full.items() if value is not None)]
+    hint = "" if field.default is None else f"(default: {'; '.join(map(str, defaults))})"
+    described |= {"aliases": rules.get("aliases"), "help_behavior_hint": hint}
+    kind = Annotated[Union[None, kind], conf.arg(**described)]  # noqa: UP007, RUF036
+    return field.name, Annotated[kind, conf.Positional] if rules.get("positional") else kind, None

@@ -10,11 +10,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from rplpo_fast.atomic import atomic_path
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+class _Unwritten(OSError):
+    pass
 
 
 @contextmanager
@@ -31,7 +33,9 @@ def stopping_as_on_ctrl_c() -> Iterator[None]:
 
 @contextmanager
 def claimed(*paths: Path, overwrite: bool = True) -> Iterator[None]:
-    """Keep other processes from writing these files. A claim ends with its process, however."""
+    """Keep other processes from writing these files. A claim ends with its process."""
+    import filelock  # slow to import, and the command's help needs this module
+
     with stopping_as_on_ctrl_c(), ExitStack() as claims:
         for path in paths:
             if path.is_dir():
@@ -60,11 +64,13 @@ def writing(path: str | Path) -> Iterator[Path]:
     try:
         with stopping_as_on_ctrl_c(), atomic_path(path) as draft:
             yield draft
+    except _Unwritten:  # another file's, inside this one's block
+        raise
     except (OSError, RuntimeError) as error:
         numbers = [getattr(link, "errno", None) or 0 for link in (error, error.__context__)]
         said = str(error).partition("\n")[0]
         cause = os.strerror(max(numbers)) if max(numbers) > 0 else f"is the disk full? ({said})"
-        raise OSError(f"{path} could not be written: {cause}") from error
+        raise _Unwritten(f"{path} could not be written: {cause}") from error
 
 
 def check_version(path: str | Path, found: int, known: int) -> None:

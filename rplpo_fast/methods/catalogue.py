@@ -116,7 +116,8 @@ def make_task(
         raise ValueError(f"{method} learns from full states; train it with `rplpo-fast train`")
     if sensors.grid != solver.grid:
         raise ValueError(f"the sensors are on {sensors.grid}, but the solver is on {solver.grid}")
-    check_memory(settings, solver, count_pairs(readings, settings.history))
+    pairs = count_pairs(readings, settings.history)
+    check_memory(settings, solver.grid.shape, len(solver.fields), pairs)
     with seeded(settings.seed):
         model = (
             SENSOR_METHODS[method].model(sensors, _physical_solver(solver), settings, **parts).cpu()

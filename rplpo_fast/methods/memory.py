@@ -9,14 +9,13 @@ from typing import Any
 
 import torch
 
-from rplpo_fast.methods.settings import AssimilationSettings, Encoder, Fno
-from rplpo_fast.nn.solver import Solver
+from rplpo_fast.methods.settings import AssimilationSettings, Encoder, Fno, FnoSettings
 from rplpo_fast.training.processes import choose_device
 
 INTERPOLATION = 64  # float32 values for each cell, while the weights of its sensors are found
 
 
-def check_memory(settings: Any, solver: Solver, samples: int) -> None:
+def check_memory(settings: Any, shape: tuple[int, ...], fields: int, samples: int) -> None:
     """Raise if training on so many pairs or scenarios needs more than the device has."""
     device = choose_device(settings.device)
     if device.type == "cuda":
@@ -25,8 +24,8 @@ def check_memory(settings: Any, solver: Solver, samples: int) -> None:
         held = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     else:
         return
-    if (needed := least_bytes(settings, solver, samples)) > held:
-        cells = " × ".join(map(str, solver.grid.shape))
+    if (needed := least_bytes(settings, shape, fields, samples)) > held:
+        cells = " × ".join(map(str, shape))
         raise ValueError(
             f"{settings.method} with these settings needs over {needed / 2**30:,.0f} GiB on "
             f"{cells} cells, and {device} has {held / 2**30:.0f}; check the grid's shape, or lower "
@@ -40,8 +39,7 @@ def count_pairs(readings: Any, history: int) -> int:
     return max(shape[0] * (shape[1] - history), 1)
 
 
-def least_bytes(settings: Any, solver: Solver, samples: int) -> int:
-    shape, fields = solver.grid.shape, len(solver.fields)
+def least_bytes(settings: Any, shape: tuple[int, ...], fields: int, samples: int) -> int:
     batch = math.ceil(min(settings.batch_size, samples) / int(os.environ.get("WORLD_SIZE", 1)))
     for_each_cell, weights = INTERPOLATION, 0  # each weight has a gradient and two moments
     if isinstance(settings, AssimilationSettings):  # fitted frames with gradients; the modes
@@ -49,7 +47,7 @@ def least_bytes(settings: Any, solver: Solver, samples: int) -> int:
         weights = fields * max(shape) ** 2
     if isinstance(settings, Fno):
         weights = settings.width * (2 * settings.layers * settings.width + settings.head)
-    if isinstance(settings, Fno) and settings.method != "fno":  # which runs on the sensors
+    if isinstance(settings, Fno) and not isinstance(settings, FnoSettings):  # on the whole grid
         for_each_cell += 3 * batch * (settings.width * settings.layers + settings.head)
         modes = math.prod(min(2 * settings.modes, size) for size in shape)
         weights += modes * settings.layers * settings.width**2

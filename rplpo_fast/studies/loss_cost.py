@@ -9,8 +9,9 @@ import torch
 from rplpo_fast.nn.loss import PDELoss
 from rplpo_fast.studies.memory import peak_memory_with_scratch
 from rplpo_fast.studies.plain import PlainLoss
+from rplpo_fast.studies.settings import Profile
 from rplpo_fast.studies.timing import Timing, time_together
-from rplpo_fast.studies.workloads import System, difference, with_gradients
+from rplpo_fast.studies.workloads import SYSTEMS, difference, with_gradients
 
 FUSED, EAGER, COMPILED = "fused", "plain PyTorch", "torch.compile"
 
@@ -27,30 +28,21 @@ class Cost:
     error: float  # of the loss or a gradient, relative to plain PyTorch in float64
 
 
-def measure_loss(
-    system: System,
-    shape: tuple[int, ...],
-    *,
-    batch: int,
-    device: torch.device,
-    dtype: torch.dtype,
-    backend: str = "auto",
-    compile_plain: bool = False,
-    seconds: float = 1.0,
-) -> list[Cost]:
+def measure_loss(shape: tuple[int, ...], options: Profile, device: torch.device) -> list[Cost]:
     """Measure every implementation on the same inputs, with one step a frame."""
+    system, dtype = SYSTEMS[options.system], getattr(torch, options.dtype)
     grid = system.grid(shape)
     equation = system.bind(grid, device=device, dtype=dtype)
-    before, after = system.pair(grid, batch, device=device, dtype=dtype)
+    before, after = system.pair(grid, options.batch, device=device, dtype=dtype)
     plain = PlainLoss(equation, grid, system.dt)
     losses: dict[str, Callable[..., Any]] = {
-        FUSED: PDELoss(equation, grid, system.dt, substeps=1, backend=backend).to(device),
+        FUSED: PDELoss(equation, grid, system.dt, substeps=1, backend=options.backend).to(device),
         EAGER: plain,
     }
-    if compile_plain:
+    if options.compile:
         losses[COMPILED] = compile_afresh(plain)
     calls = {name: with_gradients(loss, before, after) for name, loss in losses.items()}
-    timings = time_together(calls, device, seconds, rounds=3)
+    timings = time_together(calls, device, options.seconds, rounds=3)
     precise = PlainLoss(system.bind(grid, device=device, dtype=torch.float64), grid, system.dt)
     expected = with_gradients(precise, before.double(), after.double())()
 

@@ -5,6 +5,8 @@ from importlib.metadata import version
 
 import torch
 
+from rplpo_fast import __version__
+
 
 def default_device() -> torch.device:
     """The GPU if there is one, and otherwise the CPU."""
@@ -20,7 +22,7 @@ def describe_machine(device: torch.device) -> dict[str, str | int]:
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
         "torch": str(torch.__version__),
-        "rplpo_fast": version("rplpo_fast"),
+        "rplpo_fast": __version__,
     }
     if device.type == "cuda":
         description["gpu"] = torch.cuda.get_device_name(device)

@@ -10,10 +10,9 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from rplpo_fast.data.outputs import write_json
 from rplpo_fast.data.seeds import seeded
 from rplpo_fast.training import processes
-from rplpo_fast.training.run_folder import METRICS_FILE, Record, RunFolder, read_metrics
+from rplpo_fast.training.run_folder import Record, RunFolder
 from rplpo_fast.training.step import Stepper
 from rplpo_fast.training.task import Task
 
@@ -47,9 +46,9 @@ def train(
     overwrite: bool = False,
     progress: bool = False,
     source: dict[str, Any] | None = None,
-    score: Callable[[], object] | None = None,
-) -> list[dict[str, Any]]:
-    """Train a task, leave its model at the best epoch, and return each epoch's figures.
+    score: Callable[[], dict[str, Any]] | None = None,
+) -> Record:
+    """Train a task, leave its model at the best epoch, and return what was found.
 
     Every epoch seeds its own randomness, so a run that is resumed ends as an unbroken one does.
     The folder's metrics also keep the data's `source`, and what `score` says of the trained model.
@@ -73,8 +72,9 @@ def train(
         finally:
             trainer.finish(status)
         if run and score:
-            write_json(run.path / METRICS_FILE, read_metrics(run.path) | {"test": score()})
-    return trainer.record.epochs
+            trainer.record.test = score()
+            run.save_metrics(trainer.record, status)
+    return trainer.record
 
 
 class _Trainer:

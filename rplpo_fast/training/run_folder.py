@@ -29,6 +29,7 @@ class Record:
     best_epoch: int | None = None
     best_error: float = math.inf
     best_weights: dict[str, Tensor] | None = None
+    test: dict[str, Any] | None = None  # the finished model's scores
 
 
 class RunFolder:
@@ -86,6 +87,11 @@ class RunFolder:
 
     def save_results(self, record: Record, status: str) -> None:
         """Write the best model so far, and the metrics."""
+        if record.epochs:
+            self.task.model.save(self.path / MODEL_FILE, record.best_weights)
+        self.save_metrics(record, status)
+
+    def save_metrics(self, record: Record, status: str) -> None:
         metrics = {
             "status": status,
             "settings": self.task.model.plain_settings(),
@@ -93,9 +99,8 @@ class RunFolder:
             "best_epoch": record.best_epoch,
             "epochs": record.epochs,
         }
-        if record.epochs:
-            self.task.model.save(self.path / MODEL_FILE, record.best_weights)
-        write_json(self.path / METRICS_FILE, metrics)
+        scores = {} if record.test is None else {"test": record.test}
+        write_json(self.path / METRICS_FILE, metrics | scores)
 
     def save_curves(self, record: Record) -> None:
         from rplpo_fast.evaluation.pictures import plot_curves  # matplotlib is slow to import

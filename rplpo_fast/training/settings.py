@@ -1,14 +1,15 @@
 """The settings of the training loop, which every method has."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
-from rplpo_fast.settings import Settings, setting
+from rplpo_fast.settings import Settings, refuse_unknown, setting
 
 
 class LoopSettings(Settings):
     """The training loop"""
 
     method: ClassVar[str]
+    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {}  # "full" is the method's own defaults
 
     epochs: int = setting(1000, "passes over the data, all stages counted", at_least=1)
     batch_size: int = setting(32, "samples in a step, over all processes", at_least=1)
@@ -21,3 +22,12 @@ class LoopSettings(Settings):
     seed: int = setting(0, "seeds the weights, the order and the dropout")
     device: str = setting("auto", "cpu, cuda, cuda:N, or auto for a GPU if there is one")
     cuda_graph: bool = setting(True, "on a single GPU, replay the step as a CUDA graph")
+
+    @classmethod
+    def create(cls, preset: str | None = None, **values: Any) -> Self:
+        """A preset's settings, with `values` laid over them."""
+        presets = {"full": {}, **cls.PRESETS}
+        if preset is not None and preset not in presets:
+            raise ValueError(f"unknown preset {preset!r}; choose from {', '.join(presets)}")
+        refuse_unknown(values, cls.names(), f"{cls.method} has")
+        return cls(**presets["full"] | presets[preset or "full"] | values)

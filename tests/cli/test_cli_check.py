@@ -1,5 +1,3 @@
-import argparse
-
 import numpy as np
 import pytest
 import scipy.io
@@ -8,7 +6,9 @@ import xarray
 from user_files import WITHOUT_COORDINATES, WRITERS, as_flags, write_log
 
 import rplpo_fast as rf
-from rplpo_fast.cli import grids, main, physics
+from rplpo_fast.cli import main
+from rplpo_fast.workflows import grids
+from rplpo_fast.workflows.settings import Domain
 
 NAMES = ["h", "qx", "qy"]
 GRID = rf.Grid((12, 10), (6.0, 4.0), {"x": "wall", "y": "periodic"}, origin=(-3.0, 1.0))
@@ -152,9 +152,7 @@ def test_what_the_file_does_not_say_is_asked_for(check, frames):
 
 def test_the_grid_has_the_file_s_own_points(basin):
     basin("maps.nc")
-    parser = argparse.ArgumentParser()
-    physics.add_equation_flags(parser)
-    options = parser.parse_args(["--boundary", "x=wall,y=periodic"])
+    options = Domain(boundary="x=wall,y=periodic")
     assert grids.make_grid(options, rf.read("maps.nc", variables="h")) == GRID
 
 

@@ -7,6 +7,7 @@ import pandas
 import pytest
 import torch
 import xarray
+from training_cases import disk_with_room_for
 from user_files import WITHOUT_COORDINATES, WRITERS, as_flags, write_log
 
 import rplpo_fast as rf
@@ -61,7 +62,7 @@ def history(depths):
 
 def test_netcdf_holds_what_the_model_gives_with_coordinates(run, depths):
     assert command("predict", run, "log.csv --steps 3 --plot flow.png") == 0
-    written, model = xarray.load_dataset("forecast.nc"), rf.load(run)
+    written, model = xarray.load_dataset("forecast.nc"), rf.load(run, "auto")  # as predict does
     states, readings = model.rollout(history(depths), 3), model.forecast(history(depths), 3)
     for index, name in enumerate(NAMES):
         assert written[name].dims == ("trajectory", "step", "x", "y")
@@ -96,7 +97,7 @@ def test_dates_a_silent_gauge_and_records_that_end_apart(run, depths):
     written = xarray.load_dataset("forecast.nc")
     assert written.time.values[:, 0].tolist() == dates[[7, 5]].astype("M8[ns]").tolist()
     gappy[..., 0] = np.nan
-    expected = rf.load(run).reconstruct(history(gappy[1:, :6]))
+    expected = rf.load(run, "auto").reconstruct(history(gappy[1:, :6]))
     np.testing.assert_allclose(written.h[1, 0], expected[0, 0], atol=1e-5)
 
 
@@ -142,12 +143,22 @@ def test_bad_input_gets_one_line_and_leaves_no_file(run, tmp_path, capsys, flags
     assert [path.name for path in tmp_path.iterdir()] == ["log.csv"]
 
 
+@pytest.mark.parametrize("room", [0, 5000])
+@pytest.mark.parametrize("out", ["next.nc", "next.csv"])
+def test_a_full_disk_gets_one_line_and_leaves_no_file(run, tmp_path, capsys, out, room):
+    with disk_with_room_for(room):
+        assert command("predict", run, "log.csv --steps 1 --device cpu --out", out) == 2
+    error = capsys.readouterr().err
+    assert error.count("could not be written") == error.count("\n") == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["log.csv"]
+
+
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_format_of_whole_frames_gives_the_same_forecast(run, frames, tmp_path, name):
     points = [axis.numpy() for axis in GRID.coordinates()]
     flags = as_flags(WRITERS[name](tmp_path / name, frames.numpy(), NAMES, TIMES, *points))
     assert command("predict", run, name, *flags, "--steps 1") == 0
-    written, model = xarray.load_dataset("forecast.nc"), rf.load(run)
+    written, model = xarray.load_dataset("forecast.nc"), rf.load(run, "auto")
     expected = model.rollout(model.sensors(frames[:, -4:]), 1)
     np.testing.assert_allclose(written.h, expected[:, :, 0], atol=1e-6)
     assert written.time[0, 0] == pytest.approx(0.35 if name in WITHOUT_COORDINATES else 10.35)

@@ -2,17 +2,26 @@
 
 import json
 import shutil
+import signal
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
-from training_cases import GRID, TINY, TINY_FLAGS, wave_states
+import torch
+from training_cases import GRID, SENSORS, TINY, TINY_FLAGS, wave_readings, wave_states
 from user_files import write_log
 
 import rplpo_fast as rf
-from rplpo_fast.cli import evaluate, main, reproduce
+from rplpo_fast.cli import main
 from rplpo_fast.data.dataset import Dataset
+from rplpo_fast.data.outputs import claimed
+from rplpo_fast.methods.settings import SETTINGS
+from rplpo_fast.studies import reproduce
 from rplpo_fast.training.run_folder import RunFolder
 from rplpo_fast.training.step import Stepper
+from rplpo_fast.workflows import evaluate
+from rplpo_fast.workflows.train import train_on_file
 
 SIZE = "--resolution 12 --frames 8 --train 6 --unlabelled 2 --validation 2 --test 2 --device cpu"
 QUICK = [*TINY_FLAGS, "--backend=torch", "--no-progress"]
@@ -131,7 +140,10 @@ def test_a_diverging_run_exits_with_1(no_pictures, capsys):
         ("train wave.h5 --labelled 7", "there are 6"),
         ("train wave.h5 --learn nu", "no coefficient 'nu'"),
         ("train wave.h5 --config wave.h5", "not TOML"),
-        ("train wave.h5 --config bad.toml", "bad.toml: unrecognized arguments: --epoch=3"),
+        ("train wave.h5 --config bad.toml", "bad.toml: there is no setting 'epoch'; did you"),
+        ("train wave.h5 --multipliers 1,a", "--multipliers must be"),
+        ("train wave.h5 --method pinn", "unknown method"),
+        ("reproduce rplpo --methods fno pinn", "unknown method"),
         ("evaluate absent", "absent"),
     ],
 )
@@ -144,7 +156,7 @@ def test_bad_input_gets_one_line(text, message, tmp_path, capsys):
 
 
 def test_reproduce_averages_seeds_and_does_not_train_twice(no_pictures, monkeypatch):
-    small = reproduce.SETTINGS["fno"].PRESETS["small"]
+    small = SETTINGS["fno"].PRESETS["small"]
     monkeypatch.setitem(small, "width", TINY["width"])
     monkeypatch.setattr(reproduce, "generate", lambda _: Dataset.load("wave.h5"))
     text = (
@@ -165,7 +177,7 @@ WAVE = "--equation wave --set c=1 --extent 1 --boundary periodic --dt 0.02"
 
 def test_evaluate_never_passes_training_data_off_as_test_data(no_pictures, capsys):
     np.save("frames.npy", wave_states(10).numpy())
-    assert command(f"train frames.npy -o run {USERS} {WAVE}", *QUICK) == 0
+    assert command(f"train frames.npy -o run {USERS} {WAVE}", *QUICK, "--device=auto") == 0
     assert command(f"train frames.npy {USERS} {WAVE} --unlabelled-data frames.npy") == 2
     held_out = read("run/metrics.json")["test"]["model"]
     shutil.copy("frames.npy", "copy.npy")
@@ -194,16 +206,92 @@ def test_a_sensor_at_the_far_end_of_a_periodic_axis_is_found_again(no_pictures):
     positions = [[0.1, 0.2], [0.5, 0.7], [1.0, 0.5]]
     readings = rf.Sensors.at(GRID, positions)(wave_states(10)).numpy()
     write_log("log.csv", readings, ["phi", "psi"], 0.02 * np.arange(8), positions)
-    assert command(f"train log.csv -o run --shape 12 {WAVE}", *QUICK) == 0
+    assert command(f"train log.csv -o run --shape 12 {WAVE}", *QUICK, "--device=auto") == 0
     assert command("evaluate run") == 0
     trained = read("run/metrics.json")["test"]["model"]
     assert read("run/scores.json")["model"] == pytest.approx(trained)
 
 
-def test_an_interrupted_command_says_how_to_go_on(monkeypatch, capsys):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+def test_a_source_as_release_0_2_recorded_it_is_read_again(no_pictures, tmp_path):
+    write_log(
+        "log.csv",
+        wave_readings(10).numpy(),
+        ["a", "b"],
+        0.02 * np.arange(8),
+        SENSORS.positions.tolist(),
+    )
+    flags = f"--columns phi=b,psi=a --fields psi,phi --frames 1: --shape 12 {WAVE} --device auto"
+    assert command("train log.csv -o run", *QUICK, *flags.split()) == 0
+    metrics = read("run/metrics.json")
+    metrics["source"] |= {"columns": ["phi=b,psi=a"], "fields": "psi,phi"}
+    (tmp_path / "run" / "metrics.json").write_text(json.dumps(metrics))
+    assert evaluate.evaluate_run("run")["model"] == pytest.approx(metrics["test"]["model"])
 
-    monkeypatch.setattr(Stepper, "__call__", interrupt)
+
+def test_flags_toml_and_python_say_the_same(no_pictures, tmp_path):
+    np.save("frames.npy", wave_states(10).numpy())
+    (tmp_path / "run.toml").write_text(
+        """
+        data = "frames.npy"
+        axes = ["trajectory", "t", "field", "x", "y"]
+        trajectories = ":9"
+        equation = "wave"
+        set = ["c=2"]
+        extent = [1, 2]
+        origin = -0.5
+        dt = 0.02
+        boundary = { x = "periodic", y = "wall/dirichlet:5" }
+        substeps = 2
+        """
+    )
+    flags = (
+        f"frames.npy {USERS} --trajectories :9 --equation wave --set c=1 --extent 1x2 "
+        "--origin -0.5 -0.5 --dt 0.02 --boundary x=periodic,y=wall/dirichlet:5 --substeps 2"
+    )
+    assert command(f"train {flags} -o typed", *QUICK) == 0
+    run = train_on_file(config="run.toml", set={"c": 1}, backend="torch", progress=False, **TINY)
+    assert run.scores == read("typed/metrics.json")["test"]
+    assert run.model.solver.grid == rf.load("typed").solver.grid and run.model.solver.substeps == 2
+
+
+@pytest.mark.parametrize("method", SETTINGS)
+def test_every_method_trains_on_the_device_that_is_found(method, no_pictures):
+    sizes = "wave.h5 --sensor-stride 2 --backend auto --width 4 --modes 2 --batch-size 2"
+    if method == "assimilation":
+        sizes = "wave.h5 --sensor-stride 2 --rank 16 --pieces 4 --iterations 4 --lead 1 --learn c"
+    elif method == "pino":
+        assert command(f"generate basin {SIZE} --frames 3") == 0
+        sizes = "basin.h5 --width 4 --modes 2 --batch-size 1"
+    elif method != "fno":
+        sizes += " --channels 4 --multipliers 1 --run-length 2"
+    assert command(f"train {sizes} --method {method} --preset small --epochs 1 -o run") == 0
+    assert np.isfinite(list(read("run/scores.json")["model"].values())).all()
+
+
+@pytest.mark.parametrize("method", ["assimilation", "rplpo"])
+def test_a_mistyped_shape_is_refused_before_anything_is_put_on_it(method, capsys):
+    np.save("log.npy", wave_readings().numpy())
+    flags = f"--axes trajectory,t,field,sensor --sensor-stride 2 --shape 30000x30000 {WAVE}"
+    assert command(f"train log.npy {flags} --method {method}") == 2
+    assert "GiB on 30000 × 30000 cells" in capsys.readouterr().err
+
+
+def test_memory_that_runs_out_all_the_same_gets_one_line(monkeypatch, capsys):
+    monkeypatch.setattr(Stepper, "__call__", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    assert command("train wave.h5", *QUICK) == 2
+    assert capsys.readouterr().err.startswith("rplpo-fast train: out of memory")
+
+
+def test_a_file_that_another_command_is_making_is_left_to_it(capsys):
+    with claimed(Path("new.h5")):
+        assert command(f"generate wave {SIZE} -o new.h5") == 2
+    assert "another process" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_command_says_how_to_go_on(number, monkeypatch, capsys, request):
+    request.addfinalizer(partial(signal.signal, number, signal.getsignal(number)))
+    signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+    monkeypatch.setattr(Stepper, "__call__", lambda *_: signal.raise_signal(number))
     assert command("train wave.h5", *QUICK) == 130
     assert "--resume" in capsys.readouterr().err

@@ -12,7 +12,7 @@ from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.methods.pino.scores import scenario_metrics, scenarios
 from rplpo_fast.methods.pino.task import PinoTask, apply_symmetries
 from rplpo_fast.methods.settings import PinoSettings
-from rplpo_fast.studies.pino_tables import SCARCE, Study
+from rplpo_fast.studies import reproduce
 from rplpo_fast.training.loop import train
 
 COUNTS = {"train": 16, "unlabelled": 8, "validation": 4, "test": 4}
@@ -134,7 +134,7 @@ def test_unlabelled_scenarios_lower_the_error_of_a_model_with_one_label(basin):
     errors = []
     for weight in (0.0, 0.3):
         task = make(basin, labelled=1, epochs=60, learning_rate=2e-2, physics_weight=weight)
-        epochs = train(task)
+        epochs = train(task).epochs
         best = min(epoch["validation"]["change_error"] for epoch in epochs)
         assert task.validate()["change_error"] == pytest.approx(best)
         errors.append(task.model.report(basin)["model"]["h_error"])
@@ -166,12 +166,20 @@ def test_the_commands_generate_train_and_evaluate(tmp_path, capsys):
 def test_a_study_tabulates_its_runs_and_does_not_repeat_them(basin, tmp_path, monkeypatch):
     monkeypatch.setattr("rplpo_fast.training.run_folder.RunFolder.save_curves", lambda *_: None)
     basin.save(tmp_path / "basin.h5")
-    study = Study(tmp_path / "basin.h5", {**TINY, "epochs": 1})
-    rows = study.table(SCARCE, "test", seeds=2)
-    assert [row[""] for row in rows] == [*SCARCE, "persistence", "solver", "labels"]
-    assert rows[0]["h_error_std"] > 0 and rows[-1]["h_error"] == 0
+    monkeypatch.setattr("rplpo_fast.evaluation.pictures.plot_scenario", lambda *_: None)
+    monkeypatch.setitem(PinoSettings.PRESETS, "small", TINY)
+    monkeypatch.setattr(reproduce, "WEIGHTS", {"λ = 1": {"physics_weight": 1.0, "unlabelled": 0}})
+    options = {"out": tmp_path, "preset": "small", "epochs": 1, "seeds": 2}
+    _, scarce, weights = (tables := reproduce.reproduce("pino", **options)).values()
+    rows = ["FNO", "PINO", "PINO + unlabelled", "persistence", "solver", "labels"]
+    assert [row[""] for row in scarce] == rows
+    assert scarce[0]["h_error_std"] > 0 and scarce[-1]["h_error"] == 0
+    run = rf.load(tmp_path / "scenarios16+0-weight1-seed0")
+    assert weights[0]["h_error"] == pytest.approx(
+        run.report(basin, "validation")["model"]["h_error"]
+    )
     monkeypatch.setattr(PinoTask, "losses", None)
-    assert study.table(SCARCE, "test", seeds=2) == rows
+    assert reproduce.reproduce("pino", **options) == tables
 
 
 def test_bad_requests_are_named(basin):

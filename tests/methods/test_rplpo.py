@@ -98,7 +98,7 @@ def test_two_cycles_of_training_end_where_algorithm_2_does():
     for stage in [base, base, *tuning] * 2:
         literal.gradients(*stage)
         literal.adam.step()
-    stages = [row["stage"] for row in train(task)]
+    stages = [row["stage"] for row in train(task).epochs]
     assert stages == ["base", "base", "transition", "encoder"] * 2
     assert_same_weights(task.model, literal.model, rtol=0, atol=1e-6)
 

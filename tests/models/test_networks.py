@@ -1,5 +1,7 @@
 """The networks: shapes, symmetries, and agreement with plain PyTorch."""
 
+import copy
+
 import pytest
 import torch
 from torch.nn import functional
@@ -70,7 +72,8 @@ def test_unet_equals_one_with_torchs_circular_padding(device):
 
 
 @pytest.mark.parametrize(("shape", "padding"), [((32, 32), None), ((7, 8), None), ((10, 7), 9)])
-def test_fno_equals_the_fft_version(shape, padding, device):
+def test_fno_equals_the_fft_version(shape, padding, device, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # the plain one convolves
     fno = FNO(3, 2, shape, width=8, layers=2, padding=padding).to(device)
     plain = PlainFNO(fno)
     x = torch.randn(5, 3, *shape, device=device)  # at 32², more cells than the head takes at once
@@ -143,6 +146,15 @@ def test_networks_emit_float32_under_autocast(device):
         output.sum().backward()
         assert output.dtype == torch.float32
         assert not torch.equal(output, output.bfloat16().float())
+
+
+@pytest.mark.parametrize("make", ENCODERS.values(), ids=ENCODERS)
+def test_tf32_convolutions_move_an_encoders_state_by_little(make, device, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    encoder, readings = make(2, 3, (12, 12), lattice((12, 12), 3)).eval(), torch.randn(4, 3, 2, 16)
+    exact = copy.deepcopy(encoder).double()(readings.double())
+    assert (encoder.to(device)(readings.to(device)).cpu() - exact).norm() < 1e-3 * exact.norm()
+    assert torch.backends.cudnn.allow_tf32  # the choice stays the user's
 
 
 @pytest.mark.parametrize(

@@ -165,7 +165,7 @@ def test_two_processes_under_torchrun_train_and_resume_as_one_does(tmp_path):
         [*launch, "worker.py", "run"], cwd=tmp_path, env=environment, check=True, timeout=600
     )
     alone = make_task(**all_stages(**SHARED)).double()
-    rows = loop.train(alone)
+    rows = loop.train(alone).epochs
     together = torch.load(tmp_path / "run" / "model.pt")["weights"]
     torch.testing.assert_close(together, alone.model.state_dict(), rtol=0, atol=1e-8)
     for ours, theirs in zip(rows, metrics(tmp_path / "run")["epochs"], strict=True):

@@ -28,7 +28,7 @@ class PinoTask(Task):
         if settings.augment and not _is_walled_square(dataset.solver.grid):
             raise ValueError("only a square with walls all round can be mirrored; set augment off")
         samples = len(dataset.states("train"))
-        check_memory(settings, dataset.solver, samples)
+        check_memory(settings, dataset.solver.grid.shape, frames.shape[2], samples)
         with seeded(settings.seed):
             model = BasinOperator(dataset.solver, frames.shape[1] - 1, settings)
         model.fit_scales(frames, beds)

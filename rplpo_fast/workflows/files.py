@@ -1,12 +1,10 @@
-"""The flags that describe a user's file, and reading it as they say."""
+"""Reading a user's file as its `Layout` says."""
 
-import argparse
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from rplpo_fast.cli.flags import Options, assignments
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.data.recorded import levels_to_depths, on_grid
 from rplpo_fast.nn.loss import PDELoss
@@ -14,38 +12,16 @@ from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.readers import Recording, read, read_field
 from rplpo_fast.readers.units import Units, describe_units
+from rplpo_fast.workflows.settings import Layout
 
 
-def add_file_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("what the file holds").add_argument
-    repeated: dict[str, Any] = {"action": "append", "default": []}
-    add("--variable", **repeated, metavar="NAME", help="an array or column of fields (repeatable)")
-    add("--axes", help="an array's axes in order, from trajectory, t, field, x, y, z and sensor")
-    add("--columns", **repeated, metavar="OURS=FILE'S", help="CSV headings, as in t=clock,h=depth")
-    add("--fields", help="the equation's name for each of the file's fields; _ leaves one out")
-    add("--trajectories", metavar="A:B", help="the trajectories to read, as a Python slice")
-    add("--frames", metavar="A:B", help="the frames to read, as a Python slice")
-    add("--dt", type=float, help="the time between the file's frames (default: the file's)")
-    add("--resample", type=float, metavar="DT", help="interpolate an uneven log to this step")
-    add("--units", help="si converts stated units, keep leaves them; or state them: h=ft,t=min")
-    add("--dates", choices=("dmy", "mdy"), help="the order in dates such as 01/02/2024")
-    add("--datum", metavar="Z", help="h is a level above this elevation; by gauge: G1=0.3,G2=0.5")
-    add("--missing-value", type=float, metavar="V", help="a number that marks a gap, like -9999")
-
-
-def read_file(path: str | Path, options: Options, fields: Any, **overrides: Any) -> Recording:
-    """Read a file as the flags describe it, with `fields` in their order."""
-    arguments = {
-        "variables": options.variable,
-        "axes": options.axes,
-        "columns": assignments(options.columns, "--columns"),
-        "fields": options.fields and [name.strip() for name in options.fields.split(",")],
+def read_file(path: str | Path, options: Layout, fields: Any, **overrides: Any) -> Recording:
+    """The file's values, with `fields` in their order."""
+    arguments: Any = options.given("axes", "columns", "fields", "dt", "resample", "dates") | {
+        "variables": options.variable or (),
         "trajectories": _slice(options.trajectories, "--trajectories"),
         "frames": _slice(options.frames, "--frames"),
-        "dt": options.dt,
-        "resample": options.resample,
         "units": units_of(options),
-        "dates": options.dates,
         "positions": getattr(options, "positions", None),
         "missing": options.missing_value,
     }
@@ -66,32 +42,24 @@ def read_on_grid(text: str, grid: Grid, like: Recording | None, units: Units) ->
         raise ValueError(f"{file}: {error}") from None
 
 
-def units_of(options: Options, coefficient: str | None = None) -> Units:
+def units_of(options: Layout, coefficient: str | None = None) -> Units:
     """What --units says of the data, or of the array for a coefficient."""
-    if "=" not in (options.units or ""):
-        return options.units
-    declared = assignments([options.units], "--units")
+    if not isinstance(declared := options.units, dict):
+        return declared
     if coefficient:
         return {"values": declared[coefficient]} if coefficient in declared else "si"
-    coefficients = assignments(getattr(options, "set", []), "--set")
+    coefficients = getattr(options, "set", None) or {}
     return {name: unit for name, unit in declared.items() if name not in coefficients}
 
 
-def as_depths(recording: Recording, options: Options, model: Solver | PDELoss) -> Recording:
+def as_depths(recording: Recording, options: Layout, model: Solver | PDELoss) -> Recording:
     """The recording with --datum applied."""
     if options.datum is None:
         return recording
-    pairs = [item.rpartition("=") for item in options.datum.split(",")]
-    try:
-        datums = {name.strip(): float(value) for name, _, value in pairs}
-    except ValueError:
-        datums = {}
-    if not datums or ("" in datums and len(pairs) > 1):
-        raise ValueError(f"--datum takes a number, or a list like G1=0.3,G2=0.5: {options.datum}")
-    return levels_to_depths(recording, model.equation, model.grid, datums.get("", datums))
+    return levels_to_depths(recording, model.equation, model.grid, options.datum)
 
 
-def states_of(options: Options) -> str:
+def states_of(options: Layout) -> str:
     """The array to read from a data set that `generate` wrote."""
     return options.variable[0] if options.variable else "test/states"
 
@@ -124,6 +92,4 @@ def describe(recording: Recording, grid: Grid) -> str:
         f"{recording.path}: {len(recording.trajectories)} of {trajectories} trajectories, "
         f"{len(recording.frames)} of {frames} frames, dt {recording.dt:g}, "
         f"{' × '.join(map(str, grid.shape))} cells over {extent}"
-        + f"; {describe_units(recording.units)}"
-        * bool(recording.units)
-    )
+    ) + (f"; {describe_units(recording.units)}" if recording.units else "")

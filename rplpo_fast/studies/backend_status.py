@@ -1,35 +1,24 @@
-"""`rplpo-fast info`: which back ends are live, shown by running each, and why any is not."""
+"""Which back ends are live, shown by running each, and why any is not."""
 
-import argparse
 from collections.abc import Callable
 from functools import partial
 
 import torch
-from tabulate import tabulate
 from torch import Tensor
 
 from rplpo_fast import backends, equations
 from rplpo_fast.backends import extension
-from rplpo_fast.backends.cache import cache_directory
 from rplpo_fast.backends.launch import UnavailableError
 from rplpo_fast.nn.loss import PDELoss
 from rplpo_fast.nn.wall_loss import wall_loss
 from rplpo_fast.pde.grid import Grid
-from rplpo_fast.studies.machine import default_device, describe_machine
 
 GRID = Grid((8, 6), boundary={"x": "periodic", "y": "wall"})
 EQUATION = equations.linear_shallow_water(g=1.0, depth=1.0)
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """This command has no flags."""
-
-
-def run(options: argparse.Namespace) -> None:
-    """Print the machine, then a row for each back end and device."""
-    for name, value in describe_machine(default_device()).items():
-        print(f"{name}: {value}")
-    print(f"kernel cache: {cache_directory()}\n")
+def backend_statuses() -> list[dict[str, str]]:
+    """A row for each back end and device."""
     trials: list[tuple[str, str, Callable[[str], None]]] = [
         ("torch", "cpu", partial(_try_backend, "torch")),
         ("cpp", "cpu", partial(_try_backend, "cpp")),
@@ -37,14 +26,15 @@ def run(options: argparse.Namespace) -> None:
         ("wall extension", "cpu", _try_extension),
         ("wall extension", "cuda", _try_extension),
     ]
-    rows = [(name, device, _status(trial, device)) for name, device, trial in trials]
-    print(tabulate(rows, ["back end", "device", "status"]))
+    return [
+        {"back end": name, "device": on, "status": _status(run, on)} for name, on, run in trials
+    ]
 
 
 def _status(trial: Callable[[str], None], device: str) -> str:
     try:
         trial(device)
-    except Exception as error:  # whatever stops a back end is what this command is for
+    except Exception as error:  # whatever stops a back end is what is asked for
         return f"not live: {error}"
     return "live"
 

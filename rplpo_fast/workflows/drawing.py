@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rplpo_fast.cli.forecast import Forecast
 from rplpo_fast.diagnosis import Report
 from rplpo_fast.evaluation.panels import (
     count_along_x,
@@ -17,6 +16,7 @@ from rplpo_fast.evaluation.panels import (
     save,
 )
 from rplpo_fast.pde.grid import Grid
+from rplpo_fast.workflows.forecast_files import Forecast
 
 MOST_CURVES = 6
 

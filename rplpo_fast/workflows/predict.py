@@ -1,73 +1,54 @@
-"""`rplpo-fast predict`: a trained model's forecast from the latest readings in a file."""
+"""A trained model's forecast from the latest readings in a file."""
 
-import argparse
 import math
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rplpo_fast.atomic import atomic_path
-from rplpo_fast.cli import files, physics, problem
-from rplpo_fast.cli.forecast import Forecast, writers
+from rplpo_fast.data.outputs import claimed, writing
 from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.methods.catalogue import load
 from rplpo_fast.readers import Recording, is_log
 from rplpo_fast.readers.spacing import later
+from rplpo_fast.workflows import physics
+from rplpo_fast.workflows.cases import Case, observe_like
+from rplpo_fast.workflows.forecast_files import Forecast, writers
+from rplpo_fast.workflows.settings import Predict
 
 MAX_VALUES = 2**28
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("run", type=Path, help="a folder from `train`, or its model.pt")
-    add("readings", type=Path, help="the forecast starts where each of its trajectories ends")
-    add("--steps", type=int, default=10, help="how many steps of dt to forecast (default: 10)")
-    add(
-        "--out",
-        type=Path,
-        default=Path("forecast.nc"),
-        help="NAME.nc, or NAME.csv for the sensors with NAME_fields.csv (default: forecast.nc)",
-    )
-    add("--plot", type=Path, metavar="PICTURE", help="draw the first trajectory's forecast")
-    add("--overwrite", action="store_true", help="replace output files that exist")
-    add("--device", default="auto", help="cpu, cuda, or auto (default)")
-    add("--equation", metavar="NAME", help="not needed, as a run holds its equation; it must match")
-    add("--positions", metavar="FILE", help="where the sensors are, if the readings do not say")
-    files.add_file_flags(parser)
-
-
-def run(options: argparse.Namespace) -> None:
+def predict_file(
+    run: str | Path, readings: str | Path, **keywords: Any
+) -> tuple[Forecast, list[Path]]:
+    """`rplpo-fast predict`. Returns the forecast, and the files that it was written to."""
+    options = Predict.create(run=run, readings=readings, **keywords)
     outputs = writers(options.out)
     if options.plot:
-        from rplpo_fast.cli import drawing  # matplotlib takes a while to import
+        from rplpo_fast.workflows import drawing  # matplotlib takes a while to import
 
         drawing.check_picture_path(options.plot)
         outputs[options.plot] = lambda forecast, path: drawing.draw_forecast(forecast).savefig(path)
     for path in outputs:
-        if path.exists() and not options.overwrite:
-            raise FileExistsError(f"{path} exists; choose another name, or give --overwrite")
         if path.resolve() == options.readings.resolve():
             raise ValueError(f"{path} holds the readings; choose another name for the forecast")
-    model = _load(options)
-    # A log's trajectories can end at different times. Of an array, only the end is read.
-    is_whole = options.frames or is_log(options.readings)
-    part = {} if is_whole else {"frames": slice(-model.history, None)}
-    case = problem.observe_like(options.readings, options, model.sensors, model.solver, **part)
-    forecast = _forecast(model, case, options.steps)
-    with ExitStack() as drafts:  # none takes its place until all are written
-        for path, write in outputs.items():
-            write(forecast, drafts.enter_context(atomic_path(path)))
-    count = len(forecast.trajectory_names)
-    print(
-        f"Forecast {count} trajector{'y' if count == 1 else 'ies'} {forecast.steps} steps ahead: "
-        + ", ".join(map(str, outputs))
-    )
+    with claimed(*outputs, overwrite=options.overwrite), ExitStack() as drafts:
+        model = _load(options)
+        # A log's trajectories can end at different times. Of an array, only the end is read.
+        is_whole = options.frames is not None or is_log(options.readings)
+        part = {} if is_whole else {"frames": slice(-model.history, None)}
+        case = observe_like(options.readings, options, model.sensors, model.solver, **part)
+        forecast = _forecast(model, case, options.steps)
+        for path, write in outputs.items():  # none takes its place until all are written
+            write(forecast, drafts.enter_context(writing(path)))
+    return forecast, list(outputs)
 
 
-def _load(options: argparse.Namespace) -> Forecaster:
+def _load(options: Predict) -> Forecaster:
     model = load(options.run, options.device)
     if not isinstance(model, Forecaster):
         raise ValueError(f"{options.run}: its method, {model.method}, does not work from sensors")
@@ -78,10 +59,10 @@ def _load(options: argparse.Namespace) -> Forecaster:
     return model
 
 
-def _forecast(model: Forecaster, case: problem.Case, steps: int) -> Forecast:
+def _forecast(model: Forecaster, case: Case, steps: int) -> Forecast:
     recording, sensors = case.recording, model.sensors
     per_step = len(case.readings) * len(model.solver.fields) * math.prod(sensors.grid.shape)
-    if not 0 <= steps < MAX_VALUES // per_step:
+    if not steps < MAX_VALUES // per_step:
         raise ValueError(
             f"--steps must be 0 to {MAX_VALUES // per_step - 1}, as a forecast holds at most "
             f"{MAX_VALUES:,} values; for more, take fewer --trajectories at a time"

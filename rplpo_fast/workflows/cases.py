@@ -1,6 +1,6 @@
 """A user's file as a model sees it: readings, the sensors that took them, and a solver."""
 
-import argparse
+import logging
 import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,16 +11,18 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from rplpo_fast.cli import physics
-from rplpo_fast.cli.files import as_depths, describe, read_file, time_step
-from rplpo_fast.cli.flags import Options, refuse
-from rplpo_fast.cli.grids import make_grid
+from rplpo_fast.data.experiment import Experiment
+from rplpo_fast.methods.memory import check_memory, count_pairs
 from rplpo_fast.nn.solver import Solver
-from rplpo_fast.pde.grid import Grid
 from rplpo_fast.readers import Recording
 from rplpo_fast.sensing.sensors import Sensors, counted_in_cells
+from rplpo_fast.workflows import physics
+from rplpo_fast.workflows.files import as_depths, describe, read_file, time_step
+from rplpo_fast.workflows.grids import make_grid
+from rplpo_fast.workflows.settings import Layout, Train
 
-DEFAULT_STRIDE = 5
+notes = logging.getLogger(__name__)
+
 SAME_PLACE = 0.01  # in cells
 SAME_STEP = 1e-3
 
@@ -41,35 +43,41 @@ class Case:
         return zlib.crc32(self.recording.values.float().contiguous().numpy().data)
 
 
-def add_sensor_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("sensors, if the file does not place them").add_argument
-    add("--sensor-stride", type=int, metavar="N", help="one on every N-th point (default: 5)")
-    add("--positions", metavar="FILE", help="a CSV file (sensor, x, y), or an array (sensor, axis)")
-
-
-def observe(path: str | Path, options: Options) -> Case:
-    """Everything that training needs, from a file and the flags."""
+def observe(path: str | Path, options: Train, settings: Any) -> Case:
+    """Everything that a method with these `settings` needs, if it will fit in memory."""
     equation = physics.load_equation(options.equation)
     recording = read_file(path, options, equation.fields)
     grid = make_grid(options, recording)
+    pairs = count_pairs(recording.values, settings.history)
+    check_memory(settings, grid.shape, len(equation.fields), pairs)
     equation = equation(**physics.coefficients(options, equation, grid, recording))
     solver = Solver(equation, grid, time_step(recording), **physics.stepping(options))
     recording = as_depths(recording, options, solver)
     absent = recording.unmeasured
     observed = [name not in absent for name in equation.fields] if absent else None
     if recording.positions is not None:
-        refuse(options, ["sensor_stride"], f"the sensors of {path} have positions")
-        sensors = _sensors_at(recording, grid, observed)
+        options.refuse(["sensor_stride"], f"the sensors of {path} have positions")
+        try:
+            sensors = Sensors.at(grid, recording.positions, observed=observed)
+        except ValueError as error:
+            raise ValueError(f"{recording.path}: {error}") from None
+    elif options.sensor_stride is None and recording.at_sensors:
+        raise ValueError(
+            f"{recording.path}: it does not say where its sensors are; "
+            "give --positions, or --sensor-stride if they are on a lattice"
+        )
     else:
-        sensors = Sensors.regular(grid, _stride(options, recording), observed=observed)
+        sensors = Sensors.regular(
+            grid, options.sensor_stride or Experiment.stride, observed=observed
+        )
     case = _case(recording, sensors, solver)
     lacking = f"; no readings of {', '.join(absent)}" if absent else ""
-    print(f"{describe(recording, grid)}, {len(sensors)} sensors{lacking}")
+    notes.info(f"{describe(recording, grid)}, {len(sensors)} sensors{lacking}")
     return case
 
 
 def observe_like(
-    path: str | Path, options: Options, sensors: Sensors, solver: Solver, **overrides: Any
+    path: str | Path, options: Layout, sensors: Sensors, solver: Solver, **overrides: Any
 ) -> Case:
     """A file matched to a model's fields, time step and sensors. A sensor that it lacks is NaN."""
     recording = as_depths(read_file(path, options, solver.fields, **overrides), options, solver)
@@ -81,22 +89,6 @@ def observe_like(
     if recording.at_sensors:
         recording = _in_order_of(sensors, recording)
     return _case(recording, sensors, solver)
-
-
-def _stride(options: Options, recording: Recording) -> int:
-    if options.sensor_stride is None and recording.at_sensors:
-        raise ValueError(
-            f"{recording.path}: it does not say where its sensors are; "
-            "give --positions, or --sensor-stride if they are on a lattice"
-        )
-    return DEFAULT_STRIDE if options.sensor_stride is None else options.sensor_stride
-
-
-def _sensors_at(recording: Recording, grid: Grid, observed: list[bool] | None) -> Sensors:
-    try:
-        return Sensors.at(grid, recording.positions, observed=observed)
-    except ValueError as error:
-        raise ValueError(f"{recording.path}: {error}") from None
 
 
 def _in_order_of(sensors: Sensors, recording: Recording) -> Recording:

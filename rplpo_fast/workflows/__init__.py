@@ -1,0 +1,5 @@
+"""What the commands do to files, as functions whose keywords are the commands' flags.
+
+`generate`, `check`, `train`, `evaluate` and `predict` each hold one, and `settings` their keywords.
+The rest turn a user's file into what a model takes. Notes on the way go to `logging`.
+"""
