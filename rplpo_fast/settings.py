@@ -27,7 +27,8 @@ def flag(name: str) -> str:
 
 
 def setting(default: Any, help: str, *, at_least: float = 0, **rules: Any) -> Any:
-    """A field of `Settings`. Its numbers must be finite, `at_least` and `at_most` so much.
+    """A field of `Settings`. Its numbers must be finite, `at_least` and `at_most` so much,
+    and a path must end in one of any `suffixes`.
 
     Other rules shape its flag: a `metavar`, `aliases`, `positional`, and `spaced` for a tuple
     whose items may be separate words. One whose default is `MISSING` is required and positional.
@@ -58,7 +59,7 @@ class Settings:
                 raise SettingError(
                     field.name, f"must be {' or '.join(kinds)}, not {given!r}"
                 ) from None
-            _check_range(value, field)
+            _check_rules(value, field)
             object.__setattr__(self, field.name, value)
 
     @classmethod
@@ -143,8 +144,14 @@ def _spelled(kind: Any) -> str:
     return f"of type {kind if get_origin(kind) else kind.__name__}"
 
 
-def _check_range(value: Any, field: dataclasses.Field[Any]) -> None:
+def _check_rules(value: Any, field: dataclasses.Field[Any]) -> None:
     low, high = field.metadata["at_least"], field.metadata.get("at_most", math.inf)
+    if (
+        (suffixes := field.metadata.get("suffixes"))
+        and value
+        and value.suffix.lower() not in suffixes
+    ):
+        raise SettingError(field.name, f"must end in one of {', '.join(suffixes)}, not {value}")
     for item in value if isinstance(value, tuple) else [value]:
         if isinstance(item, int | float) and not (low <= item <= high and abs(item) < math.inf):
             limits = f"at least {low}" if high == math.inf else f"from {low} to {high}"

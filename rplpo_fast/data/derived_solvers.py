@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from torch import Tensor
+
 from rplpo_fast.data.stored_equation import equation_options, named_equation
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.equation import Equation
@@ -12,6 +14,15 @@ from rplpo_fast.stencil.graph import Node
 def changed(solver: Solver, equation: Equation | None = None, **options: Any) -> Solver:
     """The same solver with another equation, or other options."""
     return Solver(equation or solver.equation, solver.grid, solver.dt, **solver.options | options)
+
+
+def lenient_rollout(solver: Solver, states: Tensor, steps: int, **coefficients: Any) -> Tensor:
+    """A rollout of rough guesses, of which those that blow up do not stop the others."""
+    try:
+        return solver.rollout(states, steps, **coefficients)
+    except ValueError:  # rf.BlowUp, which a given number of substeps never raises
+        fixed = changed(solver, substeps=solver.stable_substeps(states, **coefficients))
+        return fixed.rollout(states, steps, **coefficients)
 
 
 def with_added_terms(

@@ -1,6 +1,7 @@
 """Solving a preset from random starts, and keeping only the trajectories that stay sound."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,8 +20,7 @@ SPARE_DRAWS = 10
 
 
 class _TooFewSubsteps(Exception):
-    def __init__(self, needed: int) -> None:
-        self.needed = needed
+    """With the number that is needed."""
 
 
 def generate(
@@ -69,13 +69,13 @@ def generate(
         solver = Solver(system.equation(grid), grid, DT, substeps=substeps).to(device)
         try:
             solved = {
-                split: _solve(system, solver, counts[split], frames, _generator(seed, key), device)
+                split: _solve(system, solver, counts[split], frames, seed_of(seed, key), device)
                 for key, split in enumerate(COUNTS)
                 if counts[split]
             }
             break
         except _TooFewSubsteps as shortfall:
-            substeps = shortfall.needed
+            (substeps,) = shortfall.args
     splits = {split: {"states": states} for split, (states, _) in solved.items()}
     redrawn = sum(failures for _, failures in solved.values())
     return Dataset(solver.cpu(), splits, {"preset": preset, "seed": seed, "redrawn": redrawn})
@@ -99,21 +99,12 @@ def check_request(counts: Mapping[str, int], frames: int, size: int, seed: int) 
         )
 
 
-def _generator(seed: int, split: int) -> torch.Generator:
-    """A stream for each split, so that the test set does not depend on the others' sizes."""
-    return torch.Generator().manual_seed(seed_of(seed, split))
-
-
 @torch.no_grad()
 def _solve(
-    system: Preset,
-    solver: Solver,
-    count: int,
-    frames: int,
-    generator: torch.Generator,
-    device: str | torch.device,
+    system: Preset, solver: Solver, count: int, frames: int, seed: int, device: Any
 ) -> tuple[Tensor, int]:
     """`count` sound trajectories, and the number of others that were drawn on the way."""
+    generator = torch.Generator().manual_seed(seed)  # so that no split depends on another's size
     states = torch.empty(count, frames, len(solver.fields), *solver.grid.shape, dtype=torch.float32)
     batch = max(1, BATCH_VALUES // states[0].numel())
     kept = failures = 0

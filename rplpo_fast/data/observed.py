@@ -32,10 +32,7 @@ class Observed:
     states: Tensor | None = None
 
     def __getitem__(self, index: Any) -> "Observed":
-        clean, states = (
-            None if part is None else part[index] for part in (self.clean, self.states)
-        )
-        return Observed(self.readings[index], clean, states)
+        return Observed(**{k: v[index] for k, v in vars(self).items() if v is not None})
 
     def split(self, fraction: float, history: int) -> "tuple[Observed, Observed | None]":
         """Hold out the last trajectories or, where they are too few, the end of each.

@@ -1,4 +1,4 @@
-"""The paper's systems on the periodic unit square, with their coefficients and their starts."""
+"""The RPLPO paper's systems on the periodic unit square, with their coefficients and starts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -8,14 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from rplpo_fast.data.observed import Observed
-from rplpo_fast.evaluation.panels import (
-    count_along_x,
-    draw_field,
-    draw_sensors,
-    log_scale,
-    new_figure,
-    save,
-)
+from rplpo_fast.evaluation import draw
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.grid import Grid
 
@@ -24,17 +17,17 @@ SHOWN_SENSORS = 3
 
 def plot_curves(epochs: Sequence[dict[str, Any]], path: str | Path) -> None:
     """Each loss and each validation error against the epoch."""
-    figure, panels = new_figure(1, 2)
+    figure, panels = draw.new_figure(1, 2)
     for panel, group in zip(panels[0], ("losses", "validation"), strict=True):
         for name in dict.fromkeys(name for row in epochs for name in row[group]):
             values = [row[group].get(name) or np.nan for row in epochs]
             panel.plot([row["epoch"] for row in epochs], values, ".-", markersize=3, label=name)
         panel.set(xlabel="epoch", title=group)
-        count_along_x(panel)
+        draw.count_along_x(panel)
         if any(value > 0 for row in epochs for value in row[group].values()):
-            log_scale(panel)
+            draw.log_scale(panel)
             panel.legend(fontsize="small")
-    save(figure, path)
+    draw.save(figure, path)
 
 
 def plot_results(model: Any, data: Observed, steps: int, folder: Path) -> None:
@@ -64,18 +57,18 @@ def plot_states(
 
     A 1-D state is drawn as a line, and a 3-D one by its middle plane in z.
     """
-    figure, panels = new_figure(len(fields), 3)
+    figure, panels = draw.new_figure(len(fields), 3)
     figure.suptitle(title)
     states = truth.cpu().numpy(), prediction.cpu().numpy()
     for row, name, true, predicted in zip(panels, fields, *states, strict=True):
         span, error = (np.nanmin(true), np.nanmax(true)), predicted - true
         worst = np.abs(error[np.isfinite(error)]).max(initial=1e-30)
-        draw_field(row[0], grid, true, f"{name}: truth", span)
-        draw_field(row[1], grid, predicted, f"{name}: prediction", span)
-        draw_field(row[2], grid, error, f"{name}: error", (-worst, worst), "RdBu_r")
+        draw.field(row[0], grid, true, f"{name}: truth", span)
+        draw.field(row[1], grid, predicted, f"{name}: prediction", span)
+        draw.field(row[2], grid, error, f"{name}: error", (-worst, worst), "RdBu_r")
         if positions is not None:
-            draw_sensors(row[0], grid, positions.numpy())
-    save(figure, path)
+            draw.sensors(row[0], grid, positions.numpy())
+    draw.save(figure, path)
 
 
 def plot_forecast(
@@ -84,7 +77,7 @@ def plot_forecast(
     """(time, field, sensor) readings at a few sensors, and the forecast of their last frames."""
     count = truth.shape[-1]
     sensors = np.unique(np.linspace(0, count - 1, SHOWN_SENSORS).astype(int))
-    figure, panels = new_figure(len(fields), len(sensors))
+    figure, panels = draw.new_figure(len(fields), len(sensors))
     times = dt * np.arange(len(truth))
     for (field, column), panel in np.ndenumerate(panels):
         sensor = sensors[column]
@@ -94,7 +87,7 @@ def plot_forecast(
         )
         panel.set(xlabel="time", title=f"{fields[field]} at sensor {sensor}")
     panels[0, 0].legend(fontsize="small")
-    save(figure, path)
+    draw.save(figure, path)
 
 
 def plot_scenario(
@@ -107,11 +100,11 @@ def plot_scenario(
         "error": predicted[-1] - truth[-1],
         "scaled residual": residual,
     }
-    figure, panels = new_figure(len(solver.fields), len(states))
+    figure, panels = draw.new_figure(len(solver.fields), len(states))
     for column, (title, state) in zip(panels.T, states.items(), strict=True):
         # The prediction shares the truth's colours.
         limits = (states["true change"] if "change" in title else state).abs().amax((1, 2)).tolist()
         for panel, name, values, limit in zip(column, solver.fields, state, limits, strict=True):
             span = (-limit, limit)
-            draw_field(panel, solver.grid, values.numpy(), f"{name}: {title}", span, "RdBu_r")
-    save(figure, path)
+            draw.field(panel, solver.grid, values.numpy(), f"{name}: {title}", span, "RdBu_r")
+    draw.save(figure, path)

@@ -107,10 +107,8 @@ def _forecast_scores(
 
 def _windows(readings: Tensor, states: Tensor, history: int, steps: int) -> tuple[Tensor, Tensor]:
     """Histories, and the states from each one's last frame to `steps` later."""
-    inputs, truths = (
-        Windows(readings, history + steps),
-        Windows(states[:, history - 1 :], steps + 1),
-    )
+    inputs = Windows(readings, history + steps)
+    truths = Windows(states[:, history - 1 :], steps + 1)
     affordable = MOST_STATE_VALUES // (states[0, 0].numel() * (steps + 1))
     index = inputs.spread(min(MOST_HISTORIES, max(affordable, 1)))
     return inputs(index)[:, :history], truths(index)
@@ -144,9 +142,7 @@ def _flow_scores(model: Forecaster, readings: Tensor, states: Tensor, steps: int
     histories, truths = _windows(readings, states, model.history, steps)
     solver = model.solver
     velocity = [solver.fields.index(name) for name in ("u", "v")]
-    truth, forecast = (
-        frames[:, 1:, velocity] for frames in (truths, model.rollout(histories, steps))
-    )
+    truth, forecast = truths[:, 1:, velocity], model.rollout(histories, steps)[:, 1:, velocity]
     stencil = Solver(_divergence, solver.grid, solver.dt, order=solver.order, backend="torch")
 
     def divergence(frames: Tensor) -> dict[str, float]:

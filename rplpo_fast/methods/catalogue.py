@@ -118,12 +118,10 @@ def make_task(
         raise ValueError(f"the sensors are on {sensors.grid}, but the solver is on {solver.grid}")
     pairs = count_pairs(readings, settings.history)
     check_memory(settings, solver.grid.shape, len(solver.fields), pairs)
+    make_model, task_of = SENSOR_METHODS[method]
     with seeded(settings.seed):
-        model = (
-            SENSOR_METHODS[method].model(sensors, _physical_solver(solver), settings, **parts).cpu()
-        )
-        data = SensorData(model, readings, unlabelled, validation, states)
-        return SENSOR_METHODS[method].task(model, data)
+        model = make_model(sensors, _physical_solver(solver), settings, **parts).cpu()
+        return task_of(model, SensorData(model, readings, unlabelled, validation, states))
 
 
 def load(run: str | Path, device: str | torch.device = "cpu", **parts: nn.Module) -> Any:

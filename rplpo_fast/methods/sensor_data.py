@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rplpo_fast.data.derived_solvers import lenient_rollout
 from rplpo_fast.data.observed import Observed
 from rplpo_fast.evaluation.forecaster import Forecaster
-from rplpo_fast.evaluation.metrics import forecast_error, step_name
+from rplpo_fast.evaluation.metrics import Forecast, forecast_error, step_name
 from rplpo_fast.sensing.interpolation import fill_gaps, kriged
 from rplpo_fast.training.task import Arrays
 
@@ -44,7 +45,7 @@ class SensorData(Arrays):
         self.given = {name: values for name, values in given.items() if values is not None}
         held = {name: model.standardise(v, v.ndim - 3).float() for name, v in self.given.items()}
         super().__init__(**given | held)
-        self.fields = model.solver.fields
+        self.fields, self.history = model.solver.fields, model.history
 
     def as_given(self) -> dict[str, Tensor]:
         return {
@@ -60,13 +61,14 @@ class SensorData(Arrays):
             return model.solver.substeps
         return model.solver.stable_substeps(trial_states(model, PEAK_MARGIN * self.readings))
 
-    def validation_error(self, model: Forecaster, steps: int, histories: int) -> dict[str, float]:
+    def validation_error(self, forecast: Forecast, steps: int, histories: int) -> dict[str, float]:
         """The error `steps` ahead, or as far as the held-out readings go, if there are any."""
         if (held := self.validation) is None:
             return {}
-        steps = min(steps, held.shape[1] - model.history)
-        error = forecast_error(model.predict_readings, held, held, model.history, steps, histories)
-        return {step_name(steps): error}
+        steps = min(steps, held.shape[1] - self.history)
+        return {
+            step_name(steps): forecast_error(forecast, held, held, self.history, steps, histories)
+        }
 
 
 def trial_states(model: Forecaster, readings: Tensor) -> Tensor:
@@ -130,7 +132,7 @@ def _fit_units(model: Forecaster, readings: Tensor) -> None:
     # trials counts. What they share is mostly spurious: interpolated depths, for one, are out of
     # balance with a bed that the sensors do not resolve.
     starts = trial_states(model, model.standardise(readings).float())
-    frames = model.solver.rollout(starts, TRIAL_STEPS)[:, 1:]
+    frames = lenient_rollout(model.solver, starts, TRIAL_STEPS)[:, 1:]
     for field in unmeasured:
         model.std[field] = frames[:, :, field].var(0).mean().sqrt()
         if not 0 < model.std[field] < math.inf:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from rplpo_fast.data.outputs import write_json
 from rplpo_fast.studies.loss_cost import FUSED, Cost, measure_loss
 from rplpo_fast.studies.machine import describe_machine
-from rplpo_fast.studies.plot import plot_costs
+from rplpo_fast.studies.profile_plot import plot_costs
 from rplpo_fast.studies.settings import Profile
 from rplpo_fast.studies.workloads import SYSTEMS
 from rplpo_fast.training.processes import choose_device

@@ -39,5 +39,5 @@ class Reproduce(Settings):
     seeds: int = setting(3, "runs to average", at_least=1)
     epochs: int | None = setting(None, "in place of the preset's", at_least=1)
     device: str = setting("auto", DEVICE)
-    systems: tuple[str, ...] | None = setting(None, "if not the paper's five", spaced=True)
-    methods: tuple[str, ...] | None = setting(None, "if not the paper's five", spaced=True)
+    systems: tuple[str, ...] | None = setting(None, "for rplpo, if not its five", spaced=True)
+    methods: tuple[str, ...] | None = setting(None, "for rplpo, if not its five", spaced=True)

@@ -24,15 +24,21 @@ class Timing:
 
 
 def time_together(
-    candidates: Mapping[str, Call], device: torch.device, seconds: float = 1.0, rounds: int = 5
+    candidates: Mapping[str, Call],
+    device: torch.device,
+    seconds: float = 1.0,
+    rounds: int = 5,
+    warm: bool = False,
 ) -> dict[str, Timing]:
     """Time the candidates in turns, so that a machine's changing load falls on all alike.
 
-    Each is first called to compile and warm it. The turns then go on for `seconds` in all,
-    and for at least `rounds` rounds.
+    Each is first called to compile and warm it, unless all are `warm` and slow enough to be timed
+    singly. The turns then go on for `seconds` in all, and for at least `rounds` rounds.
     """
     _settle_allocator()
-    repeats = {name: _calls_per_turn(call, device) for name, call in candidates.items()}
+    repeats = {
+        name: 1 if warm else _calls_per_turn(call, device) for name, call in candidates.items()
+    }
     turns: dict[str, list[float]] = {name: [] for name in candidates}
     deadline, done = time.perf_counter() + seconds, 0
     while done < rounds or time.perf_counter() < deadline:

@@ -1,4 +1,4 @@
-"""What the paper's networks cost to run and to train on NSWE, beside plain PyTorch.
+"""What the RPLPO paper's networks cost to run and to train on NSWE, beside plain PyTorch.
 
 These are the paper's Tables 6 and 10. Every batch is three trajectories of ten pairs each.
 """
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from rplpo_fast.data.dataset import Dataset
+from rplpo_fast.data.derived_solvers import changed
 from rplpo_fast.data.generate import generate
 from rplpo_fast.methods.catalogue import make_task
 from rplpo_fast.models import FNO
@@ -22,7 +23,7 @@ from rplpo_fast.sensing.sensors import Sensors
 from rplpo_fast.studies.memory import peak_memory
 from rplpo_fast.studies.plain import PlainSolver
 from rplpo_fast.studies.plain_models import PlainFNO, PlainStandardisedLoss, plain_unet
-from rplpo_fast.studies.timing import Call, Timing, seconds_per_call, summarise, time_together
+from rplpo_fast.studies.timing import Call, Timing, time_together
 from rplpo_fast.training.step import Stepper
 
 TRAJECTORIES, PAIRS = 3, 30
@@ -105,12 +106,8 @@ def nswe(size: int) -> Dataset:
     """One batch's worth of trajectories."""
     counts = {"train": TRAJECTORIES, "unlabelled": 0, "validation": 0, "test": 0}
     dataset = generate("nswe", counts=counts, resolution=size)
-    solver = dataset.solver
     # A float64 bottom would drag all of plain PyTorch's arithmetic into float64.
-    equation = solver.equation(
-        bottom=torch.as_tensor(solver.equation.coefficients["bottom"]).float()
-    )
-    return Dataset(Solver(equation, solver.grid, solver.dt), dataset.splits)
+    return Dataset(changed(dataset.solver.float(), substeps="auto"), dataset.splits)
 
 
 def twin_tasks(dataset: Dataset, method: str, device: torch.device, **settings: Any) -> list[Any]:
@@ -170,18 +167,8 @@ def _compare(
     # Memory comes first: once a step is replayed as a CUDA graph, it allocates nothing.
     peaks = {name: work.resident + peak_memory(work.call, device) for name, work in works.items()}
     calls = {name: work.call for name, work in works.items()}
-    times = _time_warm(calls, device) if slow else time_together(calls, device, rounds=ROUNDS)
+    times = time_together(calls, device, rounds=SLOW_ROUNDS if slow else ROUNDS, warm=slow)
     return {
         name: Comparison(times[name], times[f"plain {name}"], peaks[name], peaks[f"plain {name}"])
         for name in pairs
-    }
-
-
-def _time_warm(calls: Mapping[str, Call], device: torch.device) -> dict[str, Timing]:
-    """Time calls that take seconds, in turns. Measuring their memory has warmed them up."""
-    turns = [
-        [seconds_per_call(call, device) for call in calls.values()] for _ in range(SLOW_ROUNDS)
-    ]
-    return {
-        name: summarise(seconds, SLOW_ROUNDS) for name, *seconds in zip(calls, *turns, strict=True)
     }

@@ -1,4 +1,4 @@
-"""The paper's Tables 6 and 10 as `rplpo-fast profile` prints them."""
+"""The RPLPO paper's Tables 6 and 10 as `rplpo-fast profile` prints them."""
 
 from collections.abc import Mapping, Sequence
 

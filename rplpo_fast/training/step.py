@@ -69,7 +69,7 @@ class Stepper:
         self.stage = stage
         if stage.frozen is not None:
             stage.frozen.requires_grad_(False)
-        self.objective: nn.Module = _Objective(self.task, stage)
+        self.objective: nn.Module = self.task
         if processes.count() > 1:
             self.objective = DistributedDataParallel(
                 self.objective, broadcast_buffers=False, find_unused_parameters=True
@@ -100,21 +100,9 @@ class Stepper:
     def _step(self, batch: Tensor) -> Losses:
         index, weight = processes.share(batch)
         self.optimizer.zero_grad()
-        losses = self.objective(index, self.progress)
+        losses = self.objective(self.stage, index, self.progress)
         (losses["loss"] * weight).backward()
         if self.task.settings.clip:
             nn.utils.clip_grad_norm_(self.trainable, self.task.settings.clip)
         self.optimizer.step()
         return {name: value.detach() * weight for name, value in losses.items()}
-
-
-class _Objective(nn.Module):
-    """A stage's losses as the forward pass of a module, which DistributedDataParallel needs."""
-
-    def __init__(self, task: Task, stage: Stage) -> None:
-        super().__init__()
-        self.task = task
-        self.losses = stage.losses
-
-    def forward(self, index: Tensor, progress: Tensor) -> Losses:
-        return self.losses(index, progress)

@@ -49,6 +49,9 @@ class Task(nn.Module):
         self.data: Any = data
         self.settings = model.settings
 
+    def forward(self, stage: Stage, index: Tensor, progress: Tensor) -> Losses:
+        return stage.losses(index, progress)  # in a forward pass, for DistributedDataParallel
+
     def stage(self, epoch: int) -> Stage:
         """What epoch number `epoch`, counted from 0, trains."""
         raise NotImplementedError

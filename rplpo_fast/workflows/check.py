@@ -25,10 +25,6 @@ SAMPLE = 2**24  # values: 64 MB of float32
 def check_file(file: str | Path, **keywords: Any) -> Report:
     """`rplpo-fast check`. Returns what `rf.check` does."""
     options = Check.create(file=file, **keywords)
-    if options.plot:
-        from rplpo_fast.workflows import drawing  # matplotlib takes a while to import
-
-        drawing.check_picture_path(options.plot)
     known = Dataset.load_solver(options.file) if Dataset.is_dataset(options.file) else None
     if options.equation:
         equation = physics.load_equation(options.equation)
@@ -51,7 +47,9 @@ def check_file(file: str | Path, **keywords: Any) -> Report:
     except ValueError as error:
         raise ValueError(f"{options.file}: {error}") from error
     if options.plot:
-        drawing.plot_report(report, loss_fn.grid, options.plot)
+        from rplpo_fast.workflows.drawing import plot_report  # matplotlib is slow to import
+
+        plot_report(report, loss_fn.grid, options.plot)
     notes.info(files.describe(recording, loss_fn.grid))
     return report
 

@@ -31,7 +31,6 @@ def predict_file(
     if options.plot:
         from rplpo_fast.workflows import drawing  # matplotlib takes a while to import
 
-        drawing.check_picture_path(options.plot)
         outputs[options.plot] = lambda forecast, path: drawing.draw_forecast(forecast).savefig(path)
     for path in outputs:
         if path.resolve() == options.readings.resolve():

@@ -8,6 +8,7 @@ from typing import Literal
 from rplpo_fast.data.settings import Ablations
 from rplpo_fast.settings import Settings, setting
 
+PICTURES = (".png", ".pdf", ".svg", ".jpg")
 DEVICE = "cpu, cuda, cuda:N, or auto for a GPU if there is one"
 
 
@@ -109,7 +110,7 @@ class Check(Layout, Domain, Physics):
 
     file: Path = setting(MISSING, "true frames of every field on the whole grid", metavar="FILE")
     tolerance: float = setting(0.05, "exit 1 unless the residual is under this share of the change")
-    plot: Path | None = setting(None, "draw where the residual lies")
+    plot: Path | None = setting(None, "draw where the residual lies", suffixes=PICTURES)
     mask: str | None = setting(None, "an array that is 0 in cells to leave out", metavar="FILE")
     all: bool = setting(False, "read all of a large file, in place of a sample")
 
@@ -164,7 +165,7 @@ class Predict(Layout):
         "NAME.nc, or NAME.csv for the sensors with NAME_fields.csv",
         aliases=["-o"],
     )
-    plot: Path | None = setting(None, "draw the first trajectory's forecast")
+    plot: Path | None = setting(None, "draw the first trajectory's forecast", suffixes=PICTURES)
     overwrite: bool = setting(False, "replace output files that exist")
     device: str = setting("auto", DEVICE)
     equation: str | None = setting(None, "not needed, as a run holds its equation; it must match")

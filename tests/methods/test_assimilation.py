@@ -265,6 +265,22 @@ def test_what_does_not_apply_is_refused(changes, message):
         fit(wave_readings(), LATTICE, fused_wave(), **changes)
 
 
+def test_training_outlasts_a_blow_up_of_its_guesses_and_a_forecast_does_not(monkeypatch):
+    def strict(solver, *given, rollout=rf.Solver.rollout, **coefficients):
+        if solver.substeps == "auto":
+            raise ValueError("a blow-up")
+        return rollout(solver, *given, **coefficients)
+
+    sensors = rf.Sensors.regular(GRID, 2, observed=[True, False])
+    readings = sensors(wave_states())
+    solver = rf.Solver(rf.equations.wave(c=nn.Parameter(torch.tensor(1.0))), GRID, 0.02)
+    monkeypatch.setattr(rf.Solver, "rollout", strict)
+    model = fit(readings, sensors, solver, epochs=1, pieces=4, iterations=4, validation=0.2)
+    assert model.residual_weights.isfinite().all() and model.residual_weights.any()
+    with pytest.raises(ValueError, match="a blow-up"):
+        model.forecast(readings[:, :4])
+
+
 def test_a_solver_that_blows_up_is_named():
     with pytest.raises(ValueError, match="blows up"):
         fit(wave_readings(), LATTICE, fused_wave(torch.tensor(torch.inf)))

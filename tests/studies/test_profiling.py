@@ -67,7 +67,8 @@ def test_the_fused_loss_holds_little_beyond_its_two_gradients(backend, device):
     loss_fn = rf.PDELoss(equation, grid, system.dt, substeps=1, backend=backend)
     call = with_gradients(loss_fn, *pair)
     call()
-    assert 2.01 < peak_memory_with_scratch(call, device) / pair[0].nbytes <= 3
+    states = peak_memory_with_scratch(call, device) / pair[0].nbytes
+    assert (2.01 if device.type == "cpu" else 2) < states <= 3  # only a CPU must have scratch
 
 
 def test_profile_prints_a_table_and_writes_json_and_a_plot(tmp_path, monkeypatch, capsys):

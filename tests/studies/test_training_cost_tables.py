@@ -35,7 +35,6 @@ def test_the_tables_are_whole_and_rplpo_holds_less_memory_than_plain(device, mon
         return dict.fromkeys(calls, Timing(1.0, 1.0, 1.0, 1))
 
     monkeypatch.setattr(training_cost, "time_together", untimed)
-    monkeypatch.setattr(training_cost, "seconds_per_call", lambda *_: 1.0)
     monkeypatch.setattr(training_cost, "twin_tasks", partial(twin_tasks, **SMALL))
     measured = tables([32], torch.device(device))
     rows = {row["work"]: row for table in measured.values() for row in table}

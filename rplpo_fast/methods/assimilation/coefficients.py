@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from rplpo_fast.data.derived_solvers import lenient_rollout
 from rplpo_fast.methods.assimilation.descent import Descent
 from rplpo_fast.methods.assimilation.model import Assimilator
-from rplpo_fast.methods.assimilation.search import Hypothesis, Search
+from rplpo_fast.methods.assimilation.search import Fits
 
 PROBES, PROBED_FRAMES = 8, 10
 NOTICEABLE = 0.1  # deviations, by which a change of a coefficient's least scale moves states
@@ -22,7 +23,7 @@ LEAST_GAIN = 0.25  # nats for each window, below which a leap is not taken
 def coefficient_scale(model: Assimilator, value: Tensor, states: Tensor) -> float:
     """The size of a guess or, if that is more, of a change that shows in physical `states`."""
     size = float(value.detach().abs().mean())
-    last = model.solver.rollout(states, PROBED_FRAMES)[:, -1]
+    last = lenient_rollout(model.solver, states, PROBED_FRAMES)[:, -1]
     last = model.standardise(last, model.solver.grid.ndim)
     probes = torch.randn(PROBES, *last.shape).to(last) / math.sqrt(PROBES * last.numel())
     slopes = [torch.autograd.grad(last, value, probe, retain_graph=True)[0] for probe in probes]
@@ -30,23 +31,15 @@ def coefficient_scale(model: Assimilator, value: Tensor, states: Tensor) -> floa
     return max(size, least) if math.isfinite(least) else size or 1.0
 
 
-def approach(
-    model: Assimilator,
-    scales: Sequence[float],
-    hypothesis: Hypothesis,
-    readings: Tensor,
-    points: Tensor,
-) -> None:
+def approach(model: Assimilator, scales: Sequence[float], fits: Fits) -> None:
     """Move each unknown number by leaps that double while the fit gains, and else shrink.
 
     Left far off, it would be made up for by the priors and the correction, and then stay there.
-    `points` fit the `readings` before any move.
     """
 
     def refit(value: Tensor, trial: Tensor) -> Descent:
         value.copy_(trial)
-        search = Search(model.dynamics(), [hypothesis], readings, model.presence, points=points)
-        return search.descend(REFITS)
+        return fits.refitted(model.dynamics(), REFITS)
 
     leaps = [FIRST_LEAP * (value.numel() == 1) for value in model.unknowns()]
     for _ in range(MOST_LEAPS):
@@ -54,10 +47,10 @@ def approach(
             if leaps[at] < SHORTEST_LEAP:
                 continue
             trials = [value + sign * leaps[at] * scales[at] for sign in (0, -1, 1)]
-            fits = [refit(value, trial) for trial in trials]
-            costs = torch.stack([fit.negative_log_evidence().mean() for fit in fits])
+            found = [refit(value, trial) for trial in trials]
+            costs = torch.stack([fit.negative_log_evidence().mean() for fit in found])
             costs[0] -= LEAST_GAIN
             best = int(costs.argmin())
             value.copy_(trials[best])
-            points = fits[best].point
+            fits = fits._replace(points=found[best].point)
             leaps[at] *= 2 if best else 1 / 3

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rplpo_fast.data.derived_solvers import changed, with_added_terms
+from rplpo_fast.data.derived_solvers import changed, lenient_rollout, with_added_terms
 from rplpo_fast.data.stored_equation import equation_options, named_equation
 from rplpo_fast.methods.assimilation.modes import Modes
 from rplpo_fast.nn.solver import Solver
@@ -73,10 +73,14 @@ class Dynamics:
     """Rolls standardised states out, with the coefficients that a model has at this moment.
 
     Gradients reach the coefficients only if `learning`: the search has no use for them.
+    Training is `lenient`, since it must go on when one of its states blows up.
     """
 
-    def __init__(self, model: Any, substeps: int | str, learning: bool = False) -> None:
+    def __init__(
+        self, model: Any, substeps: int | str, learning: bool = False, lenient: bool = False
+    ) -> None:
         given, self.model = model.solver, model
+        self.rollout: Any = lenient_rollout if lenient else Solver.rollout
         equation, coefficients = given.equation, given.equation.coefficients
         if model.corrects:
             equation = corrected(equation)
@@ -102,4 +106,4 @@ class Dynamics:
         starts = self.model.physical(starts, solver.grid.ndim)
         if self.projection is not None:
             starts = self.projection.tendency(starts)
-        return solver.rollout(starts, first + count - 1, **self.coefficients)[:, first:]
+        return self.rollout(solver, starts, first + count - 1, **self.coefficients)[:, first:]

@@ -106,17 +106,16 @@ class Assimilator(Forecaster):
         hypotheses = [Hypothesis(self.flow, 0)]
         if self.has_start:
             hypotheses += [Hypothesis(self.start, lead) for lead in range(self.settings.lead + 1)]
-        most = self.settings.iterations
-        return likeliest_states(self.dynamics(), hypotheses, history, self.presence, most)
+        return likeliest_states(self.dynamics(), hypotheses, history, self.settings.iterations)
 
-    def uncorrected(self, history: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+    def uncorrected(self, history: Tensor, steps: int, lenient: bool) -> tuple[Tensor, Tensor]:
         """The misfits that are left in a history, and the states from its last frame on."""
         fitted = self.assimilate(history)
-        states = Dynamics(self, self.solver.substeps).states(fitted[:, -1], 0, steps + 1)
-        return fill_gaps(history - self.read(fitted)), states
+        dynamics = Dynamics(self, self.solver.substeps, lenient=lenient)
+        return fill_gaps(history - self.read(fitted)), dynamics.states(fitted[:, -1], 0, steps + 1)
 
-    def predict(self, history: Tensor, steps: int) -> Prediction:
-        misfits, states = self.uncorrected(history, steps)
+    def predict(self, history: Tensor, steps: int, lenient: bool = False) -> Prediction:
+        misfits, states = self.uncorrected(history, steps, lenient)
         readings = self.read(states[:, 1:])
         weights = self.residual_weights[:, :steps]
         readings[:, :CORRECTED_STEPS] += torch.einsum("bhfs,fkh->bkfs", misfits, weights)

@@ -52,9 +52,7 @@ class Prior(nn.Module):
         self.shells = int(shell.max()) + 1  # for each field, half a wavenumber thick
         shell += self.shells * torch.arange(len(shell))[:, None]
         self.register_buffer("shell", shell.flatten(), persistent=False)
-        self.register_buffer(
-            "tied", torch.zeros_like(self.shell, dtype=torch.bool), persistent=False
-        )
+        self.register_buffer("tied", self.shell < 0, persistent=False)  # none, until `tie`
 
     def tie(self, fields: list[int]) -> None:
         """Give the components of an unmeasured vector one spectrum, the same in all directions.
@@ -112,8 +110,9 @@ class Prior(nn.Module):
         self.variance.copy_(variance.clamp(min=LEAST_VARIANCE))
         self.active.copy_(self.variance.argsort(descending=True, stable=True)[: self.rank])
 
-    def linearise(self, dynamics: Dynamics, around: Tensor, presence: Tensor) -> None:
-        """Find each window's curvature around some states, for (field, sensor) `presence` rates."""
+    def linearise(self, dynamics: Dynamics, around: Tensor) -> None:
+        """Find each window's curvature around some states."""
+        presence = dynamics.model.presence
         frames = max(lead + count for lead, count in self.windows)
         used = presence.flatten() > 0
         scale = (presence.sqrt() / self.noise[:, None]).flatten()[used]
@@ -123,10 +122,8 @@ class Prior(nn.Module):
             hessians += jacobian @ jacobian.mT / len(around)
         for window, (lead, count) in enumerate(self.windows):
             curvature, axes = torch.linalg.eigh(hessians[lead : lead + count].sum(0))
-            self.curvature[window], self.axes[window] = (
-                curvature.flip(0).clamp(min=0),
-                axes.T.flip(0),
-            )
+            self.curvature[window] = curvature.flip(0).clamp(min=0)
+            self.axes[window] = axes.T.flip(0)
 
     def _jacobian(self, dynamics: Dynamics, state: Tensor, frames: int) -> Tensor:
         """How readings change with the weights, as (frame, weight, reading)."""
@@ -134,8 +131,7 @@ class Prior(nn.Module):
         unmoved, changes = dynamics.readings(state[None], 0, frames), []
         for modes in self.active.split(NUDGES_AT_ONCE):
             nudges = size * nn.functional.one_hot(modes, len(self.variance)).to(state)
-            changes.append(
-                dynamics.readings(state + self.modes.states(nudges), 0, frames) - unmoved
-            )
+            moved = state + self.modes.states(nudges)
+            changes.append(dynamics.readings(moved, 0, frames) - unmoved)
         slopes = torch.cat(changes).flatten(2).transpose(0, 1).nan_to_num(0, 0, 0) / size
         return slopes * self.variance[self.active, None].sqrt()

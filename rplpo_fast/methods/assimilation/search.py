@@ -40,11 +40,21 @@ class Hypothesis(NamedTuple):
         return misfit(fitted, readings) / self.prior.noise[:, None]
 
 
+class Fits(NamedTuple):
+    """Windows of readings, and the points that fit them."""
+
+    hypothesis: Hypothesis
+    readings: Tensor
+    points: Tensor
+
+    def refitted(self, dynamics: Dynamics, iterations: int) -> Descent:
+        return Search(dynamics, [self.hypothesis], self.readings, self.points).descend(iterations)
+
+
 class Search:
     """Fits every hypothesis to each of the (batch, frame, field, sensor) `readings`.
 
-    `presence` is the part of the readings that the priors' curvatures count on. The fits start from
-    `points`, or from the priors' means, and are cooled for `cooling` steps.
+    The fits start from `points`, or from the priors' means, and are cooled for `cooling` steps.
     """
 
     def __init__(
@@ -52,8 +62,6 @@ class Search:
         dynamics: Dynamics,
         hypotheses: Sequence[Hypothesis],
         readings: Tensor,
-        presence: Tensor,
-        *,
         points: Tensor | None = None,
         cooling: int = 0,
     ) -> None:
@@ -63,9 +71,8 @@ class Search:
         present = ~self.readings.isnan()
         count = present.flatten(1).sum(1)
         curvature = torch.stack([prior.curvature[window] for prior, window in hypotheses])
-        curvature = (
-            curvature[self.hypothesis] * (count / readings.shape[1] / presence.sum())[:, None]
-        )
+        share = count / readings.shape[1] / dynamics.model.presence.sum()  # of the usual readings
+        curvature = curvature[self.hypothesis] * share[:, None]
         noise = torch.stack([hypothesis.prior.noise for hypothesis in hypotheses])[self.hypothesis]
         self.log_noise = (present.sum((1, 3)) * noise.log()).sum(1)
         points = torch.zeros_like(curvature) if points is None else points
@@ -94,9 +101,8 @@ class Search:
             before = going.descent.negative_log_evidence()
             descent = going.descend(min(STRETCH, iterations - done))
             points[rows] = descent.point
-            gaining = ((before - descent.negative_log_evidence()).abs() > LEAST_GAIN).nonzero()[
-                :, 0
-            ]
+            change = before - descent.negative_log_evidence()
+            gaining = (change.abs() > LEAST_GAIN).nonzero()[:, 0]
             if not len(gaining):
                 break
             going._keep(gaining)
@@ -107,9 +113,8 @@ class Search:
         frames = self.readings.shape[1]
         states = points.new_empty(len(points), frames, *self.hypotheses[0].prior.mean.shape)
         for hypothesis, rows in self._groups():
-            states[rows] = self.dynamics.states(
-                hypothesis.starts(points[rows]), hypothesis.lead, frames
-            )
+            starts = hypothesis.starts(points[rows])
+            states[rows] = self.dynamics.states(starts, hypothesis.lead, frames)
         return states
 
     def _keep(self, rows: Tensor) -> None:
@@ -133,11 +138,7 @@ class Search:
 
 
 def likeliest_states(
-    dynamics: Dynamics,
-    hypotheses: Sequence[Hypothesis],
-    readings: Tensor,
-    presence: Tensor,
-    iterations: int,
+    dynamics: Dynamics, hypotheses: Sequence[Hypothesis], readings: Tensor, iterations: int
 ) -> Tensor:
     """The (batch, frame, field, *grid) states at the readings' frames, in at most `iterations`.
 
@@ -145,7 +146,7 @@ def likeliest_states(
     """
     rounds = [(round(part * min(iterations, OPENING)), kept) for part, kept in ROUNDS]
     cooling = sum(steps for steps, _ in rounds)
-    search = Search(dynamics, hypotheses, readings, presence, cooling=cooling)
+    search = Search(dynamics, hypotheses, readings, cooling=cooling)
     for steps, kept in rounds:
         search.descend(steps)
         search.keep_likeliest(kept)

@@ -4,7 +4,7 @@ An epoch brings any unknown coefficients near, fits states to windows of reading
 priors towards those states. The optimiser then takes steps on the coefficients and the correction.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ from rplpo_fast.methods.assimilation.descent import Descent
 from rplpo_fast.methods.assimilation.first_guess import guess, sensor_offsets, settled
 from rplpo_fast.methods.assimilation.model import CORRECTED_STEPS, TRAINING_WINDOW, Assimilator
 from rplpo_fast.methods.assimilation.prior import Prior
-from rplpo_fast.methods.assimilation.search import OPENING, Hypothesis, Search
+from rplpo_fast.methods.assimilation.search import OPENING, Fits, Hypothesis, Search
 from rplpo_fast.methods.sensor_data import SensorData, trial_states
 from rplpo_fast.training.task import Losses, Stage, Task
 
@@ -31,14 +31,6 @@ LEAPING_WINDOWS = 16
 HISTORIES = 32  # for validation and for the residual correction; each costs a search
 RIDGE_NOISE = 5e-4  # the residual correction must bear this, which keeps its weights moderate
 WILD = 3.0  # deviations: a forecast so far off has failed, and teaches nothing
-
-
-class Fits(NamedTuple):
-    """Windows of readings, and the points that fit them."""
-
-    hypothesis: Hypothesis
-    readings: Tensor
-    points: Tensor
 
 
 class AssimilationTask(Task):
@@ -100,7 +92,11 @@ class AssimilationTask(Task):
 
     def validate(self) -> dict[str, float]:
         """Ten steps ahead, since one hardly depends on the state between the sensors."""
-        return self.data.validation_error(self.model, 10, HISTORIES)
+
+        def forecast(history: Tensor, steps: int) -> Tensor:
+            return self.model.predict(history, steps, lenient=True).readings
+
+        return self.data.validation_error(forecast, 10, HISTORIES)
 
     def losses(self, index: Tensor, progress: Tensor) -> Losses:
         """The misfit of fitted states.
@@ -111,8 +107,7 @@ class AssimilationTask(Task):
         model, (hypothesis, readings, points) = self.model, self.fits
         readings, points = readings[index % len(readings)], points[index % len(points)]
         with torch.no_grad():
-            search = Search(model.dynamics(), [hypothesis], readings, model.presence, points=points)
-            descent = search.descend(REFITS)
+            descent = Fits(hypothesis, readings, points).refitted(model.dynamics(), REFITS)
         sound = descent.misfit.isfinite()
         points = descent.point.where(sound[:, None], 0)
         errors = hypothesis.errors(model.dynamics(learning=True), points, readings)
@@ -125,31 +120,28 @@ class AssimilationTask(Task):
         return {"loss": loss + unused, "misfit": misfit}
 
     def _guess(self) -> None:
-        model, frames = self.model, self.data.readings.flatten(0, 1)
-        trial = trial_states(model, self.data.readings)
+        model, readings, frames = self.model, self.data.readings, self.data.readings.flatten(0, 1)
+        trial = trial_states(model, readings)
         model.choose_substeps(model.standardise(trial, model.solver.grid.ndim))
         dynamics = model.dynamics()
         steady = settled(dynamics, frames)
-        if self.data.readings.shape[1] >= LONG_RECORD:
-            model.offset.copy_(sensor_offsets(dynamics, self.data.readings, steady))
+        if readings.shape[1] >= LONG_RECORD:
+            model.offset.copy_(sensor_offsets(dynamics, readings, steady))
         guess(model.flow, dynamics, frames, steady)
-        guess(model.start, dynamics, self.data.readings[:, 0], steady)
+        guess(model.start, dynamics, readings[:, 0], steady)
         for prior in [model.flow, model.start] if model.has_start else [model.flow]:
-            prior.linearise(dynamics, prior.mean[None], model.presence)
+            prior.linearise(dynamics, prior.mean[None])
 
     def _approach_coefficients(self) -> None:
         model = self.model
         prior, windows = (model.start, self.starts) if model.has_start else (model.flow, self.flows)
-        hypothesis, readings = (
-            Hypothesis(prior, TRAINING_WINDOW),
-            self._draw(windows, LEAPING_WINDOWS),
-        )
-        approach(model, self.scales, hypothesis, readings, self._fit(hypothesis, readings).point)
+        whole, readings = Hypothesis(prior, TRAINING_WINDOW), self._draw(windows, LEAPING_WINDOWS)
+        approach(model, self.scales, Fits(whole, readings, self._fit(whole, readings).point))
 
     def _fit(self, hypothesis: Hypothesis, readings: Tensor) -> Descent:
         """Fits that cool almost to the end, as a prior would learn what a cold fit gets wrong."""
         model, steps = self.model, min(max(self.settings.iterations // 2, 1), OPENING)
-        search = Search(model.dynamics(), [hypothesis], readings, model.presence, cooling=steps - 2)
+        search = Search(model.dynamics(), [hypothesis], readings, cooling=steps - 2)
         descent = search.descend(steps)
         if not descent.misfit.isfinite().all():
             raise ValueError(
@@ -158,15 +150,9 @@ class AssimilationTask(Task):
             )
         return descent
 
-    def _learn_prior(
-        self, prior: Prior, windows: Windows, histories: Windows | None = None
-    ) -> Fits:
-        """Move a prior towards the fits to some `windows`, and to some unlabelled `histories`."""
-        model, hypothesis, dynamics = (
-            self.model,
-            Hypothesis(prior, TRAINING_WINDOW),
-            self.model.dynamics(),
-        )
+    def _learn_prior(self, prior: Prior, windows: Windows, more: Windows | None = None) -> Fits:
+        """Move a prior towards the fits to some `windows`, and to some `more` of one history."""
+        hypothesis, dynamics = Hypothesis(prior, TRAINING_WINDOW), self.model.dynamics()
         readings = self._draw(windows, self.settings.pieces)
         descent = self._fit(hypothesis, readings)
         starts = hypothesis.starts(descent.point)
@@ -174,13 +160,13 @@ class AssimilationTask(Task):
         free = (~readings.isnan()).sum((1, 3)) * (descent.freedom() / descent.count)[:, None]
         noise = prior.noise * (squares / free).nanmedian(0).values.sqrt()
         fits = [(hypothesis, descent)]
-        if histories is not None:
+        if more is not None:
             short = Hypothesis(prior, 0)
-            fits.append((short, self._fit(short, self._draw(histories, self.settings.pieces))))
+            fits.append((short, self._fit(short, self._draw(more, self.settings.pieces))))
         weights = torch.cat([fit.point @ source.axes for source, fit in fits])
         certainty = torch.cat([fit.certainty() @ source.axes.square() for source, fit in fits])
         prior.update(weights, certainty.mean(0), noise)
-        prior.linearise(dynamics, starts[:LINEARISED], model.presence)
+        prior.linearise(dynamics, starts[:LINEARISED])
         return Fits(hypothesis, readings, prior.weights(starts) @ hypothesis.axes.T)
 
     def _draw(self, windows: Windows, count: int) -> Tensor:
@@ -201,11 +187,10 @@ class AssimilationTask(Task):
     def _learn_residual_correction(self) -> None:
         """Regress the errors of forecasts on the misfits that were left in their histories."""
         model, history = self.model, self.model.history
-        padded = functional.pad(
-            self.data.readings, (0, 0, 0, 0, 0, CORRECTED_STEPS - 1), value=torch.nan
-        )
+        after_the_end = (0, 0, 0, 0, 0, CORRECTED_STEPS - 1)
+        padded = functional.pad(self.data.readings, after_the_end, value=torch.nan)
         windows = self._draw(Windows(padded, history + CORRECTED_STEPS), HISTORIES)
-        misfits, states = model.uncorrected(windows[:, :history], CORRECTED_STEPS)
+        misfits, states = model.uncorrected(windows[:, :history], CORRECTED_STEPS, lenient=True)
         errors = (windows[:, history:] - model.read(states[:, 1:])).double()
         misfits, known = misfits.double(), errors.abs() < WILD
         normal = torch.einsum("bhfs,bifs,bkfs->fkhi", misfits, misfits, known.double())

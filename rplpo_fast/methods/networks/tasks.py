@@ -64,7 +64,7 @@ class StepTask(Task):
         return Stage(phase.name, len(pairs.runs), pairs.runs_per_batch, of_runs, phase.frozen)
 
     def validate(self) -> dict[str, float]:
-        return self.data.validation_error(self.model, 1, VALIDATION_HISTORIES)
+        return self.data.validation_error(self.model.predict_readings, 1, VALIDATION_HISTORIES)
 
 
 def rplpo(model: EncoderTransition, data: SensorData) -> StepTask:

@@ -24,7 +24,7 @@ def save(figure: Figure, path: str | Path) -> None:
         figure.savefig(draft)
 
 
-def draw_field(
+def field(
     panel: Axes,
     grid: Grid,
     values: np.ndarray,
@@ -48,7 +48,7 @@ def draw_field(
     panel.figure.colorbar(mesh, ax=panel)
 
 
-def draw_sensors(panel: Axes, grid: Grid, positions: np.ndarray) -> None:
+def sensors(panel: Axes, grid: Grid, positions: np.ndarray) -> None:
     """Mark (sensor, axis) positions on a map, or along the foot of a curve."""
     if grid.ndim == 1:
         foot = panel.get_xaxis_transform()

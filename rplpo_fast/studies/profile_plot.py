@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, NullLocator, StrMethodFormatter
 
-from rplpo_fast.evaluation.panels import save
+from rplpo_fast.evaluation.draw import save
 from rplpo_fast.studies.loss_cost import Cost
 
 
