@@ -1,6 +1,8 @@
 """The `rplpo-fast` command: flags in, text out. Until the flags are read, torch is not imported."""
 
 import argparse
+import gc
+import importlib
 import logging
 import sys
 from collections.abc import Sequence
@@ -49,6 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     notes.addHandler(printer)
     try:
         with stopping_as_on_ctrl_c():
+            if argv is None:  # the process is ours
+                _import_torch()
             return getattr(commands, name)(**options) or 0
     except KeyboardInterrupt:
         cause, status = "interrupted", INTERRUPTED
@@ -64,6 +68,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         notes.removeHandler(printer)
     print(f"rplpo-fast {name}: {cause}", file=sys.stderr)
     return status
+
+
+def _import_torch() -> None:
+    """Without collecting garbage among its many lasting objects, which slows every start."""
+    gc.disable()
+    importlib.import_module("torch")
+    gc.freeze()
+    gc.enable()
 
 
 def _list_commands(words: list[str]) -> None:
