@@ -11,7 +11,7 @@ from cases import Case, Workload
 from test_cuda_speed import captured, device, side_stream  # noqa: F401
 
 from rplpo_fast import backends
-from rplpo_fast.runtime.job import jobs
+from rplpo_fast.runtime.call import calls
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 both_modes = pytest.mark.parametrize("mode", ["eager", "graph"])
@@ -25,7 +25,7 @@ def with_setting(monkeypatch, side_stream, device, mode):
     def with_setting(case, name, value):
         fused = Workload(case, device).fused()
         monkeypatch.setattr(kernels, name, value)  # which restores it afterwards
-        jobs.clear()
+        calls.clear()
         fused()  # the module keeps the kernel that it finds now
         return captured(fused, side_stream) if mode == "graph" else fused
 

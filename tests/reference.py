@@ -92,6 +92,45 @@ class Ops:
         return self.points
 
 
+class Degree:
+    """Stands in for both `Ops` and a value, to find the highest derivative of one field."""
+
+    def __init__(self, axis, degree=-math.inf, ndim=3):
+        self.axis, self.degree, self.axes = axis, degree, range(ndim)
+
+    def _largest(self, *values):
+        return Degree(self.axis, max(getattr(x, "degree", -math.inf) for x in (self, *values)))
+
+    def __getattr__(self, name):
+        if name[0] == "d" and name[1] in "xyz":
+            return lambda f: self.derivative(f, "xyz".index(name[1]), len(name) - 1)
+        return self._largest
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _largest
+    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __lt__ = __gt__ = __le__ = __ge__ = _largest
+    __and__ = __or__ = __invert__ = __ne__ = __abs__ = _largest
+
+    def derivative(self, f, axis, degree):
+        return Degree(self.axis, self._largest(f).degree + degree * (axis == self.axis))
+
+    def laplacian(self, f):
+        return self.derivative(f, self.axis, 2)
+
+    def diffusion(self, a, u):
+        return self.derivative(a, self.axis, 1) + self.laplacian(u)
+
+    def coordinates(self):
+        return [Degree(self.axis) for _ in self.axes]
+
+
+def through(points, values, x):
+    """Lagrange's polynomial."""
+    return sum(
+        value * math.prod((x - q) / (p - q) for q in points if q != p)
+        for p, value in zip(points, values, strict=True)
+    )
+
+
 def burgers(o, u, *, nu):
     return [nu * o.laplacian(u) - sum(o.derivative(u**2 / 2, axis, 1) for axis in o.axes)]
 
@@ -185,11 +224,13 @@ class Reference:
         return [torch.tensor(points) for points in np.meshgrid(*lines, indexing="ij")]
 
     def tendency(self, state, **given):
-        padded = [self._pad(state[:, i], name) for i, name in enumerate(self.fields)]
-        coefficients = {
-            name: self._pad(self._spread(value, len(state)), None)
-            for name, value in (self.coefficients | given).items()
-        }
+        given = self.coefficients | given
+        values = dict(zip(self.fields, state.unbind(1), strict=True))
+        values |= {name: self._spread(value, len(state)) for name, value in given.items()}
+        for axis in range(len(self.shape)):
+            values = {name: self._pad(values, name, axis) for name in values}
+        padded = [values[name] for name in self.fields]
+        coefficients = {name: values[name] for name in given}
         ops = Ops(self.spacing, self.order, self.points(self.radius))
         rates = self.function(ops, *padded, **coefficients)
         rates = torch.stack([rate + torch.zeros_like(padded[0]) for rate in rates], 1)
@@ -244,27 +285,67 @@ class Reference:
             value = value.view(-1, *[1] * len(self.shape))
         return value.expand(batch, *self.shape)
 
-    def _pad(self, values, name):
-        for axis, cells in enumerate(self.shape):
-            below = [self._ghost(values, name, axis, i) for i in range(-self.radius, 0)]
-            above = [self._ghost(values, name, axis, cells + i) for i in range(self.radius)]
-            values = torch.cat([*below, values, *above], 1 + axis)
-        return values
+    def _pad(self, values, name, axis):
+        below = [self._ghost(values, name, axis, 0, k) for k in range(self.radius, 0, -1)]
+        above = [self._ghost(values, name, axis, 1, k) for k in range(1, self.radius + 1)]
+        return torch.cat([*below, values[name], *above], 1 + axis)
 
-    def _ghost(self, values, name, axis, i):
-        """The layer of cells at position `i`, outside the grid. Coefficients have no name."""
-        cells, rule = self.shape[axis], self.rules(axis)[i > 0]
+    def _ghost(self, values, name, axis, high, k):
+        """The k-th layer of cells outside one side of the grid."""
+        cells, rule = self.shape[axis], self.rules(axis)[high]
+
+        def inside(j, of=name):
+            return values[of].narrow(1 + axis, cells - 1 - j if high else j, 1)
+
         if rule == "periodic":
-            return values.narrow(1 + axis, i % cells, 1)
-        if rule == "outflow" and name:
-            return values.narrow(1 + axis, 0 if i < 0 else cells - 1, 1)
-        mirror = values.narrow(1 + axis, -1 - i if i < 0 else 2 * cells - 1 - i, 1)
+            return inside(-k % cells)
+        if name not in self.fields:
+            return inside(k - 1)
+        if rule == "outflow":
+            return self._open(inside, set(values), axis, 1 if high else -1, k).get(name, inside(0))
         face = getattr(rule, "value", None)
         face = face.get(name) if isinstance(face, dict) else face
-        if name and face is not None:
-            return 2 * face - mirror
+        if face is not None and self._is_extrapolated(values, name, axis):
+            return through([0, 0.5, 1.5, 2.5], [face, *map(inside, range(3))], 0.5 - k)
+        if face is not None:
+            return 2 * face - inside(k - 1)
         vectors = VECTORS.get(self.function, self.vectors)
-        return -mirror if any(vector[axis] == name for vector in vectors) else mirror
+        return -inside(k - 1) if any(vector[axis] == name for vector in vectors) else inside(k - 1)
+
+    def _is_extrapolated(self, values, name, axis):
+        fields = [Degree(axis, 0) if own == name else Degree(axis) for own in self.fields]
+        coefficients = {own: Degree(axis) for own in values if own not in self.fields}
+        rates = self.function(Degree(axis, ndim=len(self.shape)), *fields, **coefficients)
+        degree = Degree(axis)._largest(*rates).degree
+        return self.order > 2 and (degree == 2 or degree == len(self.fields) == 1)
+
+    def _open(self, inside, names, axis, outward, k):
+        """The ghosts that let the built-in equations' waves out."""
+
+        def parabola(of, x):
+            return through(range(3), [of(j) for j in range(3)], x)
+
+        if self.function is wave:
+            slope = -parabola(lambda j: inside(j, "psi"), -0.5) / inside(0, "c")
+            return {"phi": inside(k - 1, "phi") + (2 * k - 1) * self.spacing[axis] * slope}
+        if self.function not in VECTORS or "h" not in self.fields:
+            return {}
+        normal, g, h = VECTORS[self.function][0][axis], inside(0, "g"), inside(0, "h")
+        sign, name = (
+            (1, "bed") if "bed" in names else (-1, "bottom") if "bottom" in names else (0, "g")
+        )
+        speed, drift = (g * h).sqrt(), outward * inside(0, normal) / h
+        if self.function in (linear_shallow_water, rplpo_shallow_water):
+            speed, drift = (g / inside(0, "depth") if "depth" in names else g).sqrt(), 0
+
+        def part(direction):
+            level = lambda j: inside(j, "h") + sign * inside(j, name)  # noqa: E731
+            return lambda j: outward * inside(j, normal) - (drift - direction * speed) * level(j)
+
+        leaving, entering = parabola(part(1), -k), part(-1)(k)
+        level = (leaving - entering) / (2 * speed)
+        flow = outward * (leaving + (drift - speed) * level)
+        return {"h": level - sign * inside(k - 1, name), normal: flow}
 
     def _project(self, rates):
         """Remove the least-squares fit of a discrete gradient, with dense matrices and no FFT."""

@@ -5,14 +5,14 @@ import torch
 
 from rplpo_fast import backends
 from rplpo_fast.backends import extension
-from rplpo_fast.runtime.job import jobs
+from rplpo_fast.runtime.call import calls
 
 SMALL, LARGE, UNAIDED = "small", "large", "large-without-extension"
 
 
 def forget(module):
     module._compiled.cache_clear()
-    jobs.clear()
+    calls.clear()
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 """Choosing a back end.
 
-A fused back end is a module with three names: `check()` raises `UnavailableError` if it cannot run
-here, `Kernel(program, launch)` is a `launch.Kernel`, and `source(program, launch)` returns the
-generated text.
+A fused back end is a module with four names: `check()` raises `UnavailableError` if it cannot run
+here, `Kernel(program, launch)` is a `launch.Kernel`, `source(program, launch)` returns the
+generated text, and `scale(tensors, factor)` multiplies in place, reading nothing if that is by 1.
 """
 
 import importlib

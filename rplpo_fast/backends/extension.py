@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rplpo_fast.backends.launch import UnavailableError
 from rplpo_fast.stencil.program import Fill, Fold
+from rplpo_fast.torch_internals import raw_stream
 
 HOST = -1  # in place of a GPU's index
 
@@ -42,9 +43,9 @@ def serves(device: torch.device) -> bool:
 
 
 def device_and_stream(tensor: Tensor) -> tuple[int, int]:
-    """Where work on `tensor` belongs. `torch.cuda.current_stream` costs as much as a launch."""
+    """Where work on `tensor` belongs."""
     device = tensor.get_device()
-    return device, 0 if device == HOST else torch._C._cuda_getCurrentRawStream(device)
+    return device, 0 if device == HOST else raw_stream(device)
 
 
 def ghost_update(

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from rplpo_fast.stencil.program import Program
+
 MAX_SCRATCH_BYTES = 2**34
 MAX_INTERLEAVED = 8  # fields on the last axis that a kernel unpacks in registers
 
@@ -13,11 +15,17 @@ MAX_INTERLEAVED = 8  # fields on the last axis that a kernel unpacks in register
 class Launch(NamedTuple):
     """One run of a program over `batch * times` samples."""
 
-    arrays: dict[str, Tensor]  # of one dtype and device, "before" among them; ranks as in `Call`
+    # Of the type and device of "before", though scalars may be float64. Ranks are as in `Task`.
+    arrays: dict[str, Tensor]
     batch: int
     times: int
     frames: int
     substeps: int
+
+    def wide(self, program: Program) -> tuple[str, ...]:
+        """The arrays that are float64 although the states are not."""
+        dtype = self.arrays["before"].dtype
+        return tuple(name for name in program.arrays if self.arrays[name].dtype != dtype)
 
 
 class Kernel:
@@ -26,16 +34,27 @@ class Kernel:
     `numbers` are in the order of `Program.numbers`.
     """
 
+    program: Program
+
     def run(self, arrays: Mapping[str, Tensor], numbers: Sequence[float]) -> Tensor:
         """The totals by (sample, part, total)."""
         raise NotImplementedError
 
-    def sums(self, arrays: Mapping[str, Tensor], numbers: Sequence[float]) -> list[Tensor]:
-        """Each total, over all samples."""
-        return [total.sum() for total in self.run(arrays, numbers).unbind(2)]
+    def by_sample(
+        self, arrays: Mapping[str, Tensor], numbers: Sequence[float]
+    ) -> tuple[Tensor, list[float]]:
+        """The sums by (sample, part, total), and the peaks of all samples, which a GPU is waited for."""
+        totals, sums = self.run(arrays, numbers), self.program.sums
+        if not self.program.peaks:
+            return totals, []
+        return totals[..., :sums], totals[..., sums:].amax((0, 1)).tolist()
 
-    def maxima(self, arrays: Mapping[str, Tensor], numbers: Sequence[float]) -> list[float]:
-        return self.run(arrays, numbers).amax((0, 1)).tolist()
+    def overall(
+        self, arrays: Mapping[str, Tensor], numbers: Sequence[float]
+    ) -> tuple[list[Tensor], list[float]]:
+        """The sums and the peaks of all samples."""
+        sums, peaks = self.by_sample(arrays, numbers)
+        return [total.sum() for total in sums.unbind(2)], peaks
 
 
 class UnavailableError(RuntimeError, OSError):

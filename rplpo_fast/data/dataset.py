@@ -16,7 +16,7 @@ from rplpo_fast.data.outputs import check_version, writing
 from rplpo_fast.nn.solver import Solver
 
 FORMAT = "rplpo-fast dataset"
-VERSION = 1
+VERSION = 2
 NOT_SPLITS = ("grid", "coefficients")
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
-from rplpo_fast.data.stored_equation import equation_options, named_equation
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.equation import Equation
+from rplpo_fast.runtime.blow_up import BlowUp
 from rplpo_fast.stencil.graph import Node
 
 
@@ -20,7 +20,7 @@ def lenient_rollout(solver: Solver, states: Tensor, steps: int, **coefficients: 
     """A rollout of rough guesses, of which those that blow up do not stop the others."""
     try:
         return solver.rollout(states, steps, **coefficients)
-    except ValueError:  # rf.BlowUp, which a given number of substeps never raises
+    except BlowUp:  # which a given number of substeps never raises
         fixed = changed(solver, substeps=solver.stable_substeps(states, **coefficients))
         return fixed.rollout(states, steps, **coefficients)
 
@@ -35,10 +35,14 @@ def with_added_terms(
 
     def tendencies(*fields: Node, **coefficients: Node) -> list[Node]:
         added = [[coefficients.pop(name) for name in own] for own in names]
-        result = equation.function(*fields, **coefficients)
-        given = result if isinstance(result, tuple | list) else [result]
+        given = equation.terms(*fields, **coefficients)
         return [add(t, field, *own) for t, field, own in zip(given, fields, added, strict=True)]
 
     every = [*equation.coefficient_names, *(name for own in names for name in own)]
-    options = equation_options(equation)
-    return named_equation(tendencies, equation.name, equation.fields, every, options)
+    return Equation(
+        tendencies,
+        fields=equation.fields,
+        coefficients=every,
+        name=equation.name,
+        **equation.traits,
+    )

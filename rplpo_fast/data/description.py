@@ -1,67 +1,76 @@
 """Solvers and sensors as plain data and tensors, which files can hold without any code."""
 
-import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor
 
-from rplpo_fast.data.stored_equation import describe_equation, rebuild_equation
+from rplpo_fast.data.stored_equation import (
+    describe_equation,
+    describe_scheme,
+    rebuild_equation,
+    rebuild_scheme,
+)
+from rplpo_fast.data.stored_grid import Tensors, describe_grid, rebuild_grid
+from rplpo_fast.nn.module import PREFIX
 from rplpo_fast.nn.solver import Solver
-from rplpo_fast.pde.boundary import Dirichlet, Rule
 from rplpo_fast.pde.grid import Grid
-from rplpo_fast.pde.schemes import Tableau
 from rplpo_fast.sensing.sensors import Sensors
 
-SYSTEM = ("dt", "fields", "scheme", "order", "learned")
+OPTIONS = ("order", "substeps", "fields", "dealias")
+SYSTEM = ("dt", "fields", "scheme", "order", "dealias", "learned")
 
 
 def describe_solver(solver: Solver) -> dict[str, Any]:
     """Everything but the back end, which belongs to a machine. All but "tensors" suits JSON."""
-    coefficients = solver.equation.coefficients
-    numbers = {name: float(v) for name, v in coefficients.items() if isinstance(v, int | float)}
-    scheme = solver.options.get("scheme", "rk4")
+    coefficients, tensors = solver.equation.coefficients, Tensors()
+    numbers = {name: value for name, value in coefficients.items() if isinstance(value, float)}
+    for name in (name for name in coefficients if name not in numbers):
+        tensors.add(name, coefficients[name])
     return {
         "equation": describe_equation(solver.equation, solver.grid.ndim),
         "numbers": numbers,
-        "tensors": {
-            name: torch.as_tensor(value).detach().cpu().clone()
-            for name, value in coefficients.items()
-            if name not in numbers
-        },
-        "learned": [name for name, v in coefficients.items() if isinstance(v, nn.Parameter)],
-        "grid": {
-            **vars(solver.grid),
-            "boundary": [[_plain_rule(rule) for rule in pair] for pair in solver.grid.boundary],
-        },
+        "grid": describe_grid(solver.grid, tensors),
+        "tensors": tensors.tensors,
+        "learned": tensors.learned,
         "dt": float(solver.dt),
-        "scheme": dataclasses.asdict(scheme) if isinstance(scheme, Tableau) else scheme,
-        "order": int(solver.order),
-        "substeps": solver.substeps,
+        "scheme": describe_scheme(solver.scheme),
+        **{name: solver.options[name] for name in OPTIONS},
         "fields": list(solver.fields),
     }
 
 
 def rebuild_solver(description: dict[str, Any]) -> Solver:
     """The inverse of `describe_solver`."""
-    tensors = {
-        name: nn.Parameter(value) if name in description["learned"] else value
-        for name, value in description["tensors"].items()
-    }
-    equation = rebuild_equation(description["equation"])(**description["numbers"], **tensors)
-    boundary = tuple(
-        tuple(rule if isinstance(rule, str) else Dirichlet(rule) for rule in pair)
-        for pair in description["grid"]["boundary"]
+    ndim, stored = len(description["grid"]["shape"]), description["tensors"]
+    # In format 1, a field of shape (n, 1) lay along x. It now has its batch axis.
+    old = "points" not in description["grid"]
+    columns = [
+        name
+        for name, x in stored.items()
+        if old and x.dim() == ndim > 1 and x.numel() == len(x) > 1
+    ]
+    tensors = Tensors(
+        stored | {name: stored[name][None] for name in columns}, description["learned"]
     )
-    scheme = description["scheme"]
-    return Solver(
-        equation,
-        Grid(**{**description["grid"], "boundary": boundary}),
+    bound = {name: tensors[name] for name in stored if " " not in name}
+    solver = Solver(
+        rebuild_equation(description["equation"])(**description["numbers"], **bound),
+        rebuild_grid(description["grid"], tensors),
         description["dt"],
-        scheme=scheme if isinstance(scheme, str) else Tableau(**scheme),
-        **{name: description[name] for name in ("order", "substeps", "fields")},
+        scheme=rebuild_scheme(description["scheme"]),
+        **{name: description[name] for name in OPTIONS if name in description},
     )
+    if columns:
+        solver.register_load_state_dict_pre_hook(_with_batch_axes)
+    return solver
+
+
+def _with_batch_axes(solver: Solver, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    for name, held in solver.state_dict().items():
+        if name.startswith(PREFIX) and state[prefix + name].shape == held.shape[1:]:
+            state[prefix + name] = state[prefix + name][None]
 
 
 def solver_changes(then: Solver, now: Solver) -> Iterator[tuple[str, Any, Any]]:
@@ -82,25 +91,31 @@ def solver_changes(then: Solver, now: Solver) -> Iterator[tuple[str, Any, Any]]:
 
 def _same_terms(then: Solver, now: Solver) -> bool:
     """Judged by value, since another release may trace one function to another graph."""
-    values = {name: torch.as_tensor(v).cpu() for name, v in now.equation.coefficients.items()}
-    if set(values) != set(then.equation.coefficient_names):
+    names = now.equation.coefficient_names
+    if set(names) != set(then.equation.coefficient_names):
         return False
-    shape = (1, len(now.fields), *now.grid.shape)
-    state = 1 + torch.rand(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-    options = {"order": now.order, "fields": now.fields, "backend": "torch"}
+    generator, grid = (
+        torch.Generator().manual_seed(0),
+        Grid(now.grid.shape, now.grid.extent, "periodic", now.grid.origin),
+    )
+    shape = (1, len(now.fields) + len(names), *grid.shape)
+    trial = 1 + torch.rand(shape, generator=generator, dtype=torch.float64)
+    state, values = (
+        trial[:, : len(now.fields)],
+        dict(zip(names, trial.unbind(1)[len(now.fields) :], strict=True)),
+    )
     old, new = (
-        Solver(solver.equation(**values), now.grid, now.dt, **options).tendency(state)
+        Solver(
+            solver.equation(**values),
+            grid,
+            now.dt,
+            order=now.order,
+            fields=now.fields,
+            backend="torch",
+        ).tendency(state)
         for solver in (then, now)
     )
     return torch.allclose(old, new, equal_nan=True)
-
-
-def _plain_rule(rule: Rule) -> str | float | dict[str, float]:
-    if isinstance(rule, str):
-        return rule
-    if isinstance(rule.value, Mapping):
-        return {field: float(value) for field, value in rule.value.items()}
-    return float(rule.value)
 
 
 def describe_sensors(sensors: Sensors) -> dict[str, Any]:

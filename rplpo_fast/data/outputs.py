@@ -74,9 +74,9 @@ def writing(path: str | Path) -> Iterator[Path]:
 
 
 def check_version(path: str | Path, found: int, known: int) -> None:
-    if found != known:
+    if not 1 <= found <= known:
         raise ValueError(
-            f"{path} has format version {found}, and this release reads version {known}; "
+            f"{path} has format version {found}, and this release reads up to version {known}; "
             "upgrade rplpo_fast"
         )
 

@@ -119,7 +119,7 @@ def on_grid(field: Field, grid: Grid, like: Recording | None = None) -> torch.Te
     theirs = like.coordinates if like and not like.at_sensors else (None,) * grid.ndim
     for axis, (name, wanted) in enumerate(zip(names, theirs, strict=True)):
         if (points := field.coordinates.get(name)) is not None and len(points) > 1:
-            wanted = grid.points(axis).numpy() if wanted is None else wanted
+            wanted = grid.coordinates()[axis].flatten().numpy() if wanted is None else wanted
             values = _interpolated(values, axis - grid.ndim, points, wanted, name)
     return torch.from_numpy(values)
 

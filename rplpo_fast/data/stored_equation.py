@@ -3,23 +3,41 @@
 A graph becomes compiled code, so reading one admits only known operations, symbols and numbers.
 """
 
-import inspect
+import dataclasses
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rplpo_fast.equations import BUILT_IN
 from rplpo_fast.pde.equation import Equation, coefficient_symbol, field_symbol
-from rplpo_fast.pde.vocabulary import traced_space
+from rplpo_fast.pde.schemes import Tableau
+from rplpo_fast.pde.vocabulary import axes
+from rplpo_fast.plans.discretise import STORED_ORDERS
 from rplpo_fast.stencil.graph import Node, const, substitute, value, walk
+from rplpo_fast.stencil.operations import OPERATIONS
 
-ORDERS = (2, 4, 6)
 LEAVES = {"symbol": r"(field|coefficient|coordinate)[0-9]+", "number": r"spacing[0-2]"}
-OPERATIONS = {
-    1: "neg not abs sqrt exp log sin cos tanh stencil",
-    2: "add sub mul div pow maximum minimum lt le eq ne and or",
-    3: "where",
+# The operators, each with its numbers of arguments and the data that it may have.
+OPERATORS: dict[str, tuple[Sequence[int], Sequence[Any]]] = {
+    **{op: ([row.arity], [None]) for op, row in OPERATIONS.items()},
+    **dict.fromkeys(("time", "substep"), ([0], [None])),
+    **dict.fromkeys(("divergence", "between_faces"), ([1], range(3))),
+    **dict.fromkeys(("diffusion", "radiating"), ([2], [None])),
+    "derivative": ([1], [(axis, degree) for axis in range(3) for degree in (1, 2)]),
+    "inverse_laplacian": ([1], [-1, 0, 1]),
+    "mean": ([1], [None]),
+    "at_speed": ([2, 3, 4], [None]),
+    "long_waves": ([5, 7], [None]),
+    "by_order": ([len(STORED_ORDERS)], [None]),
 }
+
+
+def describe_scheme(scheme: str | Tableau | None) -> Any:
+    return dataclasses.asdict(scheme) if isinstance(scheme, Tableau) else scheme
+
+
+def rebuild_scheme(description: Any) -> str | Tableau | None:
+    return Tableau(**description) if isinstance(description, dict) else description
 
 
 def describe_equation(equation: Equation, ndim: int) -> dict[str, Any]:
@@ -30,11 +48,8 @@ def describe_equation(equation: Equation, ndim: int) -> dict[str, Any]:
         "name": equation.name,
         "fields": equation.fields,
         "coefficients": equation.coefficient_names,
-        "options": equation_options(equation),
-        "graphs": {
-            f"{ndim}-D, order {order}": _flatten(equation.trace(equation.fields, ndim, order))
-            for order in ORDERS
-        },
+        "options": equation.traits | {"scheme": describe_scheme(equation.scheme)},
+        "graphs": {f"{ndim}-D": describe_graph(equation.trace(equation.fields, ndim))},
     }
 
 
@@ -43,46 +58,34 @@ def rebuild_equation(description: dict[str, Any]) -> Equation:
     name = description["name"]
     if "graphs" not in description:
         return BUILT_IN[name]
-    graphs = {space: _unflatten(**graph) for space, graph in description["graphs"].items()}
+    graphs = {space: rebuild_graph(**graph) for space, graph in description["graphs"].items()}
+    if len(graphs) > 1:  # format 1 has the stencils of each order
+        space = next(iter(graphs)).split(",")[0]
+        by_order = zip(*(graphs[f"{space}, order {order}"] for order in STORED_ORDERS), strict=True)
+        graphs = {space: [Node("by_order", roots) for roots in by_order]}
     names = description["coefficients"]
 
     def replay(*fields: Node, **coefficients: Node) -> list[Node]:
-        space = "{}-D, order {}".format(*traced_space())
-        if space not in graphs:
-            raise ValueError(f"this stored equation holds only for {'; '.join(graphs)}")
+        if (space := f"{len(axes())}-D") not in graphs:
+            raise ValueError(f"this stored equation holds only for {', '.join(graphs)} grids")
         given = {field_symbol(i): field for i, field in enumerate(fields)}
         given |= {coefficient_symbol(i): value(coefficients[key]) for i, key in enumerate(names)}
         return substitute(graphs[space], given)
 
-    return named_equation(replay, name, description["fields"], names, description["options"])
+    traits = description["options"] | {
+        "scheme": rebuild_scheme(description["options"].get("scheme"))
+    }
+    name = re.sub(r"[^\w+]", "_", name)
+    return Equation(replay, fields=description["fields"], coefficients=names, name=name, **traits)
 
 
-def equation_options(equation: Equation) -> dict[str, Any]:
-    return {key: getattr(equation, key) for key in ("vectors", "constraints", "incompressible")}
-
-
-def named_equation(
-    function: Callable[..., Any],
-    name: str,
-    fields: Sequence[str],
-    coefficients: Sequence[str],
-    options: dict[str, Any],
-) -> Equation:
-    """An equation from a function of `*fields, **coefficients`."""
-    parameters = [inspect.Parameter(key, inspect.Parameter.POSITIONAL_ONLY) for key in fields]
-    parameters += [inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY) for key in coefficients]
-    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    function.__name__ = re.sub(r"\W", "_", name)
-    return Equation(function, **options)
-
-
-def _flatten(roots: Sequence[Node]) -> dict[str, Any]:
+def describe_graph(roots: Sequence[Node]) -> dict[str, Any]:
     numbers = {node: number for number, node in enumerate(walk(roots))}
     nodes = [[node.op, [numbers[arg] for arg in node.args], node.data] for node in numbers]
     return {"nodes": nodes, "roots": [numbers[root] for root in roots]}
 
 
-def _unflatten(nodes: Sequence[Any], roots: Sequence[int]) -> list[Node]:
+def rebuild_graph(nodes: Sequence[Any], roots: Sequence[int]) -> list[Node]:
     built: list[Node] = []
     for op, args, data in nodes:
         built.append(_checked_node(op, tuple(built[arg] for arg in args), data))
@@ -94,9 +97,11 @@ def _checked_node(op: str, args: tuple[Node, ...], data: Any) -> Node:
         return const(data)
     if op in LEAVES and re.fullmatch(LEAVES[op], data):
         return Node(op, data=data)
-    if op not in OPERATIONS.get(len(args), "").split():
+    if op == "stencil" and len(args) == 1:
+        axis, taps = data
+        return Node(op, args, (int(axis), tuple((int(k), float(weight)) for k, weight in taps)))
+    counts, known = OPERATORS.get(op, ((), ()))
+    data = tuple(data) if isinstance(data, list) else data
+    if len(args) not in counts or data not in known:
         raise ValueError(f"the stored equation has an unknown term, {op!r} of {data!r}")
-    if op != "stencil":
-        return Node(op, args)
-    axis, taps = data
-    return Node(op, args, (int(axis), tuple((int(k), float(weight)) for k, weight in taps)))
+    return Node(op, args, known[known.index(data)])

@@ -12,7 +12,7 @@ from rplpo_fast.data.description import describe_solver
 from rplpo_fast.data.outputs import check_version, writing
 from rplpo_fast.nn.solver import Solver
 
-VERSION = 1
+VERSION = 2
 MODEL_FILE = "model.pt"
 
 

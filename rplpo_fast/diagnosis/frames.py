@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rplpo_fast.diagnosis.pairs import Pairs
 from rplpo_fast.nn import arguments
+from rplpo_fast.nn.coefficients import as_coefficient
 from rplpo_fast.nn.loss import PDELoss
 from rplpo_fast.nn.weights import place_weight
 
@@ -45,7 +46,7 @@ class Frames:
             )
         )
         coefficients = loss_fn.equation(**given).coefficients
-        values = {name: arguments.as_coefficient(v, name) for name, v in coefficients.items()}
+        values = {name: as_coefficient(v, name) for name, v in coefficients.items()}
         self._coefficients = {
             name: v.to(frames.device) if isinstance(v, Tensor) else v for name, v in values.items()
         }

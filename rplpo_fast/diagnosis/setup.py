@@ -7,7 +7,7 @@ from typing import Any
 from rplpo_fast.nn.loss import PDELoss
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
-from rplpo_fast.pde.schemes import CRANK_NICOLSON
+from rplpo_fast.pde.schemes import Multistep, find_scheme
 
 OPTIONS = ("scheme", "order", "substeps", "backend", "fields")
 
@@ -35,7 +35,7 @@ class Setup:
 
     @property
     def is_implicit(self) -> bool:
-        return self.scheme == CRANK_NICOLSON
+        return isinstance(find_scheme(self.scheme), Multistep)
 
     @cached_property
     def loss(self) -> PDELoss:

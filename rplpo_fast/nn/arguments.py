@@ -5,13 +5,11 @@ import numbers
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import permutations
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-
-from rplpo_fast.pde.boundary import AXES
 
 PerField = float | Sequence[float] | Mapping[str, float] | Tensor
 
@@ -55,11 +53,22 @@ def shape_error(
         advice = f"For that layout pass channels_last={not last}"
     elif list(got[len(lead) - 1 :]) == own:
         advice = "Add the missing axis, as in state[None]"
+    elif (order := _permutation(got, len(lead), own)) is not None:
+        advice = f"If its axes are only in another order, pass {name}.permute{order}"
+    elif len(fields) == 1 and (order := _permutation(got, len(lead), shape)) is not None:
+        turned = f".permute{order}" * (order != tuple(range(len(got))))
+        advice = f"If it lacks only the field's axis, pass {name}{turned}.unsqueeze({-1 if last else len(lead)})"
     expected = ", ".join([*lead, *map(str, own)])
     return ValueError(
         f"{name} must have shape ({expected}), for the fields {tuple(fields)} on a grid of "
         f"{tuple(shape)}; got {tuple(got)}. {advice}"
     )
+
+
+def _permutation(got: Sequence[int], lead: int, wanted: Sequence[int]) -> tuple[int, ...] | None:
+    """The order of axes, with the batch left first, that ends in the `wanted` sizes."""
+    orders = permutations(range(1, len(got))) if len(got) == lead + len(wanted) else ()
+    return next(((0, *o) for o in orders if [got[a] for a in o[lead - 1 :]] == list(wanted)), None)
 
 
 def check_steps(steps: Any) -> None:
@@ -75,39 +84,18 @@ def check_device(tensor: Tensor, name: str, state: Tensor) -> None:
         )
 
 
-def as_coefficient(value: Any, name: str) -> float | Tensor:
-    """A number as a float, and anything with axes as a tensor."""
-    if isinstance(value, numbers.Real):
-        return float(value)
-    if isinstance(value, (np.ndarray, list, tuple)):
-        value = torch.tensor(np.array(value, dtype=np.float64))
-    if not isinstance(value, Tensor) or value.is_complex():
-        raise TypeError(f"coefficient {name} must be a real number or tensor; got {value!r:.80}")
-    return value
-
-
-def place_coefficient(
-    value: Tensor, name: str, state: Tensor, shape: tuple[int, ...]
-) -> tuple[str, Tensor]:
-    """A coefficient's kind, and the tensor with the ranks and type that a `Call` takes."""
-    sizes, ndim = value.shape, len(shape)
-    if not sizes:
-        return "s", value.to(state.device, state.dtype)
-    check_device(value, "coefficient " + name, state)
-    if sizes == shape and ndim > 1 and value.dtype == state.dtype:
-        return "f", value
-    batch = len(state)
-    if len(sizes) == 1 and (ndim > 1 or sizes[0] == 1) and sizes[0] in (1, batch):
-        return "s", value.to(state.dtype).view(-1, *[1] * ndim)
-    if len(sizes) in (max(ndim, 2), ndim + 1) and fits(sizes, (batch, *shape)):
-        kind = "s" if all(size == 1 for size in sizes[-ndim:]) else "f"
-        return kind, value if value.dtype == state.dtype else value.to(state.dtype)
-    axes = ", ".join(f"{axis}={n}" for axis, n in zip(AXES, shape, strict=False))
-    forms = f"(batch={batch},), ({axes})" if ndim > 1 else f"(batch={batch}, 1), (1, {axes})"
-    raise ValueError(
-        f"coefficient {name} must be a number or have shape {forms} or (batch={batch}, {axes}), "
-        f"where any axis may have size 1; got {tuple(sizes)}"
-    )
+def refuse_column(sizes: Sequence[int], name: str, ndim: int, batch: int) -> None:
+    """(batch, 1) is how a value for each sample is spelled on a grid with an axis fewer."""
+    if len(sizes) == ndim > 1 and sizes[0] == batch > 1 and math.prod(sizes[1:]) == 1:
+        raise ValueError(
+            f"{name} of shape {tuple(sizes)} could vary by sample or along the first axis; give it "
+            f"the shape {(*sizes, 1)} for one value for each sample, or {(1, *sizes)} for the axis"
+            + (
+                f". For samples, ({sizes[0]},) will do too"
+                if name.startswith("coefficient")
+                else ""
+            )
+        )
 
 
 def fits(sizes: Sequence[int], full: Sequence[int]) -> bool:

@@ -3,104 +3,199 @@
 import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from rplpo_fast import backends
+from rplpo_fast import backends, runtime
 from rplpo_fast.backends.launch import UnavailableError
 from rplpo_fast.nn import arguments
-from rplpo_fast.nn.arguments import PerField
+from rplpo_fast.nn.coefficients import (
+    Coefficient,
+    as_coefficient,
+    as_start_time,
+    place_series,
+    place_side,
+    place_tensor,
+)
+from rplpo_fast.nn.options import LossOptions, complete
+from rplpo_fast.pde.boundary import map_values
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
-from rplpo_fast.pde.schemes import Tableau, find_tableau
+from rplpo_fast.pde.held import Holder
+from rplpo_fast.pde.schemes import OneStep, find_scheme
+from rplpo_fast.pde.series import Series
 from rplpo_fast.plans.discretise import Discretisation
-from rplpo_fast.plans.problem import Call
-from rplpo_fast.runtime import autograd
-from rplpo_fast.runtime.shortcut import Shortcuts
-from rplpo_fast.runtime.substeps import MAX_SUBSTEPS
-from rplpo_fast.stencil.graph import Node
+from rplpo_fast.plans.rules import TracedValue
+from rplpo_fast.plans.tasks import Kind, Step, Task
+from rplpo_fast.runtime.request import Numbers, Request
+from rplpo_fast.stencil.graph import Node, walk
+from rplpo_fast.torch_internals import can_look_at
 
 R = TypeVar("R")
-Coefficients = dict[str, Any]  # floats and tensors, in the equation's order
+Values = dict[str, Coefficient]  # the equation's coefficients, in its order
 PREFIX = "coefficient_"  # keeps a coefficient's name from hiding one of Module's
+FIXED = {"grid", "dt", "equation", "options", *LossOptions.__annotations__}
 
 
-class EquationModule(nn.Module):
+class EquationModule(Holder):
+    """Kernels are built from the options, so they can be read as attributes but not assigned."""
+
+    _record: ClassVar[Any]  # of the options that a subclass takes
     _main: Discretisation  # each subclass makes its own
-    _numbers: dict[str, float]  # the bound coefficients that are not tensors
 
-    def __init__(
-        self,
-        equation: Equation,
-        grid: Grid,
-        dt: float,
-        *,
-        scheme: str | Tableau,
-        order: int,
-        substeps: int | str,
-        backend: str,
-        fields: Sequence[str] | None,
-        channels_last: bool,
-        mean: PerField | None,
-        std: PerField | None,
-        scale: PerField | None = None,
-    ) -> None:
+    def __init__(self, equation: Equation, grid: Grid, dt: float, given: Mapping[str, Any]) -> None:
         super().__init__()
-        _check_options(equation, grid, dt, order, substeps, backend, fields)
-        self._options: dict[str, Any] = dict(
-            scheme=scheme,
-            order=order,
-            substeps=substeps,
-            backend=backend,
-            fields=fields,
-            channels_last=channels_last,
-            mean=mean,
-            std=std,
-        )
-        self._grid, self._dt, self._tableau = grid, float(dt), find_tableau(scheme)
-        self._fields = tuple(fields or equation.fields)
-        self._substeps = (0 if substeps == "auto" else int(substeps)) if self._tableau else 1
-        if not self._tableau and substeps not in ("auto", 1):
-            raise ValueError(f"Crank–Nicolson has no substeps; got substeps={substeps}")
-        self._backend, self._channels_last = backend, channels_last
+        _check_problem(equation, grid, dt)
+        self._options = options = complete(given, self._record, type(self).__name__)
+        equation = equation.on(grid.ndim)
+        self._fields = tuple(options["fields"] or equation.fields)
+        if sorted(self._fields) != sorted(equation.fields):
+            raise ValueError(
+                f"fields must be an ordering of {equation.fields}; got {options['fields']!r}"
+            )
+        self._traced = equation.trace(self._fields, grid.ndim)
+        self._dt, self._sizes = float(dt), (len(self._fields), *grid.shape)
+        self._backend, self._channels_last = options["backend"], options["channels_last"]
         self._interior = any("interior" in pair for pair in grid.boundary)
-        self._sizes = (len(self._fields), *grid.shape)
-        divisors = arguments.per_field(scale, "scale", self._fields, 1)
-        named = {"importance": [1 / divisor**2 for divisor in divisors]}
-        if mean is not None or std is not None:
-            named["mean"] = arguments.per_field(mean, "mean", self._fields, 0, positive=False)
-            named["std"] = arguments.per_field(std, "std", self._fields, 1)
-        self._per_field = named
-        self._shortcuts = Shortcuts()
+        self._choose_scheme(equation)
+        self._per_field = self._units(equation)
         self._bind(equation)
-        self._traced = equation.trace(self._fields, grid.ndim, order)
+        self._bind_boundary(grid)
 
-    # Kernels are built from these, so they cannot be assigned: make a new module instead.
-    grid = property(lambda self: self._grid)
-    dt = property(lambda self: self._dt)
-    fields = property(lambda self: self._fields)
-    options = property(lambda self: dict(self._options))
-    scheme = property(lambda self: self._options["scheme"])
-    order = property(lambda self: self._options["order"])
-    substeps = property(lambda self: self._options["substeps"])
-    backend = property(lambda self: self._backend)
+    def _choose_scheme(self, equation: Equation) -> None:
+        options, self._scheme, self._substeps = self._options, None, 1
+        if "scheme" not in options:
+            return
+        upwind = any(node.op == "at_speed" for node in walk(self._traced))
+        options["scheme"] = options["scheme"] or equation.scheme or ("ssprk3" if upwind else "rk4")
+        self._scheme, substeps = find_scheme(options["scheme"]), options["substeps"]
+        if isinstance(self._scheme, OneStep):
+            self._substeps = 0 if substeps == "auto" else int(substeps)
+        elif substeps not in ("auto", 1):
+            raise ValueError(
+                f"scheme={options['scheme']!r} has no substeps; got substeps={substeps}"
+            )
+
+    def _units(self, equation: Equation) -> dict[str, list[float]]:
+        options, fields = self._options, self._fields
+        scales = arguments.per_field(options.get("scale"), "scale", fields, 1)
+        self._rates = [
+            1 / self._dt if options.get("rate") and f not in equation.constraints else 1.0
+            for f in fields
+        ]
+        named = {"gain": [rate / scale for rate, scale in zip(self._rates, scales, strict=True)]}
+        if options["mean"] is not None or options["std"] is not None:
+            named["mean"] = arguments.per_field(options["mean"], "mean", fields, 0, positive=False)
+            named["std"] = arguments.per_field(options["std"], "std", fields, 1)
+        return named
+
+    def _bind(self, equation: Equation) -> None:
+        self._equation = equation()
+        self._equation.coefficients = {}
+        self._numbers: dict[str, float] = {}  # the bound coefficients that are not tensors
+        for name, value in equation.coefficients.items():
+            setattr(self, PREFIX + name, value)
+
+    def _bind_boundary(self, grid: Grid) -> None:
+        """Functions are traced now. Tensors and series are held, and their places noted."""
+        held: dict[int, str] = {}
+
+        def bind(value: Any) -> Any:
+            if not isinstance(value, Tensor | Series):
+                return TracedValue.of(value, grid.ndim) if callable(value) else value
+            if id(value) not in held:
+                held[id(value)] = f"boundary_{len(held)}"
+                self.hold(held[id(value)], value)
+            return _Held(held[id(value)])
+
+        self._grid = replace(grid, boundary=map_values(grid.boundary, bind))
+        self._holds_boundary = bool(held)
+
+    def __getattr__(self, name: str) -> Any:
+        own = self.__dict__
+        if name in own.get("_options", ()):
+            return own["_options"][name]
+        if name.startswith(PREFIX) and name.removeprefix(PREFIX) in own.get("_numbers", ()):
+            return own["_numbers"][name.removeprefix(PREFIX)]
+        return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        names = self._equation.coefficient_names if "_equation" in self.__dict__ else ()
+        if name in FIXED:
+            raise AttributeError(
+                f"{name} is fixed when a {type(self).__name__} is made; make a new one"
+            )
+        if name in names and not hasattr(type(self), name) and name not in self.__dict__:
+            raise AttributeError(f"to change the coefficient {name}, assign to {PREFIX + name}")
+        if not name.startswith(PREFIX):
+            return super().__setattr__(name, value)
+        own = name.removeprefix(PREFIX)
+        self._equation.check_names({own: value})
+        value = as_coefficient(value, own)
+        self._numbers.pop(own, None)
+        if isinstance(value, float):
+            if hasattr(self, name):
+                delattr(self, name)
+            self._numbers[own] = value
+        else:
+            self.hold(name, value)
+
+    @property
+    def grid(self) -> Grid:
+        """The grid, with the boundary values that the module holds now."""
+        if not self._holds_boundary:
+            return self._grid
+        boundary = map_values(
+            self._grid.boundary, lambda v: getattr(self, v.name) if isinstance(v, _Held) else v
+        )
+        return replace(self._grid, boundary=boundary)
+
+    @property
+    def dt(self) -> float:
+        """The time between frames."""
+        return self._dt
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The fields' names, in the order that tensors hold them."""
+        return self._fields
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords that make another module like this one."""
+        return dict(self._options)
 
     @property
     def equation(self) -> Equation:
-        """The equation, bound to the coefficients that the module holds now."""
-        held = {name: getattr(self, PREFIX + name) for name in self._tensor_names}
-        return self._equation(**self._numbers, **held)
+        """The equation as it was traced, bound to the coefficients that the module holds now."""
+        names = (name for name in self._equation.coefficient_names if hasattr(self, PREFIX + name))
+        return self._equation(**{name: getattr(self, PREFIX + name) for name in names})
 
     def stable_substeps(self, state: Tensor, /, **coefficients: Any) -> int:
-        """The number of substeps that "auto" takes from a state, or from any of some frames."""
+        """The number of substeps that "auto" takes, found by taking the step.
+
+        If the flow blows up within the frame, it is the number that the state itself asks for.
+
+        Args:
+            state: one state, or (batch, time, ...) frames for the most that any of them needs.
+            coefficients: by name, and `t0`, as in any call.
+
+        Raises:
+            BlowUp: the state asks for more than 10,000.
+        """
         timed = isinstance(state, Tensor) and state.dim() == self._grid.ndim + 3
         state = self._state(state, "state", timed)
-        if not self._tableau:
+        return self._count(state, *self._values(coefficients), or_first=True)
+
+    def _count(self, state: Tensor, values: Values, t0: Any, or_first: bool = False) -> int:
+        if not isinstance(self._scheme, OneStep):
             return 1
-        values = self._coefficients(coefficients)
-        return self._run(autograd.stable_substeps, self._main, "instant", "field", [state], values)
+        run = partial(runtime.chosen_substeps, or_first=or_first)
+        return self._run(Step(), [state], values, t0, substeps=0, run=run)
 
     def get_extra_state(self) -> Tensor:
         """Coefficients that are numbers, which `.float()` must not round. NaN marks the others."""
@@ -111,42 +206,40 @@ class EquationModule(nn.Module):
         values = zip(self._equation.coefficient_names, state.tolist(), strict=True)
         self._numbers = {name: value for name, value in values if not math.isnan(value)}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_shortcuts": None}  # they hold native code
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_shortcuts": Shortcuts()})
-
     def extra_repr(self) -> str:
-        options = f"scheme={self.scheme!r}, order={self.order}, substeps={self.substeps!r}"
-        return f"{self._equation.name}, shape={self._grid.shape}, dt={self._dt}, {options}"
-
-    def _bind(self, equation: Equation) -> None:
-        self._equation = equation()
-        self._equation.coefficients = {}
-        self._numbers = {}
-        self._tensor_names: list[str] = []
-        for name, given in equation.coefficients.items():
-            value = arguments.as_coefficient(given, name)
-            if isinstance(value, float):
-                self._numbers[name] = value
-                continue
-            self._tensor_names.append(name)
-            if isinstance(value, nn.Parameter):
-                self.register_parameter(PREFIX + name, value)
-            else:
-                self.register_buffer(PREFIX + name, value)
+        shown = (
+            f"{name}={self._options[name]!r}"
+            for name in ("scheme", "order", "substeps")
+            if name in self._options
+        )
+        step = [f"dt={self._dt}"] if self._scheme else []
+        return ", ".join([self._equation.name, f"shape={self._grid.shape}", *step, *shown])
 
     def _discretise(
-        self, tendencies: Sequence[Node], silent: Sequence[int] = (), extra: Sequence[Node] = ()
+        self, traced: Sequence[Node], silent: Sequence[int] = (), extra: Sequence[Node] = ()
     ) -> Discretisation:
         """`silent` fields add nothing to a loss."""
         constants = {"dt": self._dt}
         for name, values in self._per_field.items():
             constants |= {f"{name}{f}": value for f, value in enumerate(values)}
-        constants |= {f"importance{f}": 0.0 for f in silent}
-        parts = self._fields, tendencies, self.order, self._tableau, constants, extra
-        return Discretisation(self._equation, self._grid, *parts)
+        constants |= {f"gain{f}": 0.0 for f in silent}
+        options = self._options["order"], self._scheme, self._options["dealias"]
+        return Discretisation(
+            self._equation,
+            self.grid,
+            self._fields,
+            traced,
+            *options,
+            constants,
+            extra,
+            self._name_of,
+        )
+
+    def _name_of(self, value: Tensor | Series) -> str:
+        held = self._parameters | self._buffers | self._modules
+        return next(
+            name for name, own in held.items() if own is value and name.startswith("boundary_")
+        )
 
     def _state(self, tensor: Tensor, name: str, timed: bool = False) -> Tensor:
         """A caller's state, checked, as (batch, [time,] field, *grid)."""
@@ -165,82 +258,114 @@ class EquationModule(nn.Module):
     def _in_callers_layout(self, state: Tensor) -> Tensor:
         return state.movedim(-self._grid.ndim - 1, -1) if self._channels_last else state
 
-    def _coefficients(self, given: Mapping[str, Any]) -> Coefficients:
-        """Every coefficient's value for a call that gives some by name."""
+    def _values(self, given: dict[str, Any]) -> tuple[Values, Any]:
+        """Every coefficient's value, and the start time, for a call that gives some by name."""
+        names, t0 = self._equation.coefficient_names, 0.0
         if given:
+            t0 = t0 if "t0" in names else given.pop("t0", t0)
             self._equation.check_names(given)
-        values: Coefficients = {}
+        values: Values = {}
         numbers = self._numbers
-        for name in self._equation.coefficient_names:
+        for name in names:
             if name in given:
-                values[name] = arguments.as_coefficient(given[name], name)
+                values[name] = as_coefficient(given[name], name)
             elif name in numbers:
                 values[name] = numbers[name]
             elif (buffer := self._buffers.get(PREFIX + name)) is not None:  # getattr is slow
                 values[name] = buffer
-            elif name in self._tensor_names:
-                values[name] = getattr(self, PREFIX + name)
+            elif (held := getattr(self, PREFIX + name, None)) is not None:
+                values[name] = held
             else:
                 raise ValueError(
                     f"coefficient {name} is missing: bind it, as in {self._equation.name}"
                     f"({name}=...), or pass {name}=... with each call"
                 )
-        return values
+        return values, t0
 
     def _run(
         self,
-        operator: Callable[[Call, Sequence[Tensor]], R],
-        on: Discretisation,
-        form: str,
-        head: str,
+        task: Task,
         states: Sequence[Tensor],
-        coefficients: Coefficients,
+        values: Values,
+        t0: Any,
         *,
-        weight: Tensor | None = None,
+        on: Discretisation | None = None,
         extra: Sequence[Tensor] = (),
         share: float = 1.0,
-        substeps: int = 0,
+        substeps: int | None = None,
         steps: int = 1,
         strict: bool = False,
+        run: Callable[[Request, Sequence[Tensor], Numbers], R] = runtime.evaluate,  # type: ignore[assignment]
     ) -> R:
-        state, shape = states[0], on.problem.shape
-        tensors = [*states] if weight is None else [*states, weight]
-        kinds, numbers = "", [*on.constants]
-        for name, value in coefficients.items():
-            kind = "n"
-            if type(value) is not float:
-                kind, tensor = arguments.place_coefficient(value, name, state, shape)
-                tensors.append(tensor)
-                value = 0.0
-            kinds += kind
-            numbers.append(value)
-        if on.axes or extra:
-            implied = [*(self._coordinate(axis, state) for axis in on.axes), *extra]
-            tensors += implied
-            kinds += "f" * len(implied)
-            numbers += [0.0] * len(implied)
-        numbers.append(share)
-        substeps = 1 if form == "instant" else substeps or self._substeps
-        device = "cpu" if state.is_cpu else state.device.type
-        backend, weighted = backends.choose(self._backend, device), weight is not None
+        """`states` are the task's, and then its weight."""
+        on, state = on or self._main, states[0]
         problem = on.problem.strict if strict else on.problem
-        call = Call(problem, backend, form, head, kinds, weighted, numbers, substeps, steps)
+        t0 = t0 if type(t0) is float and not t0 else as_start_time(t0, state, problem.ndim)
+        tensors, kinds, numbers = [*states], [], [*on.constants]
+        given: Any = values.items()
+        optional = self._equation.optional
+        if on.boundary_values:
+            given = [
+                *given,
+                *(("the boundary", getattr(self, name)) for name in on.boundary_values),
+            ]
+        for (name, value), axis in zip(given, problem.side_axes, strict=False):
+            if type(value) is float:
+                kinds.append(Kind.ABSENT if name in optional and value == 0 else Kind.NUMBER)
+                numbers.append(value)
+                continue
+            if isinstance(value, Series):
+                span = self._span(task, state, t0, steps)
+                kind, *placed = place_series(value, name, state, problem, axis, span)
+            elif axis is None:
+                kind, *placed = place_tensor(value, name, state, problem.shape, self._channels_last)
+            else:
+                kind, *placed = place_side(value, state, problem, axis)
+            kinds.append(kind)
+            tensors += placed
+            numbers.append(float(placed[0].shape[1]) if len(placed) > 1 else 0.0)
+        if extra:
+            tensors += extra
+            kinds += [Kind.FIELD] * len(extra)
+            numbers += [0.0] * len(extra)
+        if isinstance(t0, Tensor):
+            tensors.append(t0)
+        kinds.append(Kind.SCALAR if isinstance(t0, Tensor) else Kind.NUMBER)
+        numbers += 0.0 if isinstance(t0, Tensor) else t0, share
+        substeps = (self._substeps if substeps is None else substeps) if task.steps else 1
+        device = "cpu" if state.is_cpu else state.device.type
+        request = Request(
+            problem, task, tuple(kinds), backends.choose(self._backend, device), substeps, steps
+        )
         try:
-            return operator(call, tensors)
+            return run(request, tensors, numbers)
         except UnavailableError as error:
             if self._backend != "auto":
                 raise
             backends.give_up(device, str(error))
-            return operator(call._replace(backend="torch"), tensors)
+            return run(request._replace(backend="torch"), tensors, numbers)
 
-    def _coordinate(self, axis: int, like: Tensor) -> Tensor:
-        points = self._grid.points(axis, like.device).to(like.dtype)
-        return points.view([-1 if a == axis else 1 for a in range(self._grid.ndim)])
+    def _span(
+        self, task: Task, state: Tensor, t0: float | Tensor, steps: int
+    ) -> tuple[float, float] | None:
+        """The first and last times that a call reads, if they can be looked at."""
+        if torch.compiler.is_compiling() or (isinstance(t0, Tensor) and not can_look_at(t0)):
+            return None
+        first, last = (t0, t0) if isinstance(t0, float) else map(float, t0.aminmax())
+        return first, last + self._dt * task.duration(self._main.problem, state.shape, steps)
 
 
-def _check_options(
-    equation: Any, grid: Any, dt: Any, order: Any, substeps: Any, backend: Any, fields: Any
-) -> None:
+class _Held:
+    """Stands in a grid for a boundary value that a module holds under a name."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self) -> None:
+        """Being callable, it passes for a boundary value."""
+
+
+def _check_problem(equation: Any, grid: Any, dt: Any) -> None:
     if not isinstance(equation, Equation):
         raise TypeError(
             f"equation must be one of rf.equations, or a function decorated with @rf.equation; "
@@ -251,15 +376,3 @@ def _check_options(
     number = isinstance(dt, numbers.Real) or (isinstance(dt, Tensor) and dt.numel() == 1)
     if not (number and 0 < dt < math.inf) or getattr(dt, "requires_grad", False):
         raise ValueError(f"dt, the time between frames, must be a fixed number above 0; got {dt!r}")
-    if not isinstance(order, int) or order not in (2, 4, 6):
-        raise ValueError(f"order must be 2, 4 or 6; got {order!r}")
-    if substeps != "auto" and not (
-        isinstance(substeps, numbers.Integral) and 1 <= int(substeps) <= MAX_SUBSTEPS
-    ):
-        raise ValueError(
-            f'substeps must be "auto" or an integer from 1 to {MAX_SUBSTEPS:,}; got {substeps!r}'
-        )
-    if backend not in backends.NAMES:
-        raise ValueError(f"backend must be one of {backends.NAMES}; got {backend!r}")
-    if fields is not None and sorted(fields) != sorted(equation.fields):
-        raise ValueError(f"fields must be an ordering of {equation.fields}; got {fields!r}")

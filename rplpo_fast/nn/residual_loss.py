@@ -7,13 +7,17 @@ from typing import Any, TypeGuard
 import torch
 from torch import Tensor
 
-from rplpo_fast.nn import arguments, weights
-from rplpo_fast.nn.module import Coefficients, EquationModule
-from rplpo_fast.plans.problem import Call
-from rplpo_fast.runtime import autograd, fused
-from rplpo_fast.runtime.unfused import by_field
+from rplpo_fast import runtime
+from rplpo_fast.nn import weights
+from rplpo_fast.nn.module import EquationModule, Values
+from rplpo_fast.pde.equation import Equation
+from rplpo_fast.pde.grid import Grid
+from rplpo_fast.pde.schemes import OneStep
+from rplpo_fast.plans.tasks import Reduction, Task, Trajectory
+from rplpo_fast.runtime.interpreted import by_field
+from rplpo_fast.torch_internals import can_look_at
 
-REDUCTIONS = ("mean", "sum", "none")
+REDUCTIONS = {"mean": Reduction.MEAN, "sum": Reduction.SUM, "none": Reduction.EACH}
 
 
 class ResidualLoss(EquationModule):
@@ -21,208 +25,150 @@ class ResidualLoss(EquationModule):
 
     _radius: tuple[int, ...]  # of one evaluation's stencils
 
-    def __init__(self, *arguments: Any, reduction: str, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        if reduction not in REDUCTIONS:
-            raise ValueError(f"reduction must be one of {REDUCTIONS}; got {reduction!r}")
+    def __init__(
+        self, equation: Equation, grid: Grid, dt: float, options: Mapping[str, Any]
+    ) -> None:
+        super().__init__(equation, grid, dt, options)
         if clash := {"mask", "weight"} & set(self._equation.coefficient_names):
             raise ValueError(f"the loss takes {clash.pop()}= itself; rename that coefficient")
-        self._options |= {"scale": options["scale"], "reduction": reduction}
-        self._reduction = reduction
-
-    reduction = property(lambda self: self._reduction)
-
-    def _states(self, form: str, given: Sequence[Tensor]) -> list[Tensor]:
-        """A caller's states, checked."""
-        if form == "instant":
-            return [self._state(given[0], "state")]
-        return self._pair(*given) if form == "pair" else self._frames(*given)
-
-    def _pair(self, before: Tensor, after: Tensor) -> list[Tensor]:
-        before, after = self._state(before, "before"), self._state(after, "after")
-        arguments.check_device(after, "after", before)
-        if before.shape != after.shape:
-            sizes = f"{len(before)} and {len(after)}"
-            raise ValueError(f"before and after must have the same batch size; got {sizes}")
-        if before.dtype != after.dtype:
-            raise TypeError(
-                f"before and after must have one type; got {before.dtype} and {after.dtype}. "
-                f"Convert one with .float() or .double()"
-            )
-        return [before, after]
-
-    def _frames(self, frames: Tensor) -> list[Tensor]:
-        frames = self._state(frames, "frames", timed=True)
-        if frames.shape[1] < 2:
-            raise ValueError("frames must have at least 2 times, to make a pair; got 1")
-        return [frames]
+        self._reduction = REDUCTIONS[self._options["reduction"]]
 
     def _evaluate(
-        self, form: str, head: str, states: Sequence[Tensor], values: Coefficients, **options: Any
+        self, task: Task, states: Sequence[Tensor], values: Values, t0: Any, **options: Any
     ) -> Tensor:
-        return self._run(autograd.evaluate, self._main, form, head, states, values, **options)
+        return self._run(task, states, values, t0, **options)
 
-    def _residual(self, form: str, states: Sequence[Tensor], given: Mapping[str, Any]) -> Tensor:
-        return self._shortcuts.run(self._trimmed, states, self._coefficients(given), form)
-
-    def _trimmed(self, given: Sequence[Tensor], values: Coefficients, form: str) -> Tensor:
-        states = self._states(form, given)
-        cells, substeps = self._reached(form, states, values)
-        residual = self._evaluate(form, "field", states, values, substeps=substeps)
+    def _residual(self, form: type[Task], states: list[Tensor], given: dict[str, Any]) -> Tensor:
+        values, t0 = self._values(given)
+        cells, substeps = self._reached(form, states, values, t0)
+        residual = self._evaluate(form(), states, values, t0, substeps=substeps)
         residual = residual if cells is None else torch.where(cells != 0, residual, 0)
+        if self._options.get("rate"):
+            residual = residual * by_field(self._rates, residual, self._grid.ndim)
         return self._in_callers_layout(residual)
 
     def _loss(
-        self,
-        form: str,
-        states: Sequence[Tensor],
-        mask: Tensor | None,
-        weight: Tensor | None,
-        given: Mapping[str, Any],
+        self, form: type[Task], states: list[Tensor], mask: Any, weight: Any, given: dict[str, Any]
     ) -> Tensor:
-        values = self._coefficients(given)
+        values, t0 = self._values(given)
         if mask is None and weight is None:
-            return self._shortcuts.run(self._unweighted, states, values, form)
-        simple = self._reduction == "mean" and form != "trajectory" and not self._interior
-        if simple and weight is None and _is_plain_mask(mask, states[0]):
-            ones, count = weights.ones_and_count(mask, states[0].dtype)
-            loss = self._shortcuts.run(self._masked, (*states, ones), values, form, count)
+            if not self._interior:
+                return self._evaluate(form(self._reduction), states, values, t0)
+            return self._reduce(form, states, values, t0, *self._reached(form, states, values, t0))
+        state, layout = states[0], (self._grid.ndim, self._channels_last)
+        simple = self._reduction == Reduction.MEAN and form is not Trajectory and not self._interior
+        if simple and weight is None and _is_plain_mask(mask):
+            ones, count = weights.ones_and_count(mask, state.dtype)
+            ones = (
+                ones
+                if ones.shape == self._grid.shape and ones.dim() > 1 and state.is_cpu
+                else weights.place_weight(ones, "mask", state, *layout)
+            )
+            loss = self._evaluate(
+                form(Reduction.MEAN, True),
+                [*states, ones],
+                values,
+                t0,
+                share=ones.numel() / max(count, 1),
+            )
             if not _has_nan(loss):
                 return loss
-        states = self._states(form, states)
-        weight = weights.combine(mask, weight, states[0], self._grid.ndim, self._channels_last)
-        return self._weighted(form, states, values, weight)
-
-    def _unweighted(self, given: Sequence[Tensor], values: Coefficients, form: str) -> Tensor:
-        states = self._states(form, given)
-        return self._reduce(form, states, values, *self._reached(form, states, values))
-
-    def _masked(
-        self, given: Sequence[Tensor], values: Coefficients, form: str, count: int
-    ) -> Tensor:
-        """The mean where the last tensor is 1, as `count` of its values are, the rest being 0."""
-        states = self._states(form, given[:-1])
-        ones = weights.place_weight(
-            given[-1], "mask", states[0], self._grid.ndim, self._channels_last
-        )
-        share = ones.numel() / states[0].numel() / max(count, 1)
-        return self._evaluate(form, "all", states, values, weight=ones, share=share)
-
-    def _weighted(
-        self, form: str, states: Sequence[Tensor], values: Coefficients, by_frame: Tensor
-    ) -> Tensor:
-        cells, substeps = self._reached(form, states, values)
-        weight = by_frame
-        if form == "trajectory" and by_frame.shape[1] > 1:  # a pair counts where both frames do
-            weight = by_frame[:, 1:] * (by_frame[:, :-1] != 0)
+        by_frame = weight = weights.combine(mask, weight, state, *layout)
+        cells, substeps = self._reached(form, states, values, t0)
+        if form is Trajectory and by_frame.shape[1] > 1:
+            weight = weights.of_residuals(by_frame, self._scheme.span)  # type: ignore[union-attr]
         weight = weight if cells is None else weight * cells
-        if self._can_look_at(states[0]):
-            loss = self._reduce(form, states, values, weight, substeps)
+        if can_look_at(state):  # a fused kernel gives NaN for any missing value, so it goes first
+            loss = self._reduce(form, states, values, t0, weight, substeps)
             if not _has_nan(loss):
                 return loss
-        return self._around_missing(form, states, values, weight, by_frame == 0, substeps)
-
-    def _can_look_at(self, state: Tensor) -> bool:
-        """Whether a fused kernel, which gives NaN for any missing value, can be tried first."""
-        if not autograd.is_eager() or state.is_meta:
-            return False
-        return not (state.is_cuda and torch.cuda.is_current_stream_capturing())
+        return self._around_missing(form, states, values, t0, weight, by_frame == 0, substeps)
 
     def _around_missing(
         self,
-        form: str,
+        form: type[Task],
         states: Sequence[Tensor],
-        values: Coefficients,
+        values: Values,
+        t0: Any,
         weight: Tensor,
         excluded: Tensor,
-        substeps: int,
+        substeps: int | None,
     ) -> Tensor:
         """The loss over the cells whose stencils reach no excluded value that is not finite."""
         ndim = self._grid.ndim
         filled = [weights.fill_missing(state, excluded, ndim) for state in states]
         unused = excluded.flatten(1, -ndim - 1).all(1)
         known = values | {
-            name: weights.fill_missing(value, unused, ndim)
+            name: weights.fill_missing(
+                value.squeeze(-1 if self._channels_last else 1)
+                if value.dim() == ndim + 2
+                else value,
+                unused,
+                ndim,
+            )
             for name, value in values.items()
             if isinstance(value, Tensor) and value.dim() > 1
         }
         with torch.no_grad():
-            raw = self._evaluate(form, "field", states, values, substeps=substeps, strict=True)
-            mended = self._evaluate(form, "field", filled, known, substeps=substeps, strict=True)
+            raw = self._evaluate(form(), states, values, t0, substeps=substeps, strict=True)
+            mended = self._evaluate(form(), filled, known, t0, substeps=substeps, strict=True)
         counted = weight.expand_as(raw).flatten(1).any(1)
         weight = weight * (raw.isfinite() | ~mended.isfinite())
         left = weight.flatten(1).any(1)
-        lost = (counted & ~left).any() if self._reduction == "none" else ~left.any()
-        if self._can_look_at(weight) and lost:
+        lost = (counted & ~left).any() if self._reduction == Reduction.EACH else ~left.any()
+        if can_look_at(weight) and lost:
             raise ValueError(
                 "every counted cell's stencils reach a missing value; use a lower order, fewer "
                 'substeps or scheme="crank_nicolson", or fill the excluded cells with finite values'
             )
-        return self._reduce(form, filled, known, weight, substeps)
+        return self._reduce(form, filled, known, t0, weight, substeps)
 
     def _reduce(
         self,
-        form: str,
+        form: type[Task],
         states: Sequence[Tensor],
-        values: Coefficients,
-        weight: Tensor | None,
-        substeps: int,
+        values: Values,
+        t0: Any,
+        weight: Any,
+        substeps: int | None,
     ) -> Tensor:
-        shape, each = list(states[0].shape), self._reduction == "none"
-        shape[1] -= form == "trajectory"
-        head, share, ndim = "each" if each else "all", 1.0, self._grid.ndim
-        if weight is not None:
-            weight = weights.normalise(weight, shape, ndim, self._reduction)
-        elif self._reduction != "sum":
-            share = (shape[0] * len(self._fields) if each else 1) / math.prod(shape)
-        if weight is None or not weight.requires_grad:
-            options = {"weight": weight, "share": share, "substeps": substeps}
-            return self._evaluate(form, head, states, values, **options)
-        residual = self._evaluate(form, "field", states, values, substeps=substeps)
+        shape, ndim = form().cells(self._main.problem, states[0].shape, 1), self._grid.ndim
+        each = self._reduction == Reduction.EACH
+        if self._reduction != Reduction.SUM:
+            weight = weights.normalise(weight, ndim, each)
+        if not weight.requires_grad:
+            return self._evaluate(
+                form(self._reduction, True), [*states, weight], values, t0, substeps=substeps
+            )
+        residual = self._evaluate(form(), states, values, t0, substeps=substeps)
         residual = torch.where(residual.isfinite() | (weight != 0), residual, 0)
-        squares = weight * by_field(self._per_field["importance"], residual, ndim) * residual**2
-        by_frame = squares.flatten(-ndim).sum(-1)
-        return by_frame.view(shape[0], -1, len(self._fields)).sum(1) if each else by_frame.sum()
+        squares = weight * (by_field(self._per_field["gain"], residual, ndim) * residual) ** 2
+        if each:
+            return squares.flatten(-ndim).mean(-1).view(shape[0], -1, len(self._fields)).mean(1)
+        return squares.sum() if self._reduction == Reduction.SUM else squares.mean()
 
     def _reached(
-        self, form: str, states: Sequence[Tensor], values: Coefficients
-    ) -> tuple[Tensor | None, int]:
+        self, form: type[Task], states: Sequence[Tensor], values: Values, t0: Any
+    ) -> tuple[Tensor | None, int | None]:
         """The cells inside "interior" boundaries, and the substeps if they had to be decided."""
         if not self._interior:
-            return None, 0
+            return None, None
         substeps = stages = 1
-        if self._tableau and form != "instant":
-            substeps = self._substeps or self._run(
-                autograd.stable_substeps, self._main, form, "field", states, values
-            )
-            stages = substeps * self._tableau.stages
+        if isinstance(self._scheme, OneStep):
+            starts = states[0][:, :-1] if form is Trajectory else states[0]
+            substeps = self._substeps or self._count(starts, values, t0)
+            stages = substeps * len(self._scheme.times)
         reach = [stages * radius for radius in self._radius]
         return weights.reached_cells(self._grid, reach, states[0]), substeps
 
-    def _source(self, form: str, states: Sequence[Tensor], given: Mapping[str, Any]) -> str:
-        def source(call: Call, tensors: Sequence[Tensor]) -> str:
-            if call.backend == "torch":
-                return "\n".join(map(str, call.problem.listing.lines))
-            if autograd.is_projected_by_fft(call):  # only its tendency is generated
-                tendency = call._replace(
-                    problem=call.problem.unprojected, form="instant", head="field"
-                )
-                return fused.source(tendency, [tensors[0], *tensors[len(states) :]], ())
-            needs = [i < len(states) or t.requires_grad for i, t in enumerate(tensors)]
-            return fused.source(call, tensors, needs)
-
-        values = self._coefficients(given)
-        return self._run(source, self._main, form, "all", self._states(form, states), values)
+    def _source(self, form: type[Task], states: list[Tensor], given: dict[str, Any]) -> str:
+        return self._run(form(Reduction.MEAN), states, *self._values(given), run=runtime.source)
 
 
-def _is_plain_mask(mask: object, state: object) -> TypeGuard[Tensor]:
-    """Whether counting a mask's cells is cheap, and `state`'s type is that of the computation."""
+def _is_plain_mask(mask: object) -> TypeGuard[Tensor]:
+    """Whether counting a mask's cells is cheap."""
     return (
-        isinstance(mask, Tensor)
-        and mask.is_cpu
-        and mask.dtype == torch.bool
-        and getattr(state, "dtype", None) in (torch.float32, torch.float64)
-        and autograd.is_eager()
+        isinstance(mask, Tensor) and mask.is_cpu and mask.dtype == torch.bool and can_look_at(mask)
     )
 
 

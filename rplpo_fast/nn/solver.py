@@ -1,87 +1,115 @@
 """Stepping an equation forward in time, differentiably."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from torch import Tensor
 
-from rplpo_fast.nn.arguments import PerField, check_steps
-from rplpo_fast.nn.module import Coefficients, EquationModule
+from rplpo_fast.nn.arguments import check_steps
+from rplpo_fast.nn.module import EquationModule
+from rplpo_fast.nn.options import SolverOptions
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
-from rplpo_fast.pde.schemes import Tableau
-from rplpo_fast.runtime import autograd
-from rplpo_fast.runtime.unfused import by_field
+from rplpo_fast.pde.schemes import OneStep
+from rplpo_fast.plans.tasks import Rollout, Step, Tendency
+from rplpo_fast.runtime.interpreted import by_field
+
+STEP, ROLLOUT, TENDENCY = Step(), Rollout(), Tendency()
 
 
 class Solver(EquationModule):
-    """Advances (batch, field, *grid) states by `dt`. The options are those of `PDELoss`."""
+    """Advances states by `dt`, in fused kernels, with gradients for the state and all coefficients.
+
+    Use it to make data, to train a network inside the time stepping, or for inverse problems.
+
+    Args:
+        equation: one of `rf.equations`, or your own, with any coefficients bound.
+        grid: where the fields are stored, and the boundary.
+        dt: the time between frames.
+
+    Keyword Args:
+        scheme: "rk4" (the default, unless the equation has its own), "euler", "rk2", "rk3", "rk5",
+            "ssprk2", "ssprk3", an `rf.Tableau`, or for stiff linear terms "etdrk2" or "etdrk4".
+        order: of the central differences, 4, 2 or 6, or "spectral" on periodic axes.
+        substeps: the steps for each `dt`. "auto" takes enough to be stable and accurate, and raises
+            `rf.BlowUp` if none is. A number is obeyed, and nothing is checked.
+        dealias: the share of the modes, such as 2 / 3, that the nonlinear terms see and give.
+        fields: the order of the fields in the tensors, if it is not the equation's.
+        channels_last: states are (batch, *grid, field).
+        mean: with `std`, by field, if states are standardised: a field is `state * std + mean`.
+            Results are standardised too.
+        std: see `mean`.
+        backend: "auto", "cpp", "triton" or "torch". A named one runs or raises.
+
+    Raises:
+        ValueError: an option is not valid, or the equation does not fit the grid.
+        TracingError: the equation's function could not be traced.
+
+    Example:
+        >>> import torch
+        >>> import rplpo_fast as rf
+        >>> grid = rf.Grid((32, 32), extent=1.0, boundary="periodic")
+        >>> solver = rf.Solver(rf.equations.burgers(nu=0.01), grid, dt=0.01)
+        >>> solver.rollout(0.1 * torch.randn(8, 1, 32, 32), 10).shape
+        torch.Size([8, 11, 1, 32, 32])
+    """
+
+    _record = SolverOptions
 
     def __init__(
-        self,
-        equation: Equation,
-        grid: Grid,
-        dt: float,
-        *,
-        scheme: str | Tableau = "rk4",
-        order: int = 4,
-        substeps: int | str = "auto",
-        backend: str = "auto",
-        fields: Sequence[str] | None = None,
-        channels_last: bool = False,
-        mean: PerField | None = None,
-        std: PerField | None = None,
+        self, equation: Equation, grid: Grid, dt: float, **options: Unpack[SolverOptions]
     ) -> None:
-        super().__init__(
-            equation,
-            grid,
-            dt,
-            scheme=scheme,
-            order=order,
-            substeps=substeps,
-            backend=backend,
-            fields=fields,
-            channels_last=channels_last,
-            mean=mean,
-            std=std,
-        )
-        if not self._tableau:
+        super().__init__(equation, grid, dt, options)
+        if not isinstance(self._scheme, OneStep):
             raise ValueError(
-                'Crank–Nicolson is implicit, so it gives a loss but no step; use scheme="rk4"'
+                f'"crank_nicolson" and "central" compare given frames, so they give a loss but no '
+                f'step. Crank–Nicolson is implicit; got {self.scheme!r}, so use scheme="rk4"'
             )
         self._main = self._discretise(self._traced)
 
     def forward(self, state: Tensor, /, **coefficients: Any) -> Tensor:
-        """The state `dt` later."""
-        values = self._coefficients(coefficients)
-        return self._shortcuts.run(self._advance, (state,), values, "step", 1)
+        """The state `dt` later.
+
+        Args:
+            state: (batch, field, *grid), in float32 or float64.
+            coefficients: by name, in place of any that are bound. `t0` is the time of `state`: a
+                number or (batch,), and 0 by default.
+
+        Raises:
+            BlowUp: with `substeps="auto"`, finite input has no finite step.
+        """
+        return self._in_callers_layout(
+            self._run(STEP, [self._start(state)], *self._values(coefficients))
+        )
 
     def rollout(self, state: Tensor, steps: int, **coefficients: Any) -> Tensor:
-        """The frames (batch, steps + 1, field, *grid), starting with `state`.
+        """The frames that follow a state.
 
-        The backward pass keeps only these frames, and recomputes the stages between them.
+        Args:
+            state: (batch, field, *grid).
+            steps: how many frames to add.
+            coefficients: by name, and `t0`.
+
+        Returns:
+            (batch, steps + 1, field, *grid), starting with `state`.
         """
         check_steps(steps)
         if steps == 0:
             return self._in_callers_layout(self._state(state, "state")[:, None].clone())
-        values = self._coefficients(coefficients)
-        return self._shortcuts.run(self._advance, (state,), values, "rollout", int(steps))
+        frames: Tensor = self._run(
+            ROLLOUT, [self._start(state)], *self._values(coefficients), steps=int(steps)
+        )
+        return self._in_callers_layout(frames)
 
     def tendency(self, state: Tensor, /, **coefficients: Any) -> Tensor:
-        """The time derivative of `state`."""
-        return self._shortcuts.run(self._tendency, (state,), self._coefficients(coefficients))
-
-    def _tendency(self, given: Sequence[Tensor], values: Coefficients) -> Tensor:
-        states = [self._state(given[0], "state")]
-        slope = self._run(autograd.evaluate, self._main, "instant", "field", states, values)
+        """The time derivative of a (batch, field, *grid) state. It is 0 at nodes that are held."""
+        slope: Tensor = self._run(
+            TENDENCY, [self._state(state, "state")], *self._values(coefficients)
+        )
         if "std" in self._per_field:
             slope = slope / by_field(self._per_field["std"], slope, self._grid.ndim)
         return self._in_callers_layout(slope)
 
-    def _advance(
-        self, given: Sequence[Tensor], values: Coefficients, form: str, steps: int
-    ) -> Tensor:
-        states = [self._state(given[0], "state")]
+    def _start(self, state: Tensor) -> Tensor:
         if self._equation.constraints:
             raise ValueError(
                 f"{self._equation.name} gives no time derivative for {self._equation.constraints}, "
@@ -92,7 +120,4 @@ class Solver(EquationModule):
                 'an "interior" boundary leaves the edge cells undefined, so it has a loss but no '
                 'step; use "outflow", "wall" or rf.Dirichlet'
             )
-        result = self._run(
-            autograd.evaluate, self._main, form, "field", states, values, steps=steps
-        )
-        return self._in_callers_layout(result)
+        return self._state(state, "state")

@@ -11,7 +11,8 @@ from rplpo_fast.backends import extension
 from rplpo_fast.nn import arguments
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
-from rplpo_fast.runtime import autograd
+from rplpo_fast.runtime.autograd import is_differentiated
+from rplpo_fast.torch_internals import is_batched, is_transformed
 
 
 class Wall(NamedTuple):
@@ -32,7 +33,7 @@ def wall_loss(frames: Tensor, equation: Equation, grid: Grid, scale: float | Ten
     walls = _find_walls(equation, grid)
     frames = arguments.computable(frames, "frames")
     _check(frames, equation, grid, scale)
-    plain = torch.compiler.is_compiling() or autograd.is_transformed()
+    plain = torch.compiler.is_compiling() or is_transformed()
     mean_square = _mean_square if plain or not _is_native(frames) else _MeanSquare.apply
     if isinstance(scale, Tensor):
         return mean_square(frames, walls, grid.ndim, 1.0)[0] / scale**2
@@ -98,10 +99,8 @@ def _mean_square(
 
 def _is_native(tensor: Tensor) -> bool:
     """Whether the extension can work on `tensor`. Fake and batched tensors have no memory."""
-    batched = torch._C._functorch.is_legacy_batchedtensor(tensor)
-    return (
-        type(tensor) in (Tensor, nn.Parameter) and not batched and extension.serves(tensor.device)
-    )
+    real = type(tensor) in (Tensor, nn.Parameter) and not is_batched(tensor)
+    return real and extension.serves(tensor.device)
 
 
 class _MeanSquare(torch.autograd.Function):
@@ -125,7 +124,7 @@ class _MeanSquare(torch.autograd.Function):
     def backward(ctx: Any, seed: Tensor, direct: Tensor) -> tuple[Tensor, None, None, None]:
         (faces,), (shape, walls, ndim, share) = ctx.saved_tensors, ctx.held
         slopes = torch.addcmul(direct, faces, seed, value=2 * share)
-        if autograd.is_differentiated(slopes) or not _is_native(slopes):
+        if is_differentiated(slopes) or not _is_native(slopes):
             # The map is linear, so its transpose is the same at any frames.
             with torch.enable_grad():
                 frames = torch.zeros(

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rplpo_fast.nn import arguments
 from rplpo_fast.pde.grid import Grid
+from rplpo_fast.torch_internals import can_look_at
 
 
 def combine(
@@ -20,7 +21,21 @@ def combine(
     weight = place_weight(weight, "weight", *layout)
     if mask is not None:  # not a product: a weight may be undefined in an excluded cell
         weight = torch.where(place_weight(mask, "mask", *layout).bool(), weight, 0)
-    return weight.to(state.dtype)
+    weight = weight.to(state.dtype)
+    if not can_look_at(weight):
+        return torch.where(weight < 0, torch.nan, weight)
+    if (least := weight.detach().min().item()) < 0:
+        raise ValueError(f"weight must not be negative; got {least:g}")
+    return weight
+
+
+def of_residuals(by_frame: Tensor, span: int) -> Tensor:
+    """Each takes the weight of its second frame, and counts where all of its frames do."""
+    count = by_frame.shape[1] - span + 1
+    weight = by_frame[:, 1 : 1 + count]
+    for j in (0, *range(2, span)):
+        weight = weight * (by_frame[:, j : j + count] != 0)
+    return weight
 
 
 def ones_and_count(mask: Tensor, dtype: torch.dtype) -> tuple[Tensor, int]:
@@ -35,6 +50,7 @@ def place_weight(given: object, name: str, state: Tensor, ndim: int, channels_la
     if not isinstance(given, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor; got a {type(given).__name__}")
     arguments.check_device(given, name, state)
+    arguments.refuse_column(given.shape, name, ndim, len(state))
     weight, lead = given, given.dim() - ndim
     if lead >= 2 and channels_last:
         weight = weight.movedim(-1, lead - 1)
@@ -66,17 +82,11 @@ def reached_cells(grid: Grid, reach: Sequence[int], like: Tensor) -> Tensor:
     return cells[(None,) * (like.dim() - grid.ndim)]
 
 
-def normalise(weight: Tensor, shape: Sequence[int], ndim: int, reduction: str) -> Tensor:
-    """Scale `weight` so that a weighted sum over a residual of `shape` is the weighted mean."""
-    if reduction == "sum":
-        return weight
-    kept = (0, len(shape) - ndim - 1) if reduction == "none" else ()
-    dims = [d for d in range(len(shape)) if d not in kept]
-    copies = 1
-    for d in dims:
-        copies *= shape[d] // weight.shape[d]
-    total = weight.sum(dims, keepdim=True) * copies
-    return weight / torch.where(total == 0, 1, total)
+def normalise(weight: Tensor, ndim: int, each: bool) -> Tensor:
+    """`weight` with a mean of 1: overall, or in `each` sample and field."""
+    kept = (0, weight.dim() - ndim - 1) if each else ()
+    mean = weight.mean([d for d in range(weight.dim()) if d not in kept], keepdim=True)
+    return weight / torch.where(mean == 0, 1, mean)
 
 
 def fill_missing(values: Tensor, excluded: Tensor, ndim: int) -> Tensor:

@@ -1,156 +1,286 @@
-"""What an equation is written with. These work only while an equation is being traced."""
+"""The operators that an equation is written with. They record what is meant, on no grid yet."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from fractions import Fraction
-from typing import NamedTuple
 
-from rplpo_fast.pde.boundary import AXES
-from rplpo_fast.stencil import graph
-from rplpo_fast.stencil.differences import central_taps
-from rplpo_fast.stencil.graph import Node, Operand, add_all, number, pointwise, stencil, value
+from rplpo_fast.pde.boundary import AXES, Dirichlet, Neumann
+from rplpo_fast.stencil.graph import TIME, Node, Operand, add_all, number, shifted, symbol, value
 
+MAX_SHIFT = 16
 
-class _Space(NamedTuple):
-    ndim: int
-    order: int
-
-
-_tracing: ContextVar[_Space] = ContextVar("tracing")
+_ndim: ContextVar[int] = ContextVar("ndim")
 
 
 @contextmanager
-def tracing(ndim: int, order: int) -> Iterator[None]:
-    token = _tracing.set(_Space(ndim, order))
+def tracing(ndim: int) -> Iterator[None]:
+    token = _ndim.set(ndim)
     try:
         yield
     finally:
-        _tracing.reset(token)
-
-
-def traced_space() -> _Space:
-    found = _tracing.get(None)
-    if found is None:
-        raise TypeError(
-            "derivatives are taken inside a function decorated with @rf.equation; "
-            "to evaluate one on a tensor, use rf.Solver(...).tendency(state)"
-        )
-    return found
-
-
-def spacing(axis: int) -> Node:
-    return number(f"spacing{axis}")
-
-
-def coordinate(axis: int) -> Node:
-    return graph.symbol(f"coordinate{axis}")
-
-
-def derivative(u: Operand, axis: int, degree: int = 1) -> Node:
-    """The first or second central difference along an axis."""
-    ndim, order = traced_space()
-    if axis >= ndim:
-        name = "d" + AXES[axis] * degree
-        raise ValueError(f"rf.{name} needs a {AXES[axis]} axis, but the grid is {ndim}-D")
-    return stencil(value(u), axis, central_taps(degree, order)) / spacing(axis) ** degree
+        _ndim.reset(token)
 
 
 def axes() -> range:
     """The axes of the grid that the equation is being traced for."""
-    return range(traced_space().ndim)
+    ndim = _ndim.get(None)
+    if ndim is None:
+        raise TypeError(
+            "derivatives are taken inside a function decorated with @rf.equation; "
+            "to evaluate one on a tensor, use rf.Solver(...).tendency(state)"
+        )
+    return range(ndim)
+
+
+def _check_axis(axis: int, name: str) -> None:
+    if axis not in axes():
+        raise ValueError(f"rf.{name} needs a {AXES[axis]} axis, but the grid is {len(axes())}-D")
+
+
+def derivative(u: Operand, axis: int, degree: int = 1) -> Node:
+    _check_axis(axis, "d" + AXES[axis] * degree)
+    return Node("derivative", (value(u),), (axis, degree))
+
+
+def time() -> Node:
+    """In an equation, the time. Each stage sees its own, counted from the call's `t0`.
+
+    It is kept in float64, so clock times such as 1.7e9 s lose nothing.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> pumped = rf.equation(lambda u, *, omega: rf.laplacian(u) + rf.sin(omega * rf.time()))
+    """
+    return TIME
 
 
 def coordinates() -> tuple[Node, ...]:
-    """The position of each cell, one value for each axis: `x, y = rf.coordinates()`."""
-    return tuple(map(coordinate, axes()))
+    """In an equation, the position of each cell: one value for each of the grid's axes.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> @rf.equation
+        ... def heated(u):
+        ...     x, y = rf.coordinates()
+        ...     return rf.laplacian(u) + rf.sin(x) * y
+    """
+    return tuple(symbol(f"coordinate{axis}") for axis in axes())
+
+
+def spacing() -> tuple[Node, ...]:
+    """In an equation, the distance between cells: one value for each of the grid's axes.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> upwind = rf.equation(lambda u: (rf.shift(u, x=-1) - u) / rf.spacing()[0])
+    """
+    return tuple(number(f"spacing{axis}") for axis in axes())
+
+
+def shift(u: Operand, x: int = 0, y: int = 0, z: int = 0) -> Node:
+    """In an equation, a neighbour's value: `shift(u, x=1)` is u[i + 1].
+
+    Beyond the grid it reads the boundary's ghost cells.
+
+    Args:
+        u: any expression.
+        x: cells along x, up to 16 either way. So too `y` and `z`.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> @rf.equation
+        ... def lorenz_96(u, *, force=8.0):
+        ...     return (rf.shift(u, x=1) - rf.shift(u, x=-2)) * rf.shift(u, x=-1) - u + force
+    """
+    moved = value(u)
+    for axis, cells in enumerate((x, y, z)):
+        if not isinstance(cells, int) or abs(cells) > MAX_SHIFT:
+            raise ValueError(f"rf.shift moves by whole cells, up to {MAX_SHIFT}; got {cells!r}")
+        if cells:
+            _check_axis(axis, "shift")
+            moved = shifted(moved, axis, cells)
+    return moved
 
 
 def dx(u: Operand) -> Node:
-    """∂u/∂x."""
+    """In an equation, ∂u/∂x of any expression, at the `order` of the loss or the solver.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> advection = rf.equation(lambda u, *, c: -c * rf.dx(u))
+    """
     return derivative(u, 0)
 
 
 def dy(u: Operand) -> Node:
-    """∂u/∂y."""
+    """In an equation, ∂u/∂y of any expression.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> skewed = rf.equation(lambda u: rf.laplacian(u) + 0.5 * rf.dx(rf.dy(u)))
+    """
     return derivative(u, 1)
 
 
 def dz(u: Operand) -> Node:
-    """∂u/∂z."""
+    """In an equation, ∂u/∂z of any expression.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> settling = rf.equation(lambda c, *, speed: speed * rf.dz(c))
+    """
     return derivative(u, 2)
 
 
 def dxx(u: Operand) -> Node:
-    """∂²u/∂x², on the compact stencil."""
+    """In an equation, ∂²u/∂x². Unlike `dx(dx(u))`, it sees a checkerboard.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> beam = rf.equation(lambda w, v: (v, -rf.dxx(rf.dxx(w))))
+    """
     return derivative(u, 0, 2)
 
 
 def dyy(u: Operand) -> Node:
-    """∂²u/∂y², on the compact stencil."""
+    """In an equation, ∂²u/∂y².
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> layered = rf.equation(lambda u, *, kx, ky: kx * rf.dxx(u) + ky * rf.dyy(u))
+    """
     return derivative(u, 1, 2)
 
 
 def dzz(u: Operand) -> Node:
-    """∂²u/∂z², on the compact stencil."""
+    """In an equation, ∂²u/∂z².
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> vertical_mixing = rf.equation(lambda c, *, kz: kz * rf.dzz(c))
+    """
     return derivative(u, 2, 2)
 
 
 def laplacian(u: Operand) -> Node:
-    """Δu, over the axes that the grid has."""
+    """In an equation, Δu over the axes that the grid has.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> heat = rf.equation(lambda u, *, kappa: kappa * rf.laplacian(u))
+    """
     return add_all(derivative(u, axis, 2) for axis in axes())
 
 
 def diffusion(a: Operand, u: Operand) -> Node:
-    """∇·(a∇u) from the fluxes between cells. With a constant `a` it equals `a * laplacian(u)`."""
-    one = Fraction(1)
-    terms = []
-    for axis in axes():
-        for k, weight in central_taps(2, traced_space().order):
-            if k > 0:
-                mean = stencil(value(a), axis, [(0, one / 2), (k, one / 2)])
-                rise = stencil(value(u), axis, [(0, -one), (k, one)])
-                outflow = stencil(mean * rise, axis, [(-k, -weight), (0, weight)])
-                terms.append(outflow / spacing(axis) ** 2)
-    return add_all(terms)
+    """In an equation, ∇·(a∇u) from the fluxes between cells, with the mean of `a` on each face.
+
+    With a constant `a` it equals `a * laplacian(u)`. Use order 2 if `a` jumps.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> porous_medium = rf.equation(lambda u: rf.diffusion(u**2, u))
+    """
+    axes()
+    return Node("diffusion", (value(a), value(u)))
 
 
-def where(condition: Operand, if_true: Operand, if_false: Operand) -> Node:
-    """`if_true` in the cells where `condition` holds, else `if_false`."""
-    return graph.where(condition, if_true, if_false)
+def divergence(*flux: Operand) -> Node:
+    """In an equation, ∇·flux, with none of it passing through a "wall".
+
+    So the field's total is conserved between walls, whatever the flux. The exception is a vector's
+    component across the wall, whose flux there is the wall's push.
+
+    Args:
+        flux: a component for each of the grid's axes.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> @rf.equation
+        ... def fibrous(u, *, a, b, c):
+        ...     return rf.divergence(a * rf.dx(u) + b * rf.dy(u), b * rf.dx(u) + c * rf.dy(u))
+    """
+    if len(flux) != len(axes()):
+        raise ValueError(
+            f"rf.divergence takes a component for each axis of the {len(axes())}-D grid; got {len(flux)}"
+        )
+    return add_all(Node("divergence", (value(f),), axis) for axis, f in enumerate(flux))
 
 
-def maximum(a: Operand, b: Operand) -> Node:
-    return pointwise("maximum", a, b)
+def inverse_laplacian(u: Operand, boundary: Dirichlet | Neumann | None = None) -> Node:
+    """In an equation, the ψ for which Δψ = u, by Fourier, cosine or sine transforms.
+
+    Where ψ is free to within a constant it has zero mean, and the mean of `u` is left out.
+
+    Args:
+        u: any expression.
+        boundary: `rf.Dirichlet(0)` or `rf.Neumann(0)` for ψ on the sides that are not periodic. By
+            default ψ is 0 where the first field in `u` is held, and has no normal slope elsewhere.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> @rf.equation
+        ... def rossby_waves(w, *, beta):
+        ...     return -beta * rf.dx(rf.inverse_laplacian(w, rf.Dirichlet(0)))
+    """
+    signs = {None: 0, Dirichlet(0): -1, Neumann(0): 1}
+    if boundary not in list(signs):
+        raise ValueError(f"boundary must be rf.Dirichlet(0) or rf.Neumann(0); got {boundary!r}")
+    axes()
+    return Node("inverse_laplacian", (value(u),), signs[boundary])
 
 
-def minimum(a: Operand, b: Operand) -> Node:
-    return pointwise("minimum", a, b)
+def mean(u: Operand) -> Node:
+    """In an equation, the mean of any expression over each sample's grid.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> keeps_mass = rf.equation(lambda u: rf.laplacian(u) + u - u**3 - rf.mean(u - u**3))
+    """
+    axes()
+    return Node("mean", (value(u),))
 
 
-def abs(u: Operand) -> Node:
-    return pointwise("abs", u)
+def at_speed(terms: Operand, *speed: Operand) -> Node:
+    """In an equation, `terms` as they are, with the speed of their waves declared.
+
+    `substeps="auto"` then goes by that speed and not by the terms' Jacobian, which for a limiter is
+    far larger. The default scheme becomes "ssprk3". `conservation_law` declares its own.
+
+    Args:
+        terms: the part of a tendency that carries the waves.
+        speed: the largest |wave speed| in each cell: one for all axes, or one for each.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> @rf.equation
+        ... def upwind(u, *, c):
+        ...     behind = rf.where(c > 0, rf.shift(u, x=-1), rf.shift(u, x=1))
+        ...     return rf.at_speed(rf.abs(c) * (behind - u) / rf.spacing()[0], rf.abs(c))
+    """
+    speeds = speed * len(axes()) if len(speed) == 1 else speed
+    if len(speeds) != len(axes()):
+        raise ValueError(f"rf.at_speed takes one speed, or one for each axis; got {len(speed)}")
+    return Node("at_speed", (value(terms), *map(value, speeds)))
 
 
-def sqrt(u: Operand) -> Node:
-    return pointwise("sqrt", u)
+def between_faces(flux: Operand, axis: int) -> Node:
+    """The divergence of an upwind flux that is given on each cell's low face."""
+    return Node("between_faces", (value(flux),), axis)
 
 
-def exp(u: Operand) -> Node:
-    return pointwise("exp", u)
+def long_waves(
+    rate: Node, level: Node, admittance: Operand, flow: list[Node], drift: list[Operand]
+) -> Node:
+    """A depth's `rate` as it is, noting for open sides that a wave's flow is ±admittance × level.
+
+    `flow` and `drift`, the current that carries the waves, have a component for each axis.
+    """
+    count = len(axes())
+    parts = rate, level, admittance, *flow[:count], *drift[:count]
+    return Node("long_waves", tuple(map(value, parts)))
 
 
-def log(u: Operand) -> Node:
-    return pointwise("log", u)
-
-
-def sin(u: Operand) -> Node:
-    return pointwise("sin", u)
-
-
-def cos(u: Operand) -> Node:
-    return pointwise("cos", u)
-
-
-def tanh(u: Operand) -> Node:
-    return pointwise("tanh", u)
+def radiating(rate: Node, speed: Operand) -> Node:
+    """A field's `rate` as it is, noting for open sides that its waves have that speed."""
+    return Node("radiating", (rate, value(speed)))

@@ -1,24 +1,26 @@
-"""The program for each thing that a module computes. No back end is named here."""
+"""A problem and a task as a program. No back end is named here."""
 
-from functools import cache
+from functools import lru_cache
 
-from rplpo_fast.plans import instant, runge_kutta, trapezoid
-from rplpo_fast.plans.planner import Planner, Variant
+from rplpo_fast.plans import instant, multistep, stepping
+from rplpo_fast.plans.planner import Planner
 from rplpo_fast.plans.problem import Problem
-from rplpo_fast.stencil.lowering import lower
+from rplpo_fast.plans.tasks import Rates, Rollout, Step, Tendency, Variant
 from rplpo_fast.stencil.program import Program
 
-__all__ = ["Variant", "plan"]
 
-
-@cache
+@lru_cache(maxsize=512)
 def plan(problem: Problem, variant: Variant) -> Program:
     planner = Planner(problem, variant)
-    build = {
-        "rates": instant.rates,
-        "instant": instant.tendency,
-        "pair": runge_kutta.residual if problem.tableau else trapezoid.residual,
-        "step": runge_kutta.step_gradient,
-        "rollout": runge_kutta.rollout_gradient if planner.backward else runge_kutta.rollout,
-    }[variant.form]
-    return lower(build(planner), all(problem.periodic))
+    match variant.task:
+        case Rates():
+            return instant.rates(planner)
+        case Tendency():
+            return instant.tendency(planner)
+        case Step() | Rollout() if not variant.gradients:
+            return stepping.rollout(planner)
+        case Step():
+            return stepping.step_gradient(planner)
+        case Rollout():
+            return stepping.rollout_gradient(planner)
+    return stepping.residual(planner) if problem.explicit else multistep.residual(planner)

@@ -1,21 +1,32 @@
-"""Putting an equation on a grid: the problem, and the numbers that go with it."""
+"""Putting an equation on a grid: the problem, and the values that go with it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from rplpo_fast.pde.boundary import AXES, Dirichlet, field_sides, held_at, plain_sides
-from rplpo_fast.pde.equation import Equation, coefficient_symbol
+import numpy as np
+from torch import Tensor
+
+from rplpo_fast.pde.boundary import AXES, Dirichlet, Robin, named_fields, rule_for
+from rplpo_fast.pde.equation import Equation, coefficient_symbol, field_symbol
 from rplpo_fast.pde.grid import Grid
-from rplpo_fast.pde.schemes import Tableau
-from rplpo_fast.pde.vocabulary import coordinate, spacing
-from rplpo_fast.plans.problem import Problem
-from rplpo_fast.stencil.ghosts import Sides
-from rplpo_fast.stencil.graph import Node, substitute, walk
+from rplpo_fast.pde.schemes import Exponential, Scheme
+from rplpo_fast.pde.series import Series
+from rplpo_fast.pde.space import Signs, Space
+from rplpo_fast.plans.problem import Problem, Projection
+from rplpo_fast.plans.rules import Rules, normal_axes
+from rplpo_fast.stencil.graph import Node, rewrite, symbol, walk
+from rplpo_fast.stencil.linearity import linear_symbol
+from rplpo_fast.stencil.numeric import evaluate
+from rplpo_fast.stencil.operations import ODD
+from rplpo_fast.stencil.parity import parities
+
+STORED_ORDERS = (2, 4, 6)  # of the graphs of a "by_order" node, which old files give
 
 
 class Discretisation:
-    """A problem, the values of its constants, and the axes whose coordinates it reads.
+    """A problem, the values of its constants, and the names of the boundary's tensors and series.
 
-    Its coefficients are the equation's, then those coordinates, then any `extra` symbols.
+    Its coefficients are the equation's, those of the boundary, any `extra` symbols, and the clock.
     """
 
     def __init__(
@@ -23,69 +34,205 @@ class Discretisation:
         equation: Equation,
         grid: Grid,
         fields: Sequence[str],
-        tendencies: Sequence[Node],
-        order: int,
-        tableau: Tableau | None,
+        traced: Sequence[Node],
+        order: int | str,
+        scheme: Scheme | None,
+        dealias: float | None,
         constants: dict[str, float],
-        extra: Sequence[Node] = (),
+        extra: Sequence[Node],
+        name_of: Callable[[Tensor | Series], str],
     ) -> None:
-        _check_boundary(equation, grid)
+        self.equation, self.grid, self.fields = equation, grid, fields
+        self._check_names()
+        self.signs = [self._signs(field) for field in fields]
+        pressure = self._pressure_signs()
+        self.space = space = self._space(order, [*self.signs, pressure])
+        terms = [self._discretised(rate, f) for f, rate in enumerate(traced)]
         constants = constants | {f"spacing{a}": step for a, step in enumerate(grid.spacing)}
-        # Axes with one spacing share its number, so that their differences share a factor.
-        same = {
-            spacing(a): spacing(grid.spacing.index(step)) for a, step in enumerate(grid.spacing)
-        }
-        tendencies = substitute(tendencies, same)
-        used = set(walk(tendencies))
-        self.axes = [axis for axis in range(grid.ndim) if coordinate(axis) in used]
+        constants |= {f"origin{a}": start for a, start in enumerate(grid.origin) if start}
+        exact = isinstance(scheme, Exponential)
+        rules = Rules(equation, grid, space, fields, constants, high_order=order != 2 and not exact)
+        rules.close(traced, terms)
+        self.boundary_values = [name_of(value) for value, _ in rules.values]
         named = [coefficient_symbol(i) for i in range(len(equation.coefficient_names))]
-        even = plain_sides(grid.periodic, 1)
-        sides = [field_sides(grid.boundary, f, normal_axes(equation, f), constants) for f in fields]
-        sides += [even] * len(named)
-        sides += [_coordinate_sides(grid, axis, constants) for axis in self.axes]
-        sides += [even] * len(extra)
-        velocity = equation.vectors[0] if equation.vectors else equation.fields
         self.problem = Problem.shared(
-            grid.shape,
-            order,
-            tuple(tendencies),
-            (*named, *map(coordinate, self.axes), *extra),
-            tuple(sides),
-            tableau,
-            "std0" in constants,
-            tuple(map(velocity.index, fields)) if equation.incompressible else (),
+            equation.name,
+            tuple(fields),
+            space,
+            scheme,
+            tuple(terms),
+            (*named, *rules.symbols, *extra, symbol("clock")),
+            (*[None] * len(named), *(axis for _, axis in rules.values), *[None] * (len(extra) + 1)),
+            tuple(rules.sides),
+            tuple(rules.closures),
+            tuple(rules.gains),
+            tuple(self.signs),
+            dealias,
+            Projection(self._velocity(), pressure) if equation.incompressible else None,
+            tuple(map(fields.index, equation.positive)),
+            tuple(map(fields.index, equation.nonnegative)),
             tuple(constants),
         )
         self.constants = list(constants.values())
-        for axis, n, radius in zip(AXES, grid.shape, self.problem.radius, strict=False):
-            if radius and n < (least := max(order + 1, radius)):
+        self._check_problem(order, dealias)
+
+    def _space(self, order: int | str, signs: Sequence[Signs]) -> Space:
+        grid, nodes = self.grid, self.grid.points == "nodes"
+        period = []
+        for axis, n in enumerate(grid.shape):
+            mixed = any(len(set(own[axis] or ())) > 1 for own in signs)
+            period.append(n if grid.periodic[axis] else (n - nodes) * (4 if mixed else 2))
+        like = tuple(map(grid.spacing.index, grid.spacing))
+        return Space(
+            grid.shape,
+            grid.periodic,
+            nodes,
+            order,
+            tuple(period),
+            like,
+            tuple(map(bool, grid.origin)),
+        )
+
+    def _signs(self, field: str) -> Signs:
+        """Whether a field is odd or even about each side, but for the side's own values."""
+
+        def sign(rule: Any, axis: int) -> int:
+            rule = rule_for(rule, field)
+            held = isinstance(rule, Dirichlet) or (isinstance(rule, Robin) and not rule.b)
+            return (
+                -1 if held or (rule == "wall" and axis in normal_axes(self.equation, field)) else 1
+            )
+
+        sides = enumerate(self.grid.boundary)
+        return tuple(
+            None if lo == "periodic" else (sign(lo, a), sign(hi, a)) for a, (lo, hi) in sides
+        )
+
+    def _velocity(self) -> tuple[int, ...]:
+        equation = self.equation
+        names = equation.vectors[0] if equation.vectors else equation.fields
+        if len(names) != self.grid.ndim:
+            raise ValueError(
+                f"{equation.name} is incompressible, so its velocity needs a component for each axis "
+                f"of the {self.grid.ndim}-D grid, but it is taken to be {names}; name it, as in "
+                f"vectors=[('u', 'v')]"
+            )
+        return tuple(map(self.fields.index, names))
+
+    def _pressure_signs(self) -> Signs:
+        """Where the flow across a side is given, the pressure has no slope. Elsewhere it is 0."""
+        if not self.equation.incompressible:
+            return self.signs[0]
+        across = (self.signs[f][axis] for axis, f in enumerate(self._velocity()))
+        return tuple(signs and (-signs[0], -signs[1]) for signs in across)
+
+    def _discretised(self, rate: Node, field: int) -> Node:
+        space = self.space
+
+        def rule(node: Node) -> Node:
+            match node.op, node.args:
+                case "derivative", (u,):
+                    return space.derivative(u, *node.data)
+                case "diffusion", (a, u):
+                    return space.diffusion(a, u)
+                case "divergence", (flux,):
+                    return space.divergence(flux, node.data, self._closed(field, node.data, flux))
+                case "between_faces", (flux,):
+                    return space.between_faces(flux, node.data, self._closed(field, node.data))
+                case "inverse_laplacian", (u,):
+                    return space.inverse_laplacian(u, node.data or self._poisson_signs(u))
+                case "mean", (u,):
+                    return space.mean(u)
+                case "long_waves" | "radiating", (value, *_):
+                    return value
+                case "by_order", graphs:
+                    if space.order not in STORED_ORDERS:
+                        raise ValueError(
+                            f"this stored equation holds only for orders {STORED_ORDERS}"
+                        )
+                    return graphs[STORED_ORDERS.index(space.order)]
+            return node
+
+        return rewrite([rate], rule, space.leaves())[0]
+
+    def _closed(self, field: int, axis: int, flux: Node | None = None) -> tuple[bool, bool]:
+        """The walls at which a field's flux must be stopped, unless their mirror stops it."""
+        name, rules = self.fields[field], self.grid.boundary[axis]
+
+        def is_closed(end: int) -> bool:
+            if rule_for(rules[end], name) != "wall" or axis in normal_axes(self.equation, name):
+                return False
+            signs = {field_symbol(f): own[axis][end] for f, own in enumerate(self.signs)}  # type: ignore[index]
+            mirrors = flux is not None and rules[end] == "wall"
+            return not (mirrors and parities([flux], signs, axis)[flux] == ODD)  # type: ignore[list-item, index]
+
+        return is_closed(0), is_closed(1)
+
+    def _poisson_signs(self, source: Node) -> Signs:
+        used = set(walk([source]))
+        names = (
+            name for name in self.equation.fields if field_symbol(self.fields.index(name)) in used
+        )
+        name = next(names, self.equation.fields[0])
+        for rule in (rule_for(rule, name) for pair in self.grid.boundary for rule in pair):
+            if isinstance(rule, Robin) and rule.a and rule.b:
                 raise ValueError(
-                    f"the grid has {n} cells along {axis}, but the stencils of {equation.name} at "
-                    f"order {order} need at least {least}; use a finer grid or a lower order"
+                    "no transform inverts the Laplacian under a Robin rule; give "
+                    "rf.inverse_laplacian boundary=rf.Dirichlet(0) or rf.Neumann(0)"
+                )
+        return self.signs[self.fields.index(name)]
+
+    def _check_names(self) -> None:
+        for rule in (rule for pair in self.grid.boundary for rule in pair):
+            if unknown := named_fields(rule) - set(self.fields):
+                raise ValueError(
+                    f"the boundary names {unknown.pop()!r}, which is not one of the fields {tuple(self.fields)}"
                 )
 
+    def _check_problem(self, order: int | str, dealias: float | None) -> None:
+        problem, name = self.problem, self.equation.name
+        for axis, n, radius in zip(AXES, problem.shape, problem.radius, strict=False):
+            least = max(order + 1 if isinstance(order, int) else 0, radius)
+            if radius and n < least:
+                raise ValueError(
+                    f"the grid has {n} cells along {axis}, but the stencils of {name} at order "
+                    f"{order} need at least {least}; use a finer grid or a lower order"
+                )
+        if dealias and not all(problem.periodic):
+            raise ValueError(
+                f"dealias needs a periodic grid; got the boundary {self.grid.boundary}"
+            )
+        if problem.transforms and any("interior" in pair for pair in self.grid.boundary):
+            raise ValueError(
+                f'{name} takes transforms, which join every cell to the sides, so no cell is "interior"; '
+                f"give the sides their true rules"
+            )
+        if isinstance(problem.scheme, Exponential) and (obstacle := undiagonalised(problem)):
+            raise ValueError(
+                f"an exponential scheme needs a transform that diagonalises the linear part of {name}, "
+                f'but {obstacle}; use scheme="rk4", or for a loss "crank_nicolson"'
+            )
 
-def normal_axes(equation: Equation, field: str) -> list[int]:
-    """The axes along which `field` is a vector's component."""
-    return [vector.index(field) for vector in equation.vectors if field in vector]
 
-
-def _coordinate_sides(grid: Grid, axis: int, constants: dict[str, float]) -> Sides:
-    sides = list(plain_sides(grid.periodic, 1))
-    if not grid.periodic[axis]:
-        low, high = grid.origin[axis], grid.origin[axis] + grid.extent[axis]
-        sides[axis] = held_at(low, constants), held_at(high, constants)
-    return tuple(sides)
-
-
-def _check_boundary(equation: Equation, grid: Grid) -> None:
-    for rule in (rule for pair in grid.boundary for rule in pair):
-        named = rule.value if isinstance(rule, Dirichlet) else ()
-        if isinstance(named, Mapping) and not set(named) <= set(equation.fields):
-            raise ValueError(f"{rule} names a field that is not one of {equation.fields}")
-    if equation.incompressible and not (all(grid.periodic) and len(equation.fields) == grid.ndim):
-        raise ValueError(
-            f"{equation.name} is projected by FFT, so it needs a periodic grid with an axis for "
-            f"each of {equation.fields}; got the boundary {grid.boundary}. With walls, use "
-            f"artificial_compressibility, or an equation with a predicted pressure as a constraint"
-        )
+def undiagonalised(problem: Problem) -> str | None:
+    """Why no Fourier, cosine or sine transform serves an exponential scheme, if none does."""
+    for axis, name in enumerate(AXES[: problem.ndim]):
+        sides = [side for own in problem.sides for side in own[axis]]
+        if any(side.kind == "edge" or side.offset or not side.sign for side in sides):
+            held = "" if problem.space.nodes else ", rf.Dirichlet(0)"
+            return f'the sides of {name} are not periodic, "wall"{held} or rf.Neumann(0)'
+    if all(problem.periodic):
+        return None
+    # A symbol that tells a wave from its mirror image mixes cosines with sines.
+    values = dict.fromkeys(problem.numbers, 1.0) | {
+        axis: 0.37 + axis / 7 for axis in problem.space.axes
+    }
+    values |= {symbol.data: 0.61 + i for i, symbol in enumerate(problem.coefficients)}
+    for u, (linear, _) in zip(problem.fields, problem.parted, strict=True):
+        parts = linear_symbol(linear, u, problem.space.period).parts
+        for axis in (a for a in problem.space.axes if not problem.periodic[a]):
+            if not np.allclose(
+                evaluate(parts, values), evaluate(parts, values | {axis: -values[axis]})
+            ):
+                return f"it has an odd derivative across the sides of {AXES[axis]}"
+    return None

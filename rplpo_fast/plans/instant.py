@@ -1,32 +1,42 @@
 """Plans that look at one state: its tendency, and how fast it can change."""
 
-from rplpo_fast.plans.planner import Planner, assign, reads
-from rplpo_fast.stencil.graph import dependents, where
-from rplpo_fast.stencil.program import Buffer, Program, Statement
-
-
-def _load(p: Planner, state: list[Buffer]) -> list[Statement]:
-    return [p.sweep(assign(state, p.physical("before"))), p.fill(state)]
+from rplpo_fast.plans.planner import Planner, assign, combine, reads
+from rplpo_fast.stencil.graph import dependents
+from rplpo_fast.stencil.linearity import SPATIAL
+from rplpo_fast.stencil.program import Program, Statement
 
 
 def tendency(p: Planner) -> Program:
-    """The tendency, or the loss of a steady problem."""
-    state, cotangent = p.buffers("state"), p.buffers("cotangent")
-    head, seed = p.head(p.tendency(state))
+    """The tendency, or the loss of a steady problem.
+
+    At a node that the boundary holds, the first is 0, and the second what the node is off by.
+    """
+    state, cotangent, time = p.buffers("state"), p.buffers("cotangent"), p.time()
+    steady = p.problem.scheme is None
+    misfit = combine((steady, reads(state)), (-steady, p.physical("before")))
+    head, seed = p.head(p.unless_pinned(p.tendency(state, time), misfit))
+    forward = [p.load(state, "before"), *p.fill(state, time)]
     if not p.backward:
-        return p.program([*_load(p, state), head])
-    gradient, sweep = p.adjoint(state, reads(cotangent))
-    forward = [*_load(p, state), head.storing(assign(cotangent, seed)), p.fill_cotangent(cotangent)]
-    return p.program(forward + p.deliver(sweep, gradient, p.zeros, "before"))
+        return p.program([*forward, head])
+    stores, held = assign(cotangent, p.unless_pinned(seed, p.zeros)), p.zeros
+    if steady and p.problem.pins:
+        stores |= assign(p.buffers("held"), p.unless_pinned(p.zeros, seed))
+        held = reads(p.buffers("held"))
+    gradient, sweep = p.adjoint(state, reads(cotangent), time)
+    backward: list[Statement] = [head.storing(stores), p.fill_cotangent(cotangent)]
+    wanted = "before" in p.variant.gradients
+    first, sweep, gradient = p.folded(sweep, gradient, state, time, wanted)
+    backward += *first, sweep.storing(p.gradient("before", combine((1, gradient), (-1, held))))
+    return p.program(
+        forward + backward + (p.unpin(p.buffers("held"), time) if held is not p.zeros else [])
+    )
 
 
 def rates(p: Planner) -> Program:
-    """The largest finite size of each pointwise factor of the Jacobian."""
-    factors = p.problem.factors
-    state = p.buffers("state")
-    padded = any(node.op == "stencil" for node in dependents(factors, p.problem.fields))
-    sizes = map(abs, p.at(factors, reads(state) if padded else p.physical("before")))
-    # No step could resolve an infinite factor, such as 1 / sqrt(u) at 0, so it is left out.
-    totals = [where(size < float("inf"), size, 0) for size in sizes]
-    body = [*(_load(p, state) if padded else []), p.sweep({}, dict(enumerate(totals)))]
-    return p.program(body, len(totals), "max")
+    """The peaks of `Stiffness.at_start`."""
+    watched, state, time = p.problem.stiffness.at_start, p.buffers("state"), p.time()
+    if any(node.op in SPATIAL for node in dependents(watched, p.problem.fields)):
+        first, values = [p.load(state, "before"), *p.fill(state, time)], reads(state)
+    else:
+        first, values = p.coefficients.refresh(time), p.physical("before")
+    return p.program([*first, p.sweep({}, p.watch(p.at(watched, p.state(values), time), 0))])

@@ -5,41 +5,54 @@ other edge it is zero: the transposed stencils then run over the ghost cells too
 returns those to their sources.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from rplpo_fast.pde.boundary import plain_sides
-from rplpo_fast.plans.problem import Problem
-from rplpo_fast.plans.projection import projected
-from rplpo_fast.stencil.derivatives import pullback
+from rplpo_fast.plans.coefficients import Coefficients
+from rplpo_fast.plans.problem import Closure, Problem
+from rplpo_fast.plans.stiffness import Outcome
+from rplpo_fast.plans.tasks import SCALAR_LOSSES, Reduction, Tendency, Variant
+from rplpo_fast.stencil.derivatives import Pullback
+from rplpo_fast.stencil.differences import around, margins
+from rplpo_fast.stencil.edges import along, lines, transposed
+from rplpo_fast.stencil.expansion import expand
 from rplpo_fast.stencil.ghosts import Side
-from rplpo_fast.stencil.graph import ONE, ZERO, Node, add_all, number, substitute, walk, where
+from rplpo_fast.stencil.graph import (
+    ONE,
+    SUBSTEP,
+    TIME,
+    ZERO,
+    Node,
+    add_all,
+    dependents,
+    fenced,
+    number,
+    substitute,
+    walk,
+    where,
+)
+from rplpo_fast.stencil.linearity import is_affine
+from rplpo_fast.stencil.lowering import lower
 from rplpo_fast.stencil.parity import respects_mirror
 from rplpo_fast.stencil.program import (
     Array,
     Buffer,
+    Edge,
     Fill,
     Fold,
     Place,
     Program,
     Statement,
     Sweep,
+    Total,
+    counter,
     read,
     scalar,
 )
+from rplpo_fast.stencil.rewrites import anchored
+from rplpo_fast.stencil.transforms import with_transforms
 
 Stores = dict[Place, Node]
-
-
-class Variant(NamedTuple):
-    """Which program of a problem. The first four are as in `Call`."""
-
-    form: str
-    head: str
-    kinds: str
-    weighted: bool = False
-    single: bool = False  # there is one substep
-    gradients: frozenset[str] = frozenset()  # of "before", "after", "coefficient0", ...
 
 
 def reads(places: Iterable[Place]) -> list[Node]:
@@ -60,9 +73,14 @@ def combine(*terms: tuple[Node | float, Sequence[Node]]) -> list[Node]:
 
 
 def _shifted(problem: Problem) -> set[Node]:
-    """The fields and coefficients whose ghost cells have an offset somewhere."""
-    sides = zip(problem.fields + problem.coefficients, problem.sides, strict=True)
+    """The fields whose ghost cells have an offset somewhere."""
+    sides = zip(problem.fields, problem.sides, strict=True)
     return {x for x, pairs in sides if any(side.offset for pair in pairs for side in pair)}
+
+
+def _reads_corners(problem: Problem) -> bool:
+    stencils = [node for node in walk(problem.tendencies) if node.op == "stencil"]
+    return any(n.data[0] != m.data[0] for n in stencils for m in walk(n.args) if m.op == "stencil")
 
 
 def _needs_no_fold(problem: Problem, axis: int, trimmed: bool) -> bool:
@@ -72,7 +90,10 @@ def _needs_no_fold(problem: Problem, axis: int, trimmed: bool) -> bool:
     """
     if problem.periodic[axis]:
         return True
-    sides = dict(zip(problem.fields + problem.coefficients, problem.sides, strict=True))
+    closed = [closure.axis for closure in problem.closures]
+    if axis in closed or problem.transforms or (closed and _reads_corners(problem)):
+        return False
+    sides = dict(zip(problem.fields, problem.sides, strict=True))
     shifted = _shifted(problem)
     counted = [end for end in (0, 1) if not (trimmed and problem.sides[0][axis][end].interior)]
     ends = [{x: pairs[axis][end] for x, pairs in sides.items()} for end in counted]
@@ -85,40 +106,36 @@ def _needs_no_fold(problem: Problem, axis: int, trimmed: bool) -> bool:
 
 class Planner:
     def __init__(self, problem: Problem, variant: Variant) -> None:
-        self.problem, self.variant = problem, variant
+        self.problem, self.variant, self.task = problem, variant, variant.task
         self.fields = range(len(problem.fields))
         self.backward = bool(variant.gradients)
-        self.inside = (0,) * problem.ndim
-        trimmed = (variant.form, variant.head) != ("instant", "field")
+        self.inside = around((0,) * problem.ndim)
+        trimmed = self.task != Tendency()
         self.ghosts = tuple(  # how far the adjoint runs into the ghost cells
             0 if _needs_no_fold(problem, a, trimmed) else r for a, r in enumerate(problem.radius)
         )
         self.zeros = [ZERO for _ in self.fields]
         self.std = [number(f"std{f}") if problem.standardised else ONE for f in self.fields]
         self.mean = [number(f"mean{f}") if problem.standardised else ZERO for f in self.fields]
-        self.loss_totals = {"all": 1, "each": len(self.fields), "field": 0}[variant.head]
-        self._place_coefficients()
+        each = self.task.reduction == Reduction.EACH
+        losses = len(self.fields) if each else int(self.task.reduction in SCALAR_LOSSES)
+        self.coefficients = Coefficients(problem, variant, self.ghosts, losses)
+        self.sums, self.peaks = losses + len(self.coefficients.totals), 0
+        stepping = self.task.steps and problem.explicit
+        self.substep = number("dt") / number("substeps") if stepping else ZERO
+        closed = [value for closure in problem.closures for value in closure.values]
+        self.timed = problem.timed or self.coefficients.timed
+        self.linear = is_affine([*problem.tendencies, *closed], problem.fields)
+        at_stages = {node.data for node in walk(closed) if node.op == "symbol"}
+        learned = (at_stages | set(self.coefficients.series)) & variant.gradients
+        # Otherwise every stage has the same fold, and their sum can take it once.
+        self.folds_each_stage = bool(learned) or not self._closures_are_constant(closed)
+        self.folds = any(self.ghosts) or bool(problem.closures) or self.folds_each_stage
 
-    def _place_coefficients(self) -> None:
-        problem, used = self.problem, set(walk(self.problem.tendencies))
-        self.coefficients: dict[Node, Node] = {}
-        self.setup: list[Statement] = []
-        self.learned_scalars: dict[Node, int] = {}  # -> the total that is its gradient
-        self.learned_fields: dict[Node, Buffer] = {}
-        for i, (symbol, kind) in enumerate(
-            zip(problem.coefficients, self.variant.kinds, strict=True)
-        ):
-            name, learned = symbol.data, symbol.data in self.variant.gradients
-            leaf = {"n": number(name), "s": scalar(Array(name)), "f": read(Buffer(name))}[kind]
-            self.coefficients[symbol] = leaf
-            if kind == "f" and symbol in used:
-                sides = problem.sides[len(self.fields) + i]
-                copy = self.sweep({Buffer(name): read(Array(name))})
-                self.setup += [copy, Fill({Buffer(name): sides})]
-            if learned and kind == "f":
-                self.learned_fields[leaf] = Buffer(f"grad_{name}")
-            elif learned:
-                self.learned_scalars[leaf] = self.loss_totals + len(self.learned_scalars)
+    def _closures_are_constant(self, values: Sequence[Node]) -> bool:
+        symbols = (node for node in walk(values) if node.op == "symbol")
+        timed = [s for s in symbols if self.coefficients.is_series(s.data)]
+        return is_affine(values, [*self.problem.fields, *timed]) if values else True
 
     def buffers(self, name: str, slot: str = "0", depth: str = "1") -> list[Buffer]:
         return [Buffer(f"{name}_{f}", slot, depth) for f in self.fields]
@@ -126,8 +143,8 @@ class Planner:
     def arrays(self, name: str, frame: str = "0") -> list[Array]:
         return [Array(name, f, frame) for f in self.fields]
 
-    def sweep(self, stores: Stores, totals: dict[int, Node] | None = None) -> Sweep:
-        return Sweep(stores, totals or {}, self.inside)
+    def sweep(self, stores: Stores, totals: Sequence[Total] = ()) -> Sweep:
+        return Sweep(stores, totals, self.inside)
 
     def physical(self, name: str, frame: str = "0") -> list[Node]:
         scaled = self.times_std(reads(self.arrays(name, frame)))
@@ -136,13 +153,58 @@ class Planner:
     def times_std(self, state: Sequence[Node], power: int = 1) -> list[Node]:
         return [std**power * x for std, x in zip(self.std, state, strict=True)]
 
-    def change(self, frame: str = "0") -> list[Node]:
-        """after - before, taken first so that no digits are lost to the states' size."""
-        after, before = (reads(self.arrays(name, frame)) for name in ("after", "before"))
-        return self.times_std(combine((1, after), (-1, before)))
+    def time(self, frame: str = "0", substeps: Node | float = 0) -> Node:
+        """Some substeps into a frame of the sample."""
+        frames = number("elapsed") + counter(f"start + {frame}") + substeps / number("substeps")
+        return self.coefficients.clock() + number("dt") * frames
 
-    def fill(self, state: Sequence[Buffer]) -> Fill:
-        return Fill(dict(zip(state, self.problem.sides, strict=False)))
+    def bound(self, expressions: Sequence[Node], time: Node, stage: str = "") -> list[Node]:
+        """With the coefficients and the time put in, but not yet the fields."""
+        leaves = self.coefficients.values(time, stage) | {SUBSTEP: self.substep}
+        expressions = substitute(expressions, leaves)
+        far = [TIME, *(number(f"origin{axis}") for axis in self.problem.space.axes)]
+        moving = dependents(expressions, (n for n in walk(expressions) if n.op == "symbol"))
+        return substitute(anchored(expressions, {x: (x, ZERO) for x in far}, moving), {TIME: time})
+
+    def at(self, expressions: Sequence[Node], state: Mapping[Node, Node], time: Node) -> list[Node]:
+        return with_transforms(substitute(self.bound(expressions, time), state))
+
+    def state(self, values: Sequence[Node]) -> dict[Node, Node]:
+        return dict(zip(self.problem.fields, values, strict=True))
+
+    def tendency(self, state: Sequence[Buffer], time: Node) -> list[Node]:
+        return self.at(self.problem.tendencies, self.state(reads(state)), time)
+
+    def load(self, state: Sequence[Buffer], name: str, frame: str = "0") -> Sweep:
+        return self.sweep(assign(state, self.physical(name, frame)))
+
+    def fill(self, state: Sequence[Buffer], time: Node) -> list[Statement]:
+        """All that a tendency at `time` needs besides the state's own cells."""
+        fill = Fill(dict(zip(state, self.problem.sides, strict=True)))
+        statements: list[Statement] = [fill]
+        if self.problem.closures:
+            statements = []
+            for axis in self.problem.space.axes:
+                statements += replace(fill, axes=[axis]), *self._edges(state, time, axis)
+            return self.coefficients.refresh(time) + statements
+        return statements + self.coefficients.refresh(time)
+
+    def _edges(
+        self, state: Sequence[Buffer], time: Node, axis: int, pins: bool = False
+    ) -> list[Edge]:
+        """The closure along an axis, if it has one, or only the nodes that it `pins`."""
+
+        def edge(closure: Closure) -> Edge:
+            ndim, size = self.problem.ndim, self.problem.shape[axis]
+            values = expand(self.at(closure.values, self.state(reads(state)), time), ndim)
+            stores = {
+                read(state[f], along(axis, cell, ndim)): value
+                for (f, cell), value in zip(closure.cells, values, strict=True)
+                if 0 <= cell < size or not pins
+            }
+            return Edge(stores, (), self.inside if pins else lines(axis, self.problem.radius), axis)
+
+        return [edge(closure) for closure in self.problem.closures if closure.axis == axis]
 
     def fill_cotangent(self, cotangent: Sequence[Buffer]) -> Fill:
         def transposed(side: Side, axis: int) -> Side:
@@ -153,88 +215,156 @@ class Planner:
                 buffer: tuple(
                     (transposed(lo, a), transposed(hi, a)) for a, (lo, hi) in enumerate(sides)
                 )
-                for buffer, sides in zip(cotangent, self.problem.sides, strict=False)
+                for buffer, sides in zip(cotangent, self.problem.sides, strict=True)
             }
         )
 
-    def fold(self, cotangent: Sequence[Buffer]) -> list[Statement]:
-        sides = dict(zip(cotangent, self.problem.sides, strict=False))
-        return [Fold(sides, self.ghosts)] if any(self.ghosts) else []
+    def fold(
+        self, cotangent: Sequence[Buffer], state: Sequence[Buffer], time: Node, learn: bool = False
+    ) -> list[Statement]:
+        """The transpose of `fill`. With `learn`, the boundary's values and series take their part."""
+        fold = Fold(dict(zip(cotangent, self.problem.sides, strict=True)), self.ghosts)
+        statements: list[Statement] = [fold] if any(self.ghosts) else []
+        if self.problem.closures:
+            statements = []
+            for axis in reversed(self.problem.space.axes):
+                for edge in self._edges(state, time, axis):
+                    edge = replace(edge, margin=lines(axis, self.ghosts))
+                    statements.append(self._transposed(edge, state, cotangent, learn))
+                statements.append(replace(fold, axes=[axis]))
+        if learn:
+            statements += self.coefficients.scatter(time)
+            statements += self.coefficients.clear(self.coefficients.series)
+        return statements
 
-    def at(self, expressions: Sequence[Node], state: Sequence[Node]) -> list[Node]:
-        fields = dict(zip(self.problem.fields, state, strict=True))
-        return substitute(expressions, self.coefficients | fields)
+    def _transposed(
+        self, edge: Edge, state: Sequence[Buffer], cotangent: Sequence[Buffer], learn: bool
+    ) -> Edge:
+        own: dict[str, Place] = {x.name: c for x, c in zip(state, cotangent, strict=True)}
+        if learn:
+            return transposed(edge, own | self.coefficients.gradients, self.coefficients.totals)
+        return transposed(edge, own)
 
-    def tendency(self, state: Sequence[Buffer]) -> list[Node]:
-        problem, inverse = self.problem, read(Array("inverse_symbol"))
-        tendencies = projected(problem, inverse) if problem.velocity_axes else problem.tendencies
-        return self.at(tendencies, reads(state))
+    def pin(self, time: Node) -> tuple[list[Statement], list[Node]]:
+        """Work out the values that the boundary gives its nodes, and read them."""
+        pins, axes = self.buffers("pinned"), self.problem.space.axes
+        return [e for axis in axes for e in self._edges(pins, time, axis, pins=True)], reads(pins)
 
-    def adjoint(
-        self, state: Sequence[Buffer], cotangent: Sequence[Node]
+    def unpin(self, cotangent: Sequence[Buffer], time: Node) -> list[Statement]:
+        """Hand the cotangents of those nodes to the boundary's values, leaving zeros."""
+        edges = [
+            e for a in self.problem.space.axes for e in self._edges(cotangent, time, a, pins=True)
+        ]
+        return [
+            self._transposed(edge, cotangent, cotangent, learn=True) for edge in reversed(edges)
+        ]
+
+    def unless_pinned(self, state: Sequence[Node], otherwise: Sequence[Node]) -> list[Node]:
+        return list(map(self.problem.unless_pinned, self.fields, state, otherwise))
+
+    def pull_back(
+        self,
+        outputs: Sequence[Node],
+        cotangents: Sequence[Node],
+        state: Sequence[Node],
+        stages: Sequence[str] = ("",),
     ) -> tuple[list[Node], Sweep]:
         """The state's unfolded gradient, and the sweep, to be extended, for the coefficients'."""
-        inputs = [*reads(state), *self.learned_scalars, *self.learned_fields]
-        found = pullback(self.tendency(state), cotangent, inputs, not _shifted(self.problem))
-        gradient = dict(zip(inputs, found, strict=True))
-        stores: Stores = {b: read(b) + gradient[c] for c, b in self.learned_fields.items()}
-        totals = {total: gradient[c] for c, total in self.learned_scalars.items()}
-        return [gradient[x] for x in reads(state)], Sweep(stores, totals, self.ghosts)
+        problem, scalars = self.problem, self.coefficients.totals
+        fields = {
+            x: b for stage in stages for x, b in self.coefficients.learned_fields(stage).items()
+        }
+        placed = any(node.op == "index" for node in problem.used)
+        mirrored = not (_shifted(problem) or problem.closures or problem.transforms or placed)
+        found = Pullback(outputs, cotangents, [*state, *scalars, *fields], by_parts=mirrored)
+        stores: Stores = {b: read(b) + found.cells[x] for x, b in fields.items()}
+        parts = [
+            Total(i, sums[x]) for x, i in scalars.items() for sums in (found.cells, found.modes)
+        ]
+        totals = [total for total in parts if total.value is not ZERO]
+        return [found.cells[x] for x in state], Sweep(stores, totals, around(self.ghosts))
 
-    def deliver(
-        self, sweep: Sweep, gradient: list[Node], direct: list[Node], name: str, frame: str = "0"
-    ) -> list[Statement]:
-        """Finish an adjoint `sweep` by writing fold(gradient) + direct as `name`'s gradient."""
-        if name not in self.variant.gradients:
-            return [sweep]
-        first: list[Statement] = []
-        if any(self.ghosts):
-            unfolded = self.buffers("sum")
-            first = [sweep.storing(assign(unfolded, gradient)), *self.fold(unfolded)]
-            sweep, gradient = self.sweep({}), reads(unfolded)
-        total = self.times_std(combine((1, direct), (1, gradient)))
-        return [*first, sweep.storing(assign(self.arrays(f"grad_{name}", frame), total))]
+    def adjoint(
+        self, state: Sequence[Buffer], cotangent: Sequence[Node], time: Node
+    ) -> tuple[list[Node], Sweep]:
+        return self.pull_back(self.tendency(state, time), cotangent, reads(state))
+
+    def folded(
+        self,
+        sweep: Sweep,
+        gradient: list[Node],
+        state: Sequence[Buffer],
+        time: Node,
+        wanted: bool = True,
+    ) -> tuple[list[Statement], Sweep, list[Node]]:
+        """Finish an adjoint `sweep`: the statements, a sweep to be extended, and fold(gradient)."""
+        if not (self.folds_each_stage or (wanted and self.folds)):
+            return [], sweep, gradient
+        unfolded = self.buffers("sum")
+        first = [
+            sweep.storing(assign(unfolded, gradient)),
+            *self.fold(unfolded, state, time, learn=True),
+        ]
+        return first, self.sweep({}), reads(unfolded)
+
+    def gradient(self, name: str, total: Sequence[Node], frame: str = "0") -> Stores:
+        """The stores that hand over a state's gradient, if it is wanted."""
+        wanted = name in self.variant.gradients
+        return assign(self.arrays(f"grad_{name}", frame), self.times_std(total)) if wanted else {}
+
+    def reads_neighbours(self, values: Sequence[Node], state: Sequence[Buffer]) -> bool:
+        reach = margins(values, self.inside)
+        return any(reach.get(x, self.inside) != self.inside for x in reads(state))
 
     def head(self, residual: list[Node], frame: str = "0") -> tuple[Sweep, list[Node]]:
         """The sweep that turns `residual` into the call's result, and the residual's cotangent."""
-        if self.variant.head == "field":
+        if self.task.reduction == Reduction.NONE:
             stores = {} if self.backward else assign(self.arrays("output", frame), residual)
             return self.sweep(stores), reads(self.arrays("seed", frame))
-        totals, cotangent = [], []
+        each, share = self.task.reduction == Reduction.EACH, number("share")
+        squares, cotangent = [], []
         for f, r in enumerate(residual):
-            factor, weighted = number("share") * number(f"importance{f}"), r
-            if self.variant.weighted:
+            gain = number(f"gain{f}")
+            weighted = r = fenced(gain * r)  # scaled first, or its square could leave float32
+            if self.task.weighted:
                 weight = read(Array("weight", f, frame))
                 r = where(weight != 0, r, 0)
                 weighted = weight * r
-            totals.append(factor * (weighted * r) + self._missing(f, frame))
-            seed = scalar(Array("seed", f)) if self.variant.head == "each" else ONE
-            cotangent.append(2 * factor * seed * weighted)
-        totals = totals if self.variant.head == "each" else [add_all(totals)]
-        return self.sweep({}, dict(enumerate(totals))), cotangent
+            squares.append(weighted * r + self._missing(f, frame))
+            cotangent.append(
+                2 * share * gain * (scalar(Array("seed", f)) if each else ONE) * weighted
+            )
+        totals = [
+            Total(i, share * x) for i, x in enumerate(squares if each else [add_all(squares)])
+        ]
+        return self.sweep({}, totals), cotangent
 
     def _missing(self, field: int, frame: str) -> Node:
         """0, or NaN where a mask would hide a non-finite value that the stencils read."""
-        if not self.variant.weighted:
+        if not self.task.weighted:
             return ZERO
-        both = self.variant.form == "pair" and not self.problem.tableau
-        inputs = reads(Array(name, field, frame) for name in ("before", "after")[: 1 + both])
+        inputs = [read(Array("before", field, frame))]
+        if self.task.steps and not self.problem.explicit:
+            later = range(self.problem.scheme.span - 1)  # type: ignore[union-attr]
+            inputs += [read(Array("after", field, f"{frame} + {j}" if j else frame)) for j in later]
         if field == 0:
-            inputs += [
-                read(b) for fill in self.setup if isinstance(fill, Fill) for b in fill.buffers
-            ]
+            inputs += reads(map(Buffer, self.coefficients.steady + self.coefficients.series))
         return add_all(x - x for x in inputs)
 
-    def program(
-        self, body: list[Statement], totals: int = 0, reduction: Literal["sum", "max"] = "sum"
-    ) -> Program:
+    def watch(self, values: Sequence[Node], first: int = len(Outcome._fields)) -> list[Total]:
+        """The peaks of `values`, from a place among the peaks on."""
+        self.peaks = max(self.peaks, first + len(values))
+        return [Total(self.sums + first + i, x) for i, x in enumerate(values) if x is not ZERO]
+
+    def outcome(self, end: Sequence[Node]) -> list[Total]:
+        if not self.variant.watched:
+            return []
+        return self.watch(substitute(self.problem.stiffness.outcome, self.state(end)), 0)
+
+    def program(self, body: list[Statement]) -> Program:
         """`body`, between clearing and writing out the gradients of coefficient fields."""
-        sums = list(self.learned_fields.values())
-        clear = Sweep(dict.fromkeys(sums, ZERO), {}, self.ghosts)
-        even = plain_sides(self.problem.periodic, 1)
-        fold = [Fold(dict.fromkeys(sums, even), self.ghosts)] if sums and any(self.ghosts) else []
-        write = self.sweep({Array(buffer.name): read(buffer) for buffer in sums})
-        totals += self.loss_totals + len(self.learned_scalars)
-        numbers = (*self.problem.numbers, "substeps")
-        body = [clear, *body, *fold, write]
-        return Program(self.problem.shape, numbers, self.setup, body, totals, reduction)
+        problem, coefficients = self.problem, self.coefficients
+        clear = coefficients.clear(coefficients.steady + coefficients.series)
+        body = [*clear, *body, *coefficients.write_gradients()]
+        parts = problem.numbers, coefficients.setup(), body, self.sums, self.peaks
+        return lower(Program(problem.shape, problem.periodic, *parts), self.ghosts)

@@ -3,115 +3,186 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Sequence
+import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
-from torch import Tensor
-
 from rplpo_fast.pde.equation import field_symbol
-from rplpo_fast.pde.schemes import Tableau
-from rplpo_fast.stencil.derivatives import jacobian_terms
+from rplpo_fast.pde.schemes import Exponential, OneStep, Scheme
+from rplpo_fast.pde.space import Signs, Space
+from rplpo_fast.plans.stiffness import Stiffness
+from rplpo_fast.stencil.differences import Widths, around, margins, widest, widths_of
 from rplpo_fast.stencil.ghosts import Sides
-from rplpo_fast.stencil.graph import CONDITIONS, ZERO, Node, add_all, rebuild, walk
+from rplpo_fast.stencil.graph import (
+    SUBSTEP,
+    TIME,
+    ZERO,
+    Node,
+    dependents,
+    index,
+    rewrite,
+    walk,
+    where,
+)
+from rplpo_fast.stencil.linearity import separate
 from rplpo_fast.stencil.listing import Listing
+from rplpo_fast.stencil.rewrites import passing_nan
 
-PROBLEMS: dict[str, Problem] = {}  # by key, which is how a torch operator names one
+# By key, which is how a torch operator names one. Modules and cached plans keep them alive.
+PROBLEMS: weakref.WeakValueDictionary[str, Problem] = weakref.WeakValueDictionary()
+
+
+class Closure(NamedTuple):
+    """The cells that rules set along one axis, from symbols shifted from a line's first cell."""
+
+    axis: int
+    cells: tuple[tuple[int, int], ...]  # (field, number along the axis)
+    values: tuple[Node, ...]
+
+
+class Projection(NamedTuple):
+    velocity: tuple[int, ...]  # the field along each axis
+    pressure_signs: Signs
 
 
 @dataclass(eq=False)
 class Problem:
     """Make one with `Problem.shared`, so that modules of one structure share their kernels."""
 
-    shape: tuple[int, ...]
-    order: int
-    tendencies: tuple[Node, ...]
-    coefficients: tuple[Node, ...]  # symbols
-    sides: tuple[Sides, ...]  # of each field, then of each coefficient
-    tableau: Tableau | None  # None for Crank–Nicolson
-    standardised: bool
-    velocity_axes: tuple[int, ...]  # of an incompressible flow: the axis of each field
+    name: str
+    field_names: tuple[str, ...]
+    space: Space
+    scheme: Scheme | None  # None for a steady problem
+    terms: tuple[Node, ...]  # each field's tendency before any filter, with its wave speeds noted
+    coefficients: tuple[Node, ...]  # symbols. The last is the time that a call starts at
+    side_axes: tuple[int | None, ...]  # for each coefficient, the axis at whose end alone it lies
+    sides: tuple[Sides, ...]  # of each field
+    closures: tuple[Closure, ...]
+    edge_gains: tuple[Node, ...]  # by axis: how much closures raise second differences' eigenvalues
+    signs: tuple[Signs, ...]  # of each field's waves, for an exponential scheme
+    dealias: float | None
+    projection: Projection | None
+    positive: tuple[int, ...]
+    nonnegative: tuple[int, ...]
     constants: tuple[str, ...]  # the numbers that a module fixes, dt first
+    varying: tuple[int, ...] = ()  # the coefficients that an exponential scheme cannot take exactly
     passes_nan: bool = False
 
     def __post_init__(self) -> None:
+        self.shape, self.periodic = self.space.shape, self.space.periodic
         self.ndim = len(self.shape)
-        self.fields = tuple(map(field_symbol, range(len(self.tendencies))))
-        self.periodic = tuple(low.kind == "wrap" for low, _ in self.sides[0])
-        self.listing = Listing(self.tendencies, self.fields + self.coefficients, self.ndim)
-        self.radius = self.listing.radius
-        terms = jacobian_terms(self.tendencies, self.fields)
-        # Distinct pointwise factors, and for each term (row, column, gain, which factor).
-        self.factors = factors = list(dict.fromkeys([term.factor for term in terms] or [ZERO]))
-        place = {factor: i for i, factor in enumerate(factors)}
-        self.jacobian = [(*term[:3], place[term.factor]) for term in terms]
-        self.factor_listing = Listing(factors, self.fields + self.coefficients, self.ndim)
-        # "share" is one over the number of values that a mean is taken of.
-        self.numbers = (*self.constants, *(c.data for c in self.coefficients), "share")
-        self.unprojected = self
-        structure = repr((self, self.numbers, self.listing.lines, self.listing.results))
+        self.fields = tuple(map(field_symbol, range(len(self.terms))))
+        self.explicit = isinstance(self.scheme, OneStep)
+        self.standardised = "std0" in self.constants
+        # "share" multiplies a loss, and "elapsed" counts the frames since the call's start.
+        self.coefficient_names = [symbol.data for symbol in self.coefficients]
+        self.numbers = (*self.constants, *self.coefficient_names, "share", "elapsed", "substeps")
+        structure = repr([_described(getattr(self, part.name)) for part in fields(self)])
         self.key = hashlib.sha256(structure.encode()).hexdigest()
-        if self.velocity_axes:
-            twin = replace(self, velocity_axes=())
-            self.unprojected = PROBLEMS.setdefault(twin.key, twin)
-        self.strict = self  # a twin in which no comparison hides a missing value
-        if not self.passes_nan and any(node.op == "where" for node in walk(self.tendencies)):
-            twin = replace(self, tendencies=_passing_nan(self.tendencies), passes_nan=True)
-            self.strict = PROBLEMS.setdefault(twin.key, twin)
 
     @staticmethod
     def shared(*parts: Any) -> Problem:
         problem = Problem(*parts)
-        return PROBLEMS.setdefault(problem.key, problem)
+        return PROBLEMS.get(problem.key) or PROBLEMS.setdefault(problem.key, problem._completed())
+
+    def _completed(self) -> Problem:
+        """With all that plain torch reads worked out, as `torch.compile` could not trace that."""
+        self.coefficient_sides = self.space.basis().sides()
+        # The (axis, field, cell) of the nodes whose value the boundary sets.
+        cells = ((axis, *cell) for axis, own, _ in self.closures for cell in own)
+        self.pins = [(axis, f, cell) for axis, f, cell in cells if 0 <= cell < self.shape[axis]]
+        self.tendencies = self.filtered(self.terms)
+        inputs = [*self.fields, *self.coefficients, TIME, SUBSTEP]
+        self.listing = Listing(self.tendencies, inputs, len(self.fields), self.ndim)
+        self.closure_listings = [self._list(closure) for closure in self.closures]
+        inside = around((0,) * self.ndim)
+        self.radius: Widths = widths_of(widest(inside, *margins(self.tendencies, inside).values()))
+        nodes = walk([*self.tendencies, *(x for closure in self.closures for x in closure.values)])
+        self.used = set(walk(self.terms)).union(nodes)
+        self.used_names = {node.data for node in self.used if node.op == "symbol"}
+        self.timed = TIME in self.used
+        self.transforms = isinstance(self.scheme, Exponential) or any(
+            n.op == "fourier" for n in nodes
+        )
+        self._strict = None  # a twin in which no comparison hides a missing value
+        if not self.passes_nan and any(node.op == "where" for node in walk(self.terms)):
+            self._strict = self.but(terms=tuple(passing_nan(self.terms)), passes_nan=True)
+        return self
+
+    @property
+    def strict(self) -> Problem:
+        return self._strict or self
+
+    def but(self, **changes: Any) -> Problem:
+        return Problem.shared(*replace(self, **changes)._parts())
+
+    def _parts(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, part.name) for part in fields(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Problem.shared, tuple(getattr(self, part.name) for part in fields(self))
+        return Problem.shared, self._parts()
+
+    def filtered(self, terms: Sequence[Node]) -> list[Node]:
+        """Some terms of each tendency, dealiased and projected."""
+        rates = rewrite(terms, lambda node: node.args[0] if node.op == "at_speed" else node)
+        if self.dealias:
+            rates = [self.space.dealiased(rate, self.fields, self.dealias) for rate in rates]
+        if self.projection:
+            velocity, signs = self.projection
+            free = [self.unless_pinned(f, rates[f]) for f in velocity]
+            projected = dict(zip(velocity, self.space.projected(free, signs), strict=True))
+            rates = [projected.get(f, rate) for f, rate in enumerate(rates)]
+        return rates
+
+    def unless_pinned(self, field: int, value: Node, otherwise: Node = ZERO) -> Node:
+        """`otherwise` at the nodes whose value the boundary sets."""
+        tests = [index(axis) == cell for axis, f, cell in self.pins if f == field]
+        return where(reduce(or_, tests), otherwise, value) if tests else value
+
+    def _list(self, closure: Closure) -> tuple[list[tuple[int, int]], Listing]:
+        """A closure for plain torch, and the (input, cell) that each of its first inputs is."""
+        symbols = {x: i for i, x in enumerate(self.fields + self.coefficients)}
+        shifts = {node for node in walk(closure.values) if node.op == "stencil"}
+        cells = {
+            node: (symbols[node.args[0]], node.data[1][0][0]) if node.args else (symbols[node], 0)
+            for node in walk(closure.values, shifts)
+            if node in shifts or node in symbols
+        }
+        inputs = sorted(cells, key=cells.__getitem__)
+        moving = sum(i < len(self.fields) for i, _ in cells.values())
+        return sorted(cells.values()), Listing(closure.values, [*inputs, TIME], moving, self.ndim)
+
+    @cached_property
+    def parted(self) -> list[tuple[Node, Node]]:
+        """Each field's terms that are linear in it with uniform coefficients, and its others."""
+        nodes = walk(self.terms)
+        changing = [*self.fields, *(self.coefficients[i] for i in self.varying), TIME]
+        moving = dependents(
+            nodes, changing + [node for node in nodes if node.op in ("index", "fourier")]
+        )
+        return [
+            separate(terms, lambda node, u=u: node is u, lambda node: node not in moving)  # type: ignore[misc]
+            for u, terms in zip(self.fields, self.terms, strict=True)
+        ]
+
+    @cached_property
+    def stiffness(self) -> Stiffness:
+        exact = isinstance(self.scheme, Exponential)
+        terms = [rest for _, rest in self.parted] if exact else self.terms
+        if self.dealias:
+            terms = [self.space.dealiased(term, self.fields, self.dealias) for term in terms]
+        driven = [value for closure in self.closures for value in closure.values]
+        return Stiffness(terms, self.fields, driven, self.space, self.positive, self.nonnegative)
 
 
-def _passing_nan(tendencies: Sequence[Node]) -> tuple[Node, ...]:
-    """`tendencies`, with each `where` NaN if what its condition compares is not finite."""
-
-    def compared(node: Node) -> list[Node]:
-        return [x for arg in node.args for x in compared(arg)] if node.op in CONDITIONS else [node]
-
-    new: dict[Node, Node] = {}
-    for node in walk(tendencies):
-        new[node] = rebuild(node, [new[arg] for arg in node.args])
-        if node.op == "where":
-            new[node] += add_all(x - x for x in compared(new[node.args[0]]) if not x.uniform)
-    return tuple(new[tendency] for tendency in tendencies)
-
-
-class Call(NamedTuple):
-    """What to compute from a list of tensors: the states, a weight if any, then coefficients.
-
-    form: "pair" (before, after) and "trajectory" (frames) give a time step's residual; "instant"
-        gives a state's tendency; "step" and "rollout" advance a state.
-    head: "field" returns that as it is, "each" its weighted square sum by (batch, field), and
-        "all" the total of those.
-    kinds: a letter for each coefficient: "n" a number, "s" a tensor with one value a sample,
-        "f" a field. A tensor's last axes are the grid's, and before them come none, (batch),
-        (batch, field) or (batch, time, field). Axes of size 1 broadcast.
-    """
-
-    problem: Problem
-    backend: str
-    form: str
-    head: str
-    kinds: str
-    weighted: bool
-    numbers: Sequence[float]
-    substeps: int  # 0 decides from the state
-    steps: int
-
-    def structure(self) -> tuple[Hashable, ...]:
-        """All but the numbers."""
-        problem, backend, form, head, kinds, weighted, _, substeps, steps = self
-        return problem, backend, form, head, kinds, weighted, substeps, steps
-
-    def unpack(
-        self, tensors: Sequence[Tensor]
-    ) -> tuple[Sequence[Tensor], Tensor | None, Sequence[Tensor]]:
-        states = 2 if self.form == "pair" else 1
-        weight = tensors[states] if self.weighted else None
-        return tensors[:states], weight, tensors[states + self.weighted :]
+def _described(part: Any) -> Any:
+    """Text that is the same for the same structure, in any process."""
+    if isinstance(part, tuple) and part and all(isinstance(x, Node) for x in part):
+        line = {node: i for i, node in enumerate(walk(part))}
+        return [(n.op, n.data, [line[arg] for arg in n.args]) for n in line], [
+            line[x] for x in part
+        ]
+    return [_described(x) for x in part] if isinstance(part, tuple) else part

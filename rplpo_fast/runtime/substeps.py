@@ -1,33 +1,158 @@
-"""How many substeps keep an explicit step stable, from a bound on the Jacobian's spectrum."""
+"""Choosing a frame's substeps, so that its step is stable, accurate and finite.
+
+The count that the start asks for is tried first, while the kernel watches how stiff the frame gets.
+That is nearly always enough. If not, counts are raised until one is, or until two of them agree.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
-import numpy as np
+import torch
+from torch import Tensor
 
-from rplpo_fast.plans.problem import Call
+from rplpo_fast.plans.stiffness import Outcome
+from rplpo_fast.runtime import blow_up
+from rplpo_fast.runtime.frame import Frame, unmapped
+from rplpo_fast.runtime.step_rule import MAX_SUBSTEPS, TOLERANCE
 
-MAX_SUBSTEPS = 10_000
+R = TypeVar("R")
+GROWTH = 4  # the most that one try multiplies the count by: an unstable try's peaks mean little
+ROUNDINGS = 64  # a difference, or a depth below 0, within this many is none
 
 
-def stable_count(call: Call, factors: Sequence[float]) -> int:
-    """`factors` holds the largest finite size of each of the Jacobian's pointwise factors."""
-    problem, dt = call.problem, call.numbers[0]
-    assert problem.tableau
-    bound = [[0.0] * len(problem.fields) for _ in problem.fields]
-    per_step = dt / problem.tableau.reach
-    for row, column, gain, i in problem.jacobian:
-        bound[row][column] += min(gain * factors[i] * per_step, 1e18)
-    # The spectral radius lies between the least and the greatest row sum.
-    sums = [sum(row) for row in bound]
-    count = max(1, math.ceil(max(sums)))
-    if count > max(1, math.ceil(min(sums))):
-        count = max(1, math.ceil(np.abs(np.linalg.eigvals(bound)).max()))
-    if count > MAX_SUBSTEPS:
-        raise ValueError(
-            f"a stable step of dt={dt:g} from this state needs {count:.3g} substeps, above the "
-            f"limit of {MAX_SUBSTEPS:,}. Check the units of the state, coefficients, extent and "
-            "dt, and give missing values as NaN, not as a large number. "
-            'For a stiff equation use scheme="crank_nicolson" or give `substeps` a number'
-        )
-    return count
+def first_count(frame: Frame, factors: Sequence[float], turning: float) -> tuple[int, bool]:
+    """The count to try, and whether the bound vouches for it. If not, measuring costs less."""
+    stable, accurate = frame.rule.needs(factors, turning)
+    count = max(1, math.ceil(stable), math.ceil(accurate))
+    if count <= 4:
+        return count, True
+    least = frame.rule.least(factors)
+    if frame.rule.stiffness.secants and stable > GROWTH * least + 64:  # as near a root's zero
+        stable = least
+    elif count <= min(GROWTH * stable + 4, MAX_SUBSTEPS):
+        return count, True
+    if max(stable, least) > MAX_SUBSTEPS:
+        raise blow_up.too_stiff(frame, factors, max(stable, least))
+    return math.ceil(max(stable, least, min(accurate, 5))), False  # no period divides 5 and 10
+
+
+def settle(
+    frame: Frame, attempt: Callable[[int], tuple[R, list[float]]], turning: float, solving: bool
+) -> tuple[int, R]:
+    """The count, and what `attempt` gives with it. A solver's frames must also stay wet."""
+    dry, *factors = frame.rates()
+    if dry and solving:
+        raise blow_up.dry(frame)
+    count, vouched = first_count(frame, factors, turning)
+    peaks = None
+    if vouched:
+        result, peaks = attempt(count)
+        if _suffices(frame, count, factors, turning, peaks, unchanged=True):
+            return count, _wet(frame, result, peaks, solving)
+        del result
+    try:
+        count = _search(frame, count, factors, turning, peaks)
+    except blow_up.BlowUp as error:
+        error.first_count = count
+        raise
+    result, peaks = attempt(count)
+    return count, _wet(frame, result, peaks, solving)
+
+
+def _wet(frame: Frame, result: R, peaks: Sequence[float], solving: bool) -> R:
+    if solving and Outcome(*peaks[: len(Outcome._fields)]).dry:
+        raise blow_up.dried(frame)
+    return result
+
+
+def _is_sound(frame: Frame, count: int, peaks: Sequence[float]) -> bool:
+    """Whether finite input gave a finite end, by no jump over a pole, and with no negative depth."""
+    broken, _, deficit, size, *pole = peaks[: len(Outcome._fields) + 1]
+    if any(pole) or (
+        deficit
+        and deficit > ROUNDINGS * size * torch.finfo(frame.tensors[0].dtype).eps
+        and _starts_nonnegative(frame)
+    ):
+        return False
+    if not broken or not _any(finite := frame.has_finite_input()):
+        return True
+    return not (
+        _all(finite)
+        or _any(finite & ~frame.by_sample(frame.step(count)[0]).isfinite().flatten(2).all(2))
+    )
+
+
+def _starts_nonnegative(frame: Frame) -> bool:
+    problem, numbers = (
+        frame.request.problem,
+        dict(zip(frame.request.problem.numbers, frame.numbers, strict=False)),
+    )
+    start = frame.by_sample(frame.start)
+    floors = {
+        f: -numbers.get(f"mean{f}", 0) / numbers.get(f"std{f}", 1) for f in problem.nonnegative
+    }
+    return not any(_any(start[:, :, f] < floor) for f, floor in floors.items())
+
+
+def _suffices(
+    frame: Frame,
+    count: int,
+    factors: Sequence[float],
+    turning: float,
+    peaks: Sequence[float],
+    unchanged: bool = False,
+) -> bool:
+    rule = frame.rule
+    quick = unchanged and rule.is_unchanged(factors, peaks)
+    return (quick or rule.wanted(count, factors, turning, peaks) <= count) and _is_sound(
+        frame, count, peaks
+    )
+
+
+def _search(
+    frame: Frame,
+    count: int,
+    factors: Sequence[float],
+    turning: float,
+    peaks: Sequence[float] | None,
+) -> int:
+    """`peaks` are those of `count`, if it has been tried."""
+    blow_up.check_defined(frame)
+    if peaks is not None:
+        if count == MAX_SUBSTEPS:
+            raise blow_up.unresolved(frame, factors, peaks, frame.step(count)[0])
+        wanted = 1.15 * frame.rule.wanted(count, factors, turning, peaks) + 1
+        count = math.ceil(min(max(wanted, count + 1), GROWTH * count, MAX_SUBSTEPS))
+    coarser: tuple[int, Tensor] | None = None
+    while True:
+        end, peaks = frame.step(count)
+        sound = _is_sound(frame, count, peaks)
+        if sound and coarser and _agree(frame, coarser[1], end):
+            return coarser[0]
+        if sound and frame.rule.wanted(count, factors, turning, peaks) <= count:
+            return count
+        if count == MAX_SUBSTEPS:
+            raise blow_up.unresolved(frame, factors, peaks, end)
+        finer = min(count * (2 if sound else GROWTH), MAX_SUBSTEPS)
+        coarser, count = (count, end) if sound and finer > 1.2 * count else None, finer
+
+
+def _agree(frame: Frame, coarse: Tensor, fine: Tensor) -> bool:
+    """Whether in each sample and field two ends differ by much less than the frame's change."""
+    start, coarse, fine = (
+        frame.by_sample(x).double().nan_to_num(0, 0, 0) for x in (frame.start, coarse, fine)
+    )
+    rounding = (
+        ROUNDINGS * torch.finfo(frame.start.dtype).eps * fine.norm(dim=3).amax(2, keepdim=True)
+    )
+    allowed = torch.maximum(TOLERANCE / 4 * (fine - start).norm(dim=3), rounding / 8)
+    return _all((fine - coarse).norm(dim=3) <= allowed)
+
+
+def _any(flags: Tensor) -> bool:
+    return bool(unmapped(flags).any())
+
+
+def _all(flags: Tensor) -> bool:
+    return bool(unmapped(flags).all())

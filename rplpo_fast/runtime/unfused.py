@@ -1,147 +1,124 @@
-"""A call as ordinary torch operations around a tendency, which autograd differentiates.
-
-With the plain back end's tendency this is the reference, and serves double backward and
-`torch.func`. States here are (batch, time, field, *grid), in physical units.
-"""
+"""A request as ordinary torch operations: the reference, and the path for second derivatives."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from rplpo_fast.backends import plain
-from rplpo_fast.plans.problem import Call
-from rplpo_fast.plans.projection import gradient_directions, project, spacing_of
-from rplpo_fast.runtime.substeps import stable_count
-from rplpo_fast.stencil.listing import Listing
+from rplpo_fast.pde.schemes import Multistep
+from rplpo_fast.plans.tasks import Pair, Reduction, Rollout, Step, Tendency
+from rplpo_fast.runtime.frame import Frame, series_turning
+from rplpo_fast.runtime.interpreted import Interpreted
+from rplpo_fast.runtime.request import Numbers, Request
+from rplpo_fast.runtime.step_rule import step_rule
+from rplpo_fast.runtime.substeps import settle
+from rplpo_fast.torch_internals import untraced
 
 
-class Unfused:
-    """`counts` fixes each frame's number of substeps, to repeat a fused call."""
+class Unfused(Interpreted):
+    """`counts` fixes each frame's substeps, to repeat a fused call. Those it chooses are added."""
 
-    def __init__(self, call: Call, tensors: Sequence[Tensor], counts: Sequence[int] = ()) -> None:
-        self.call, self.problem, self.counts = call, call.problem, counts
-        self.states, self.weight, self.coefficient_tensors = call.unpack(tensors)
-        self.numbers = dict(zip(call.problem.numbers, call.numbers, strict=True))
-        self.directions = None
-        if self.problem.velocity_axes:
-            self.directions = gradient_directions(self.problem, spacing_of(call), tensors[0])
+    def __init__(
+        self,
+        request: Request,
+        tensors: Sequence[Tensor],
+        numbers: Numbers,
+        counts: Sequence[int] = (),
+    ) -> None:
+        super().__init__(request.resolved(), tensors, numbers)
+        self.tensors, self.given, self.counts = tensors, numbers, list(counts)
 
     def value(self) -> Tensor:
-        call, given = self.call, self.states[0]
-        state = self._lift(given)
-        if call.form in ("step", "rollout"):
+        task, given = self.request.task, self.tensors[0]
+        state = self.lift(given)
+        if isinstance(task, Step | Rollout):
             frames = [state]
-            for t in range(call.steps):
-                drift = self.drift(self.physical(frames[-1]), t)
-                frames.append(frames[-1] + self._rescale(drift, -1))
-            return torch.cat(frames, 1) if call.form == "rollout" else frames[1][:, 0]
+            for t in range(self.request.steps):
+                frames.append(
+                    self._floored(frames[-1] + self.rescale(self._drift(frames[-1], t), -1))
+                )
+            return torch.cat(frames, 1) if isinstance(task, Rollout) else frames[1].view_as(given)
         residual = (
-            self.tendency(self.physical(state)) if call.form == "instant" else self.residual()
+            self._tendency(self.physical(state)) if isinstance(task, Tendency) else self._residual()
         )
-        if call.head == "field":
+        if task.reduction == Reduction.NONE:
             return residual if given.dim() == residual.dim() else residual[:, 0]
+        residual = residual * self.per_field("gain", residual)
         squares = residual.square()
-        if self.weight is not None:
-            weight = self._lift(self.weight)
+        if task.weighted:
+            weight = self.lift(self.arrays["weight"])
             squares = weight * torch.where(weight != 0, residual, 0).square() + self._missing()
-        sums = squares.flatten(3).sum((1, 3))
-        each = self.numbers["share"] * sums * self._by_field("importance", sums).flatten()
-        return each if call.head == "each" else each.sum()
+        each = self.numbers["share"] * self.request.share(given) * squares.flatten(3).sum((1, 3))
+        return each if task.reduction == Reduction.EACH else each.sum()
+
+    def _floored(self, state: Tensor) -> Tensor:
+        """Without the rounding that takes a nonnegative field below 0, which has no gradient."""
+        if not self.problem.nonnegative:
+            return state
+        fields = list(state.unbind(2))
+        for f in self.problem.nonnegative:
+            floor = -self.numbers.get(f"mean{f}", 0.0) / self.numbers.get(f"std{f}", 1.0)
+            fields[f] = fields[f] + (floor - fields[f].detach()).clamp(min=0)
+        return torch.stack(fields, 2)
 
     def _missing(self) -> Tensor:
         """0, or NaN if a mask would hide a non-finite value that the stencils read."""
-        read = [*self.states[: 1 if self.problem.tableau else 2], *self.coefficient_tensors]
-        return torch.stack([(x - x).detach().sum() for x in read]).sum()
+        states = self.tensors[: 1 if self.problem.explicit else len(self.request.task.states)]
+        read = [*states, *self.request.coefficients(self.tensors)]
+        return torch.stack([(x - x).detach().sum().to(states[0].dtype) for x in read]).sum()
 
-    def residual(self) -> Tensor:
-        frames = torch.stack(list(self.states), 1) if self.call.form == "pair" else self.states[0]
-        change = self._rescale(frames[:, 1:] - frames[:, :-1], 1)
-        if self.problem.tableau:
-            return change - self.drift(self.physical(self.starts()), 0)
-        slopes = self.tendency(self.physical(frames))
-        return change - self.numbers["dt"] / 2 * (slopes[:, :-1] + slopes[:, 1:])
-
-    def starts(self) -> Tensor:
-        """The states that steps begin at."""
-        first = self.states[0]
-        return first[:, :-1] if self.call.form == "trajectory" else self._lift(first)
-
-    def drift(self, start: Tensor, frame: int) -> Tensor:
-        """The change of `start` over one frame."""
-        assert self.problem.tableau
-        count = self.counts[frame] if self.counts else self.call.substeps
-        count = count or self.stable_substeps(start)
-        h, tableau = self.numbers["dt"] / count, self.problem.tableau
-        drift = None
-        for _ in range(count):
-            state = start if drift is None else start + drift
-            slopes: list[Tensor] = []
-            for row in tableau.a:
-                slopes.append(self.tendency(_advance(state, h, row, slopes)))
-            drift = _advance(drift, h, tableau.b, slopes)
-        assert drift is not None
-        return drift
-
-    def tendency(self, state: Tensor) -> Tensor:
-        slope = self.unprojected(state)
-        return slope if self.directions is None else project(slope, self.directions)
-
-    def unprojected(self, state: Tensor) -> Tensor:
-        field = state[:, :, 0]
-        results = self._evaluate(self.problem.listing, state)
-        return torch.stack(
-            [(x if x.dim() else x.to(field.device)).expand_as(field) for x in results], 2
+    def _tendency(self, state: Tensor) -> Tensor:
+        time = self.time(0)
+        return self.unless_pinned(
+            self.tendency(state, time), state, time, self.problem.scheme is None
         )
 
-    def stable_substeps(self, state: Tensor) -> int:
+    def _residual(self) -> Tensor:
+        scheme, pair = self.problem.scheme, isinstance(self.request.task, Pair)
+        frames = torch.stack(list(self.tensors[:2]), 1) if pair else self.tensors[0]
+        if not isinstance(scheme, Multistep):
+            return self.rescale(frames[:, 1:] - frames[:, :-1], 1) - self._drift(frames[:, :-1], 0)
+        count, physical = frames.shape[1] - scheme.span + 1, self.physical(frames)
+        used = [j for j, weight in enumerate(scheme.b) if weight]
+        needed = physical[:, used[0] : used[-1] + count]
+        slopes = self.tendency(needed, self.time(used[0], needed.shape[1]))
+        change = sum(a * frames[:, j : j + count] for j, a in enumerate(scheme.a) if a)
+        flow = sum(scheme.b[j] * slopes[:, j - used[0] : j - used[0] + count] for j in used)
+        residual = self.rescale(change, 1) - self.numbers["dt"] * flow  # type: ignore[arg-type]
+        return self.unless_pinned(
+            residual, physical[:, -count:], self.time(scheme.span - 1, count), -1
+        )
+
+    def _drift(self, state: Tensor, frame: int) -> Tensor:
+        count = self.request.substeps or (self.counts[frame] if frame < len(self.counts) else 0)
+        if count:
+            return self.drift(self.physical(state), frame, count)[0]
+        return self.settle(state, frame, isinstance(self.request.task, Step | Rollout))
+
+    @untraced
+    def settle(self, state: Tensor, elapsed: int, solving: bool) -> Tensor:
+        request, numbers = self.request, self.given
+        if not elapsed:
+            self.turning = series_turning(request, self.tensors, numbers)
+        rule = step_rule(self.problem, tuple(numbers[: len(self.problem.constants)]))
+        tensors = [state, *self.tensors[1:]] if isinstance(request.task, Rollout) else self.tensors
+        frame = _PlainFrame(request, rule, tensors, numbers, elapsed)
+        frame.plain, start = self, self.physical(state)
+        count, drift = settle(
+            frame, lambda n: self.drift(start, elapsed, n, True), self.turning[elapsed], solving
+        )
+        self.counts.append(count)
+        return drift
+
+
+class _PlainFrame(Frame):
+    plain: Interpreted
+
+    def rates(self) -> list[float]:
+        return self.plain.rates(self.plain.physical(self.plain.lift(self.start)), self.elapsed)
+
+    def step(self, count: int) -> tuple[Tensor, list[float]]:
+        plain, start = self.plain, self.plain.lift(self.start)
         with torch.no_grad():
-            sizes = [x.abs() for x in self._evaluate(self.problem.factor_listing, state)]
-            largest = [x.nan_to_num(0, 0).max() for x in sizes]
-        # Under vmap, one count serves all the mapped calls.
-        return stable_count(self.call, [float(torch.func.debug_unwrap(x).max()) for x in largest])
-
-    def physical(self, state: Tensor) -> Tensor:
-        if not self.problem.standardised:
-            return state
-        return self._rescale(state, 1) + self._by_field("mean", state)
-
-    def _rescale(self, state: Tensor, power: int) -> Tensor:
-        return state * self._by_field("std", state) ** power if self.problem.standardised else state
-
-    def _by_field(self, name: str, like: Tensor) -> Tensor:
-        values = [self.numbers[f"{name}{f}"] for f in range(len(self.problem.fields))]
-        return by_field(values, like, self.problem.ndim)
-
-    def _lift(self, x: Tensor) -> Tensor:
-        """`x` with all of the axes (batch, time, field, *grid)."""
-        lead = x.dim() - self.problem.ndim
-        index = {0: (None,) * 3, 1: (slice(None), None, None), 2: (slice(None), None)}
-        return x[index[lead]] if lead in index else x
-
-    def _evaluate(self, listing: Listing, state: Tensor) -> list[Tensor]:
-        tensors, inputs = list(self.coefficient_tensors), list(state.unbind(2))
-        for i, kind in enumerate(self.call.kinds):
-            if kind == "n":
-                number = self.call.numbers[len(self.problem.constants) + i]
-                inputs.append(torch.tensor(number, dtype=torch.float64, device="cpu"))
-            else:
-                x = tensors.pop(0)
-                inputs.append(self._lift(x)[:, :, 0] if x.dim() else x)
-        return plain.evaluate(listing, inputs, self.problem.sides, self.numbers, self.problem.shape)
-
-
-def by_field(values: Sequence[float], like: Tensor, ndim: int) -> Tensor:
-    """Numbers along a state's field axis. Filled on the device, so graphs can capture it."""
-    filled = [torch.full((1,) * ndim, v, dtype=like.dtype, device=like.device) for v in values]
-    return torch.stack(filled)
-
-
-def _advance(
-    base: Tensor | None, h: float, weights: Sequence[float], slopes: Sequence[Tensor]
-) -> Tensor:
-    for weight, slope in zip(weights, slopes, strict=True):
-        if weight:
-            base = h * weight * slope if base is None else torch.add(base, slope, alpha=h * weight)
-    assert base is not None
-    return base
+            drift, peaks = plain.drift(plain.physical(start), self.elapsed, count, True)
+        return start + plain.rescale(drift, -1), peaks

@@ -1,20 +1,16 @@
-"""Differentiation: one table of partial derivatives, walked backwards or forwards."""
+"""Differentiation: the table's partial derivatives, walked backwards."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from math import prod
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
-from rplpo_fast.stencil.differences import largest_symbol, symmetry
+from rplpo_fast.stencil.differences import symmetry
+from rplpo_fast.stencil.fourier import WEIGHT, Complex, Transformed
 from rplpo_fast.stencil.graph import (
-    CONDITIONS,
     ONE,
     ZERO,
     Node,
-    Operand,
     add_all,
     dependents,
-    pointwise,
     split_factor,
     split_sign,
     stencil,
@@ -22,50 +18,23 @@ from rplpo_fast.stencil.graph import (
     walk,
     where,
 )
+from rplpo_fast.stencil.operations import OPERATIONS
+
+MODERATE = 1e4  # a few constants within this of 1 can be merged in float32
 
 
-def _larger(a: Node, b: Node) -> tuple[Node, Node]:
-    """The partial derivatives of max(a, b). A tie is shared, as in torch."""
-    tie = where(a == b, 0.5, 0)
-    return where(a > b, 1, tie), where(b > a, 1, tie)
+def partials(node: Node, active: Collection[Node]) -> list[tuple[Node, Node]]:
+    """Each active argument of a pointwise node, with the derivative by it."""
+    rule = OPERATIONS[node.op].partials if node.op in OPERATIONS else None
+    pairs = zip(node.args, map(value, rule(node, *node.args)), strict=True) if rule else ()
+    return [(arg, partial) for arg, partial in pairs if arg in active]
 
 
-# op -> (result, *arguments) -> the derivative by each argument
-PARTIALS: dict[str, Callable[..., tuple[Operand, ...]]] = {
-    "add": lambda y, a, b: (1, 1),
-    "sub": lambda y, a, b: (1, -1),
-    "neg": lambda y, a: (-1,),
-    "mul": lambda y, a, b: (2 * a, 0) if a is b else (b, a),
-    "div": lambda y, a, b: (1 / b, -(y * (1 / b))),
-    "pow": lambda y, a, b: (
-        where(b == 0, 0, b * a ** (b - 1)),
-        where(a == 0, 0, y * pointwise("log", a)),
-    ),
-    "sqrt": lambda y, a: (0.5 / y,),
-    "exp": lambda y, a: (y,),
-    "log": lambda y, a: (1 / a,),
-    "sin": lambda y, a: (pointwise("cos", a),),
-    "cos": lambda y, a: (-pointwise("sin", a),),
-    "tanh": lambda y, a: (1 - y * y,),
-    "abs": lambda y, a: (where(a > 0, 1, where(a < 0, -1, 0)),),
-    "maximum": lambda y, a, b: _larger(a, b),
-    "minimum": lambda y, a, b: _larger(b, a),
-    "where": lambda y, condition, a, b: (0, where(condition, 1, 0), where(condition, 0, 1)),
-}
-
-
-def _partials(node: Node, active: set[Node]) -> list[tuple[Node, Node]]:
-    if node.op in CONDITIONS or not node.args:
-        return []
-    factors = map(value, PARTIALS[node.op](node, *node.args))
-    return [(arg, factor) for arg, factor in zip(node.args, factors, strict=True) if arg in active]
-
-
-def _can_fail(node: Node) -> bool:
+def can_fail(node: Node) -> bool:
     """Whether finite arguments can make `node`, or its derivative, infinite or NaN."""
     if node.op == "div" and node.args[1].op == "maximum":  # a divisor with a floor
-        return False
-    return node.op in ("div", "sqrt", "log", "pow", "exp") and not node.uniform
+        return any(arg is ZERO for arg in node.args[1].args)
+    return node.op in OPERATIONS and OPERATIONS[node.op].fragile
 
 
 class _Sum:
@@ -84,12 +53,35 @@ class _Sum:
         return add_all(factor * rest for factor, rest in self.terms.items())
 
 
+def _is_choice(partial: Node) -> bool:
+    """Whether `partial` only chooses among constants, as that of a branch does."""
+    return partial.op == "where" and all(a.op == "const" or _is_choice(a) for a in partial.args[1:])
+
+
+def _chosen(cotangent: Node, partial: Node) -> Node:
+    """Not a product, for the cotangent may be infinite where its branch is not taken."""
+    if partial.op == "const":
+        return partial * cotangent
+    return where(partial.args[0], *(_chosen(cotangent, arg) for arg in partial.args[1:]))
+
+
+def _is_moderate(factor: Node) -> bool:
+    """A fenced coefficient may be what keeps a huge or tiny field in range, so it stays with it."""
+    return all(
+        1 / MODERATE < abs(node.data) < MODERATE if node.op == "const" else node.op != "fence"
+        for node in walk([factor])
+    )
+
+
 def _times(cotangent: Node, partial: Node, fragile: bool) -> Node:
-    (a, cotangent), (b, partial) = split_factor(cotangent), split_factor(partial)
+    (a, cotangent), (b, rest) = split_factor(cotangent), split_factor(partial)
+    b, partial = (b, rest) if partial.uniform or _is_moderate(b) else (ONE, partial)
+    if _is_choice(partial):
+        return a * b * _chosen(cotangent, partial)
     product = cotangent * partial
-    # The cotangent is 0 in cells that the loss never used, such as ghost cells and masked ones.
-    # There a fragile equation may be undefined.
-    guarded = fragile and not partial.uniform
+    # The cotangent is 0 in cells that the loss never used: ghost cells, masked ones, and those of
+    # a branch that is not taken. There a fragile equation may be undefined.
+    guarded = fragile and partial.op != "const"
     return a * b * (where(cotangent != 0, product, 0) if guarded else product)
 
 
@@ -110,79 +102,68 @@ def _by_parts(cotangent: Node, partial: Node, fragile: bool) -> Node:
     return _times(cotangent, partial, fragile)
 
 
-def pullback(
-    outputs: Sequence[Node], cotangents: Sequence[Node], inputs: Sequence[Node], by_parts: bool
-) -> list[Node]:
-    """The cotangents of `inputs`, in gather form: each stencil becomes its transpose.
+class Pullback:
+    """The cotangents of some inputs, in gather form: each stencil becomes its transpose.
 
-    That of a uniform input is to be summed over the grid. `by_parts` says that ghost cells are
-    linear in the fields, so that such a sum has no boundary terms.
+    That of a uniform input is to be summed: `cells` over the grid, and `modes` over the spectrum.
+    `by_parts` says that ghost cells are linear in the fields, so that such a sum has no boundary
+    terms.
     """
-    active = dependents(outputs, inputs)
-    fragile = any(_can_fail(node) for node in walk(outputs))
-    sums: defaultdict[Node, _Sum] = defaultdict(_Sum)
-    for output, cotangent in zip(outputs, cotangents, strict=True):
-        sums[output].add(cotangent)
-    for node in reversed(walk(outputs)):
-        if node not in active:
-            continue
+
+    def __init__(
+        self,
+        outputs: Sequence[Node],
+        cotangents: Sequence[Node],
+        inputs: Sequence[Node],
+        by_parts: bool = False,
+    ) -> None:
+        self._active, self._by_parts = dependents(outputs, inputs), by_parts
+        nodes = walk(outputs)
+        # What holds a field's spectrum, unlike a table of multipliers.
+        self._spectra = dependents(outputs, (n for n in nodes if n.op in ("fft", "amplitude")))
+        tables = any(node.op == "mode" for node in nodes) and not self._spectra
+        self._fragile = any(
+            can_fail(n) and (tables or not (n.uniform or n.spectral)) for n in nodes
+        )
+        self._sums: defaultdict[Node, _Sum] = defaultdict(_Sum)
+        self.modes = {leaf: ZERO for leaf in inputs if leaf.uniform}
+        for output, cotangent in zip(outputs, cotangents, strict=True):
+            self._sums[output].add(cotangent)
+        # Both parts of a transform must be complete, so its operand takes them in its own turn.
+        self._transforms: defaultdict[Node, dict[Transformed, None]] = defaultdict(dict)
+        for node in reversed(nodes):
+            if node in self._active:
+                self._visit(node)
+        self.cells = {leaf: self._sums[leaf].total() for leaf in inputs}
+
+    def _visit(self, node: Node) -> None:
+        sums = self._sums
+        for kind in self._transforms.pop(node, ()):
+            parts = Complex(*(sums[part].total() for part in kind.forward(node).parts))
+            sums[node].add(kind.forward_transposed(parts))
         cotangent = sums[node].total()
+        if cotangent is ZERO:
+            return
         if node.op == "stencil":
             axis, taps = node.data
             sums[node.args[0]].add(stencil(cotangent, axis, [(-k, w) for k, w in taps]))
-        elif node.op == "hartley":  # its own transpose
-            sums[node.args[0]].add(Node("hartley", (cotangent,)))
+        elif node.op == "fft":
+            self._transforms[node.args[0]][node.data[0]] = None
+        elif node.op == "ifft":
+            for arg, part in zip(
+                node.args, node.data.inverse_transposed(cotangent).parts, strict=True
+            ):
+                sums[arg].add(part)
         else:
-            for arg, partial in _partials(node, active):
-                times = _by_parts if by_parts and arg.uniform and not node.uniform else _times
-                sums[arg].add(times(cotangent, partial, fragile))
-    return [sums[leaf].total() for leaf in inputs]
+            for arg, partial in partials(node, self._active):
+                if node.spectral and node in self._spectra and arg not in self._spectra:
+                    self._take_table(arg, cotangent * partial)
+                    continue
+                summed = self._by_parts and arg.uniform and not node.uniform
+                fragile = self._fragile and not (partial.uniform and not can_fail(node))
+                sums[arg].add((_by_parts if summed else _times)(cotangent, partial, fragile))
 
-
-def is_affine(outputs: Sequence[Node], inputs: Sequence[Node]) -> bool:
-    active = dependents(outputs, inputs)
-    return all(
-        not node.args
-        or node.op in ("add", "sub", "neg", "stencil")
-        or (node.op == "mul" and not all(arg in active for arg in node.args))
-        or (node.op == "div" and node.args[1] not in active)
-        for node in active
-    )
-
-
-class JacobianTerm(NamedTuple):
-    """One part of d output[row] / d input[column]: at most `gain * |factor|` on any mode."""
-
-    row: int
-    column: int
-    gain: float
-    factor: Node
-
-
-def _size(factor: Node) -> Node:
-    """`factor` without its sign, so that more terms share it."""
-    scale, rest = split_factor(factor)
-    return split_sign(scale)[1] * rest
-
-
-def jacobian_terms(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[JacobianTerm]:
-    """Linearise `outputs` with frozen coefficients, into pointwise factors times stencils."""
-    active = dependents(outputs, inputs)
-    # node -> (input, the stencils passed on the way) -> factor
-    linear: defaultdict[Node, dict[tuple[int, tuple], Node]] = defaultdict(dict)
-    for column, leaf in enumerate(inputs):
-        linear[leaf][column, ()] = ONE
-    for node in walk(outputs):
-        terms = linear[node]
-        if node.op == "stencil":
-            for (column, chain), factor in linear[node.args[0]].items():
-                terms[column, (*chain, node.data)] = factor
-        elif node in active:
-            for arg, partial in _partials(node, active):
-                for key, factor in linear[arg].items():
-                    terms[key] = terms.get(key, ZERO) + factor * partial
-    return [
-        JacobianTerm(row, column, prod(largest_symbol(t) for _, t in chain), _size(factor))
-        for row, output in enumerate(outputs)
-        for (column, chain), factor in linear[output].items()
-    ]
+    def _take_table(self, table: Node, cotangent: Node) -> None:
+        """A table's own derivative does not change from step to step, so it is taken apart."""
+        for leaf, slope in Pullback([table], [ONE], list(self.modes)).cells.items():
+            self.modes[leaf] += (WEIGHT * slope) * cotangent

@@ -1,12 +1,12 @@
-"""The boundary table: which cell each ghost cell copies, and with what sign and offset."""
+"""The reflective boundary rules: which cell each ghost cell copies, with what sign and offset."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 
 class Side(NamedTuple):
     """ghost = sign * (the cell that `kind` picks) + offset. A sign of 0 makes ghosts zero."""
 
-    kind: Literal["wrap", "mirror", "edge"]
+    kind: str  # "wrap", "edge", "mirror" about the face, or "node" to mirror about the last cell
     sign: int = 1
     offset: str | None = None  # the name of a number
     interior: bool = False  # no cell that a loss counts reaches these ghosts
@@ -19,8 +19,9 @@ def source_cell(kind: str, ghost: int, size: int) -> int:
     """The cell that index `ghost`, outside range(size), copies."""
     if kind == "wrap":
         return ghost % size
-    if kind == "mirror":
-        ghost = -1 - ghost if ghost < 0 else 2 * size - 1 - ghost
+    if kind != "edge":
+        gap = kind == "mirror"
+        ghost = -gap - ghost if ghost < 0 else 2 * (size - 1) + gap - ghost
     return min(max(ghost, 0), size - 1)
 
 

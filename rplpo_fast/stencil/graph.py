@@ -7,13 +7,16 @@ moves signs, and merges or takes out factors that are the same in every cell.
 from __future__ import annotations
 
 import numbers
+import operator
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NoReturn
 
-UNIFORM_LEAVES = frozenset({"const", "number", "scalar"})
+UNIFORM_LEAVES = frozenset({"const", "number", "scalar", "counter", "time", "substep"})
+# These take whole fields, so even a uniform argument gives a result that is not.
+GLOBAL = frozenset({"fourier", "fft", "ifft", "inverse_laplacian"})
 CONDITIONS = frozenset({"lt", "le", "eq", "ne", "and", "or", "not"})
 MAX_EXPANDED_POWER = 16
 
@@ -24,13 +27,14 @@ _interning = threading.Lock()
 class Node:
     """A value in every cell of a grid: a leaf, a pointwise operation or a stencil."""
 
-    __slots__ = ("__weakref__", "args", "data", "op", "uniform")
+    __slots__ = ("__weakref__", "args", "data", "op", "spectral", "uniform")
     __array_ufunc__ = None  # makes NumPy's scalars defer to the operators below
 
     op: str
     args: tuple[Node, ...]
     data: Any
     uniform: bool  # the same in every cell
+    spectral: bool  # it has a value for each Fourier mode, not for each cell
 
     def __new__(cls, op: str, args: tuple[Node, ...] = (), data: Hashable = None) -> Node:
         key = (op, data, *map(id, args))
@@ -39,7 +43,13 @@ class Node:
             if node is None:
                 node = _interned[key] = super().__new__(cls)
                 node.op, node.args, node.data = op, args, data
-                node.uniform = all(a.uniform for a in args) if args else op in UNIFORM_LEAVES
+                if op in GLOBAL:
+                    node.uniform, node.spectral = False, op == "fft"
+                elif args:
+                    node.uniform = all(arg.uniform for arg in args)
+                    node.spectral = any(arg.spectral for arg in args)
+                else:
+                    node.uniform, node.spectral = op in UNIFORM_LEAVES, op in ("mode", "amplitude")
         return node
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -100,7 +110,14 @@ def symbol(name: str) -> Node:
     return Node("symbol", data=name)
 
 
+def index(axis: int) -> Node:
+    """Each cell's number along an axis, counted on into the ghost cells."""
+    return Node("index", data=axis)
+
+
 ZERO, ONE = const(0), const(1)
+TIME = Node("time")
+SUBSTEP = Node("substep")  # the length of the step that is being taken, or 0 if none is
 
 
 def value(operand: Operand) -> Node:
@@ -125,8 +142,14 @@ def pointwise(op: str, *operands: Operand) -> Node:
 
 
 def where(condition: Operand, if_true: Operand, if_false: Operand) -> Node:
-    a, b = value(if_true), value(if_false)
-    return a if a is b else Node("where", (truth(condition), a, b))
+    a, b, test = value(if_true), value(if_false), truth(condition)
+    if all(arg.op == "const" for arg in test.args):
+        return a if getattr(operator, test.op)(*(arg.data for arg in test.args)) else b
+    return a if a is b else Node("where", (test, a, b))
+
+
+def fenced(operand: Node) -> Node:
+    return Node("fence", (operand,))
 
 
 def split_factor(node: Node) -> tuple[Node, Node]:
@@ -193,7 +216,7 @@ def mul(a: Node, b: Node) -> Node:
 
 def div(a: Node, b: Node) -> Node:
     a, b = value(a), value(b)
-    if b.op == "const":
+    if b.op == "const" and b.data:
         return mul(a, const(1 / b.data))
     if b.uniform and not a.uniform:
         return mul(div(ONE, b), a)
@@ -217,13 +240,18 @@ def power(base: Node, exponent: Node) -> Node:
 def stencil(operand: Node, axis: int, taps: Iterable[tuple[int, Fraction | float]]) -> Node:
     """The weighted sum of `operand` over neighbours along `axis`."""
     taps = sorted((offset, Fraction(weight)) for offset, weight in taps if weight)
-    if operand.uniform:
+    if operand.uniform or all(offset == 0 for offset, _ in taps):
         return const(round(float(sum(weight for _, weight in taps)), 12)) * operand
     # With the nearest tap's weight taken out, a stencil and its transpose are often one node.
     _, lead = min(taps, key=lambda tap: (tap[0] <= 0, abs(tap[0])))
     factor, rest = split_factor(operand)
     shape = tuple((offset, float(weight / lead)) for offset, weight in taps)
     return const(lead) * factor * Node("stencil", (rest,), (axis, shape))
+
+
+def shifted(operand: Node, axis: int, cells: int) -> Node:
+    """The value that `operand` has `cells` further along `axis`."""
+    return stencil(operand, axis, [(cells, 1)])
 
 
 def add_all(terms: Iterable[Node]) -> Node:
@@ -247,16 +275,16 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
     if node.op == "stencil":
         return stencil(args[0], *node.data)
     construct = _CONSTRUCTORS.get(node.op)
-    return construct(*args) if construct else Node(node.op, tuple(args))
+    return construct(*args) if construct else Node(node.op, tuple(args), node.data)
 
 
-def walk(roots: Iterable[Node]) -> list[Node]:
-    """Every node that `roots` depend on, each after its arguments."""
+def walk(roots: Iterable[Node], leaves: Collection[Node] = frozenset()) -> list[Node]:
+    """Every node that `roots` depend on, each after its arguments. It stops at a set of `leaves`."""
     order: dict[Node, None] = {}
     stack = [(root, False) for root in roots][::-1]
     while stack:
         node, ready = stack.pop()
-        if ready:
+        if ready or node in leaves:
             order[node] = None
         elif node not in order:
             stack.append((node, True))
@@ -264,12 +292,21 @@ def walk(roots: Iterable[Node]) -> list[Node]:
     return list(order)
 
 
-def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
-    new = dict(replacements)
-    for node in walk(roots):
+def rewrite(
+    roots: Sequence[Node],
+    rule: Callable[[Node], Node] = lambda node: node,
+    replacements: Mapping[Node, Node] | None = None,
+) -> list[Node]:
+    """`roots`, with `rule` applied to each node once its arguments have been rewritten."""
+    new = dict(replacements or {})
+    for node in walk(roots, new):
         if node not in new:
-            new[node] = rebuild(node, [new[arg] for arg in node.args])
+            new[node] = rule(rebuild(node, [new[arg] for arg in node.args]))
     return [new[root] for root in roots]
+
+
+def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    return rewrite(roots, replacements=replacements)
 
 
 def dependents(roots: Iterable[Node], leaves: Iterable[Node]) -> set[Node]:

@@ -3,25 +3,43 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rplpo_fast.stencil.differences import Margin, margins, widest
-from rplpo_fast.stencil.graph import Node, walk
+from rplpo_fast.stencil.differences import around, margins, widest
+from rplpo_fast.stencil.graph import Node, dependents, rewrite, symbol, walk
+from rplpo_fast.stencil.rewrites import shielded
+from rplpo_fast.stencil.transforms import with_transforms
 
 
 class Line(NamedTuple):
     op: str
     args: tuple[int, ...]  # earlier lines
-    data: Any  # for a symbol, its place among the inputs
-    margin: Margin  # how far beyond the grid the result is needed
+    data: Any  # for an input, its place among them
+    margin: tuple[tuple[int, int], ...]  # how far beyond the grid the result is needed
+    moving: bool  # it depends on the state
+    spectral: bool
 
 
 class Listing:
-    def __init__(self, roots: Sequence[Node], inputs: Sequence[Node], ndim: int) -> None:
-        needed = margins(roots, (0,) * ndim)
-        place = {node: i for i, node in enumerate(inputs)}
+    """`roots` from some inputs, of which the first `moving` hold the state."""
+
+    def __init__(
+        self, roots: Sequence[Node], inputs: Sequence[Node], moving: int, ndim: int
+    ) -> None:
+        leaves = [symbol(f"input{i}") if x.args else x for i, x in enumerate(inputs)]
+        roots = rewrite(roots, replacements=dict(zip(inputs, leaves, strict=True)))
+        roots, inside = with_transforms(shielded(roots)), around((0,) * ndim)
+        needed, active = margins(roots, inside), dependents(roots, leaves[:moving])
+        place = {node: i for i, node in enumerate(leaves)}
         line = {node: i for i, node in enumerate(walk(roots))}
         self.lines = [
-            Line(n.op, tuple(line[arg] for arg in n.args), place.get(n, n.data), needed[n])
-            for n in line
+            Line(
+                "input" if node in place else node.op,
+                tuple(line[arg] for arg in node.args),
+                place.get(node, node.data),
+                needed[node],
+                node in active,
+                node.spectral,
+            )
+            for node in line
         ]
         self.results = [line[root] for root in roots]
-        self.radius = widest((0,) * ndim, *needed.values())
+        self.margin = widest(inside, *needed.values())

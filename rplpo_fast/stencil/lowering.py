@@ -1,189 +1,216 @@
-"""From a plan to what back ends print: what is stored rather than recomputed, and how widely."""
+"""From a plan to what back ends print: the statements that store values, and the halos."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache
+from typing import NamedTuple
 
-from rplpo_fast.stencil.differences import Margin, margins, tap_terms, weighted_sum, widest
+from rplpo_fast.stencil.differences import Margin, Widths, around, margins, widest, widths_of
 from rplpo_fast.stencil.ghosts import Side
-from rplpo_fast.stencil.graph import CONDITIONS, Node, Taps, split_factor, substitute, walk
+from rplpo_fast.stencil.graph import CONDITIONS, Node, split_factor, substitute, walk
 from rplpo_fast.stencil.program import (
+    Action,
     Buffer,
+    Edge,
     Fill,
+    Fold,
     Loop,
+    P,
     Place,
     Program,
     Statement,
     Sweep,
     Transform,
     When,
+    changes,
     flatten,
+    mapped,
     places,
+    places_in,
     read,
+    with_values,
+    written,
 )
-
-# In additions. A stencil costs two for each tap: its load, and its arithmetic.
-COSTS = {"div": 6, "sqrt": 8, "exp": 20, "log": 20, "sin": 20, "cos": 20, "tanh": 20, "pow": 40}
-# A stencil's operand is stored once recomputing it at the neighbours would cost more than this.
-RECOMPUTE_LIMIT = 36
+from rplpo_fast.stencil.storage import shared_buffers, worth_storing
 
 
-def lower(program: Program, periodic: bool) -> Program:
-    """Hoist what depends on coefficients alone, store costly operands, and size the halos."""
-    return _Lowering(program, periodic).lowered
+def lower(program: Program, ghosts: Widths) -> Program:
+    """Hoist what depends on coefficients alone, store costly values, and size the halos.
+
+    `ghosts` is how far cotangents run into the ghost cells.
+    """
+    return _Lowering(program, ghosts).lowered
 
 
-def expand(roots: Sequence[Node], shift: tuple[int, ...]) -> list[Node]:
-    """`roots`, `shift` cells away, with their stencils spelled out as reads at offsets."""
-    uses = Counter(arg for node in walk(roots) for arg in node.args)
-
-    @cache
-    def at(node: Node, shift: tuple[int, ...]) -> Node:
-        if node.uniform:
-            return node
-        if node.op == "read":
-            return read(node.data[0], shift)
-        if taps_of(node):
-            return weighted_sum(terms(node, shift))
-        return Node(node.op, tuple([at(arg, shift) for arg in node.args]))
-
-    @cache
-    def taps_of(node: Node) -> Taps | None:
-        """The taps of a stencil, or of a sum of like ones, which can share their weights."""
-        if node.op in ("add", "sub") and taps_of(node.args[0]) == taps_of(node.args[1]):
-            return taps_of(node.args[0]) if all(uses[arg] == 1 for arg in node.args) else None
-        return node.data[1] if node.op == "stencil" else None
-
-    def terms(node: Node, shift: tuple[int, ...]) -> list[tuple[float, Node]]:
-        if node.op != "stencil":
-            pairs = zip(*(terms(arg, shift) for arg in node.args), strict=True)
-            return [(w, Node(node.op, (a, b))) for (w, a), (_, b) in pairs]
-        axis, taps = node.data
-        low, high = shift[:axis], shift[axis + 1 :]
-        return tap_terms(taps, lambda k: at(node.args[0], (*low, shift[axis] + k, *high)))
-
-    return [at(root, shift) for root in roots]
-
-
-def _cost(root: Node) -> int:
-    return sum(
-        2 * len(node.data[1]) if node.op == "stencil" else COSTS.get(node.op, 1)
-        for node in walk([root])
-        if node.args and not node.uniform
-    )
-
-
-def _to_store(roots: Sequence[Node]) -> list[Node]:
-    """The innermost transforms, and stencil operands that cost too much to recompute."""
-    nodes = walk(roots)
-    neighbours: Counter[Node] = Counter()
-    for node in nodes:
-        if node.op == "stencil":
-            neighbours[node.args[0]] += len(node.data[1]) - 1
-    found: list[Node] = []
-    waiting: set[Node] = set()  # what needs a stored value first
-    for node in nodes:
-        if any(arg in waiting for arg in node.args):
-            waiting.add(node)
-        elif node.op == "hartley" or (
-            neighbours[node] and neighbours[node] * _cost(node) > RECOMPUTE_LIMIT
-        ):
-            found.append(node)
-            waiting.add(node)
-    return found
-
-
-def _with_values(sweep: Sweep, values: Sequence[Node]) -> Sweep:
-    stores = dict(zip(sweep.stores, values, strict=False))
-    totals = dict(zip(sweep.totals, values[len(stores) :], strict=True))
-    return Sweep(stores, totals, sweep.margin)
+class _Stored(NamedTuple):
+    place: Buffer
+    margin: Margin | None  # None if its ghost cells are filled, to any width
+    sources: set[str]  # the places that it was computed from
 
 
 class _Lowering:
-    def __init__(self, program: Program, periodic: bool) -> None:
-        self.periodic = periodic
-        self.none = (0,) * len(program.shape)
-        self.reach: dict[str, Margin] = {}
+    def __init__(self, program: Program, ghosts: Widths) -> None:
+        self.shape, self.periodic, self.ghosts = program.shape, all(program.periodic), ghosts
+        self.inside = self.room = around((0,) * len(program.shape))
+        self.reach: defaultdict[str, Margin] = defaultdict(lambda: self.inside)
         self.constants = {read(p) for p in places(program.setup) if isinstance(p, Buffer)}
         self.hoisted: dict[Node, Buffer] = {}
+        self.stored: dict[Node, _Stored] = {}  # what temporaries hold at this point
+        self.temporaries: set[str] = set()
         body = self.block(program.body)
-        setup = list(program.setup)
+        self.stored, setup = {}, list(program.setup)
         for node, buffer in self.hoisted.items():
-            setup += self.split(Sweep({buffer: node}, {}, self.reach[buffer.name]))
-        halo = widest(self.none, *self.reach.values())
-        self.lowered = replace(program, setup=self.widen(setup), body=self.widen(body), halo=halo)
+            setup += self.split(Sweep({buffer: node}, (), self.reach[buffer.name]))
+        setup, body = (self.share(mapped(part, self.widen)) for part in (setup, body))
+        halo = widths_of(widest(self.room, *self.reach.values()))
+        self.lowered = replace(program, setup=setup, body=body, halo=halo)
 
-    def block(self, statements: list[Statement]) -> list[Statement]:
+    def block(self, statements: Iterable[Statement]) -> list[Statement]:
         lowered: list[Statement] = []
         for statement in statements:
             match statement:
                 case Sweep():
-                    lowered += self.split(self.hoist(statement)) if statement.values else []
+                    lowered += self.split(self.hoist(statement))
+                case Edge():
+                    lowered += [self.note_edge(self.hoist(statement))] if statement.values else []
                 case Loop():
+                    self.stored = {}
                     lowered.append(replace(statement, body=self.block(statement.body)))
+                    self.stored = {}
                 case When(condition, body, otherwise):
-                    lowered.append(When(condition, self.block(body), self.block(otherwise)))
+                    before, branches = self.stored, []
+                    for branch in body, otherwise:
+                        self.stored = dict(before)
+                        branches.append(self.block(branch))
+                    self.stored = before
+                    lowered.append(When(condition, *branches))
                 case _:
                     lowered.append(statement)
+            changed = {place.name for action in flatten([statement]) for place in written(action)}
+            self.stored = {n: s for n, s in self.stored.items() if not s.sources & changed}
         return lowered
 
-    def hoist(self, sweep: Sweep) -> Sweep:
+    def hoist(self, work: P) -> P:
         """Read from the setup whatever no stage changes, such as a forcing or a bed's slope."""
         fixed = set(self.constants)
         used: list[Node] = []
-        for node in walk(sweep.values):
-            if node.uniform or (node.args and all(arg in fixed for arg in node.args)):
+        for node in walk(work.values):
+            leaf = node.op in ("index", "mode") or (node.uniform and not changes(node))
+            if all(arg in fixed for arg in node.args) if node.args else leaf:
                 fixed.add(node)
-            elif node not in fixed:
+            else:
                 used += node.args
         reads = {}
-        for node in used + sweep.values:
+        for node in used + work.values:
             if node in fixed and node.op not in CONDITIONS and split_factor(node)[1].args:
-                buffer = self.hoisted.setdefault(node, Buffer(f"fixed{len(self.hoisted)}"))
-                reads[node] = read(buffer)
-        return _with_values(sweep, substitute(sweep.values, reads))
+                fresh = Buffer(f"fixed{len(self.hoisted)}", part=0 if node.spectral else None)
+                reads[node] = read(self.hoisted.setdefault(node, fresh))
+        return with_values(work, substitute(work.values, reads))
 
-    def split(self, sweep: Sweep, level: int = 0) -> list[Statement]:
+    def split(self, sweep: Sweep) -> list[Statement]:
         """`sweep`, after the statements that store what it cannot recompute, innermost first."""
-        nodes = _to_store(sweep.values)
-        if not nodes:
-            return [self.note_reach(sweep)]
-        stored = {node: Buffer(f"operand{level}_{i}") for i, node in enumerate(nodes)}
-        stores: dict[Place, Node] = {}
-        after: list[Statement] = []
-        for node, buffer in stored.items():
-            if node.op == "hartley":
-                pair = (buffer, Buffer(f"spare{len(stores)}"))[:: -1 if len(self.none) % 2 else 1]
-                stores[pair[0]] = node.args[0]
-                after.append(Transform((pair[0], pair[1])))
-            else:
-                stores[buffer] = node
-        if self.periodic:  # wrapping costs less than computing the margin
-            margin, wrap = self.none, ((Side("wrap"),) * 2,) * len(self.none)
-            after.append(Fill(dict.fromkeys(stored.values(), wrap)))
-        else:
+        statements: list[Statement] = []
+        while True:
             needed = margins(sweep.values, sweep.margin)
-            margin = widest(*(needed[node] for node in nodes))
-        rest = substitute(sweep.values, {node: read(buffer) for node, buffer in stored.items()})
-        first = self.note_reach(Sweep(stores, {}, margin))
-        return [first, *after, *self.split(_with_values(sweep, rest), level + 1)]
+            reads = {
+                node: read(held.place)
+                for node, margin in needed.items()
+                if (held := self.stored.get(node))
+                and (held.margin is None or widest(held.margin, margin) == held.margin)
+            }
+            if reads:
+                sweep = with_values(sweep, substitute(sweep.values, reads))
+            elif nodes := worth_storing(sweep.values):
+                statements += self.store(nodes, needed)
+            else:
+                return statements + self.sweeps(sweep)
 
-    def note_reach(self, sweep: Sweep) -> Sweep:
-        needed = margins(sweep.values, sweep.margin)
+    def store(self, nodes: Sequence[Node], needed: dict[Node, Margin]) -> list[Statement]:
+        operands = [node for node in nodes if node.op not in ("fft", "ifft")]
+        # On a periodic grid, wrapping costs less than computing the margin.
+        margin = widest(self.inside, *(needed[node] for node in operands if not self.periodic))
+        stores: defaultdict[Margin, dict[Place, Node]] = defaultdict(dict)
+        after: list[Statement] = []
+        for node in operands:
+            stores[margin][self.hold(node, self.temporary(), None if self.periodic else margin)] = (
+                node
+            )
+        if operands and self.periodic:
+            wrap = ((Side("wrap"),) * 2,) * len(self.shape)
+            after.append(Fill({self.stored[node].place: wrap for node in operands}))
+        for node in nodes:
+            if node.op == "ifft":
+                after += self.inverse(node, stores[self.inside])
+            elif node.op == "fft" and node not in self.stored:
+                folds = node.data[0].ghosts
+                after += self.forward(node, stores[around(self.ghosts) if folds else self.inside])
+        first = [s for m, values in stores.items() for s in self.sweeps(Sweep(values, (), m))]
+        return [*first, *after]
+
+    def forward(self, node: Node, stores: dict[Place, Node]) -> list[Statement]:
+        (operand,), ((basis, folds), _) = node.args, node.data
+        if operand.op == "read" and isinstance(operand.data[0], Buffer) and not folds:
+            field = operand.data[0]
+        else:
+            field = self.temporary()
+            stores[field] = operand
+        spectrum = self.temporary()
+        for part, place in zip(node.data[0].forward(operand).parts, spectrum.parts(), strict=True):
+            self.hold(part, place, None)
+        fold = [Fold({field: basis.sides()}, self.ghosts)] if folds else []
+        return [*fold, Transform(field, spectrum, basis, inverse=False)]
+
+    def inverse(self, node: Node, stores: dict[Place, Node]) -> list[Statement]:
+        (basis, mirrored), spectrum = node.data, self.temporary()
+        stores.update(zip(spectrum.parts(), node.args, strict=True))
+        field = self.hold(node, self.temporary(), None)
+        return [Transform(field, spectrum, basis, True), Fill({field: basis.sides(mirrored)})]
+
+    def temporary(self) -> Buffer:
+        name = f"value{len(self.temporaries)}"
+        self.temporaries.add(name)
+        return Buffer(name)
+
+    def hold(self, node: Node, place: Buffer, margin: Margin | None) -> Buffer:
+        self.stored[node] = _Stored(place, margin, {p.name for p in places_in([node])})
+        return place
+
+    def sweeps(self, sweep: Sweep) -> list[Statement]:
+        """Its work on the cells, and that on the modes."""
+        parts: list[Statement] = []
+        for spectral in False, True:
+            stores = {p: v for p, v in sweep.stores.items() if read(p).spectral == spectral}
+            totals = [total for total in sweep.totals if total.value.spectral == spectral]
+            part = Sweep(stores, totals, self.inside if spectral else sweep.margin, spectral)
+            parts += [self.note_reach(part)] if part.values else []
+        return parts
+
+    def note_reach(self, work: P) -> P:
+        needed = margins(work.values, work.margin)
         touched = [(node.data[0], m) for node, m in needed.items() if node.op == "read"]
-        for place, margin in touched + [(place, sweep.margin) for place in sweep.stores]:
-            self.reach[place.name] = widest(margin, self.reach.get(place.name, margin))
-        return sweep
+        for place, margin in touched + [(place, work.margin) for place in written(work)]:
+            self.reach[place.name] = widest(margin, self.reach[place.name])
+        return work
 
-    def widen(self, statements: list[Statement]) -> list[Statement]:
-        """Give each fill the width to which its buffers are read."""
-        for fill in flatten(statements):
-            if isinstance(fill, Fill):
-                reaches = {
-                    buffer: self.reach.get(buffer.name, self.none) for buffer in fill.buffers
-                }
-                fill.widths = widest(self.none, *reaches.values())
-                needed = {b: sides for b, sides in fill.buffers.items() if any(reaches[b])}
-                fill.buffers = needed or fill.buffers
-        return statements
+    def note_edge(self, edge: Edge) -> Edge:
+        """The halo holds the ghost cells, and keeps waves of rows away from their sources."""
+        reads = [node for node in walk([*edge.values, *edge.stores]) if node.op == "read"]
+        cells = [node.data[1][edge.axis] for node in reads if node.data[1]]
+        size = self.shape[edge.axis]
+        depth = max(min(abs(i + 0.5), abs(i + 0.5 - size)) for i in [0, *cells]) + 0.5
+        room = around(tuple(int(depth) * (a == edge.axis) for a in range(len(self.shape))))
+        self.room = widest(self.room, room)
+        return self.note_reach(edge)
+
+    def widen(self, action: Action) -> Action:
+        """Give a fill the width to which its buffers are read."""
+        if not isinstance(action, Fill):
+            return action
+        reaches = {buffer: self.reach[buffer.name] for buffer in action.buffers}
+        needed = {b: sides for b, sides in action.buffers.items() if reaches[b] != self.inside}
+        return replace(action, buffers=needed, widths=widths_of(widest(*reaches.values())))
+
+    def share(self, statements: list[Statement]) -> list[Statement]:
+        return mapped(
+            statements, shared_buffers(list(flatten(statements)), self.temporaries).__getitem__
+        )

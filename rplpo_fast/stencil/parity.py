@@ -6,12 +6,26 @@ a symmetric one. Its cotangents are then mirrored like its fields, and no ghost 
 """
 
 from collections.abc import Mapping, Sequence
-from math import prod
 
 from rplpo_fast.stencil.differences import symmetry
 from rplpo_fast.stencil.graph import Node, dependents, split_factor, walk
+from rplpo_fast.stencil.operations import EVEN, MIXED, OPERATIONS
 
-EVEN, MIXED = 1, 0  # and -1 is odd
+
+def parities(roots: Sequence[Node], leaves: Mapping[Node, int], axis: int) -> dict[Node, int]:
+    """Each node's sign under the mirror across `axis`, or MIXED. Other leaves are even."""
+    parity: dict[Node, int] = {}
+    for node in walk(roots):
+        args = [parity[arg] for arg in node.args]
+        if node.op == "stencil":
+            parity[node] = args[0] * (symmetry(node.data[1]) if node.data[0] == axis else EVEN)
+        elif args:
+            parity[node] = OPERATIONS[node.op].parity(*args) if node.op in OPERATIONS else MIXED
+        else:
+            parity[node] = (
+                MIXED if (node.op, node.data) == ("index", axis) else leaves.get(node, EVEN)
+            )
+    return parity
 
 
 def respects_mirror(
@@ -19,10 +33,7 @@ def respects_mirror(
 ) -> bool:
     """`signs` mirrors each symbol, fields first. Those in `shifted` also gain an offset."""
     nodes = walk(tendencies)
-    parity: dict[Node, int] = {}
-    for node in nodes:
-        own = MIXED if node in shifted else signs.get(node, EVEN)
-        parity[node] = _combine(node, [parity[a] for a in node.args], axis) if node.args else own
+    parity = parities(tendencies, dict(signs) | dict.fromkeys(shifted, MIXED), axis)
     along = dependents(tendencies, (n for n in nodes if n.op == "stencil" and n.data[0] == axis))
 
     def has_parity(term: Node, wanted: int) -> bool:
@@ -36,16 +47,3 @@ def respects_mirror(
         return parity[term] == wanted
 
     return all(map(has_parity, tendencies, signs.values()))
-
-
-def _combine(node: Node, args: list[int], axis: int) -> int:
-    match node.op:
-        case "stencil":
-            return args[0] * (symmetry(node.data[1]) if node.data[0] == axis else EVEN)
-        case "mul" | "div" | "neg" | "sin" | "tanh":
-            return prod(args)
-        case "abs" | "cos":
-            return abs(args[0])
-        case "add" | "sub":
-            return args[0] if args[0] == args[1] else MIXED
-    return EVEN if set(args) == {EVEN} else MIXED

@@ -1,23 +1,23 @@
 """Spelling expressions as straight-line code, for any target that has a table of spellings."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
-from rplpo_fast.stencil.graph import CONDITIONS, Node
-from rplpo_fast.stencil.program import Fill, Statement, Sweep, flatten
+from rplpo_fast.stencil.graph import CONDITIONS, Node, walk
+from rplpo_fast.stencil.operations import OPERATIONS
 
-INFIX = {
-    "add": "{0} + {1}",
-    "sub": "{0} - {1}",
-    "mul": "{0} * {1}",
-    "div": "{0} / {1}",
-    "neg": "-{0}",
-    "lt": "{0} < {1}",
-    "le": "{0} <= {1}",
-    "eq": "{0} == {1}",
-    "ne": "{0} != {1}",
-    "and": "{0} & {1}",
-    "or": "{0} | {1}",
-}
+
+def spellings(target: str, call: str) -> dict[str, str]:
+    """Each operation in a target's language. `call` spells a library function's name."""
+    return {
+        op: getattr(row, target)
+        or f"{call.format(op)}({', '.join(f'{{{i}}}' for i in range(row.arity))})"
+        for op, row in OPERATIONS.items()
+    }
+
+
+def is_number(node: Node) -> bool:
+    """Whether `node` is a number that is the same in all of a sample's cells."""
+    return node.uniform and node.op not in CONDITIONS
 
 
 class Printer:
@@ -35,22 +35,19 @@ class Printer:
         self.names: dict[Node, str] = {}
         self.lines: list[str] = []
 
-    def __call__(self, node: Node) -> str:
-        """The variable that holds `node`."""
-        if node not in self.names:
-            text = self.leaf(node) or self.spellings[node.op].format(*map(self, node.args))
-            name = self.names[node] = f"{self.prefix}{len(self.names)}"
-            self.lines.append(self.assignment.format(name, text))
-        return self.names[node]
+    def __call__(self, root: Node) -> str:
+        """The variable that holds `root`."""
+        for node in walk([root], self):  # type: ignore[arg-type]
+            if node not in self.names:
+                self._assign(node, self.spellings[node.op].format(*map(self.names.get, node.args)))
+        return self.names[root]
 
+    def __contains__(self, node: Node) -> bool:
+        """Whether `node` has a variable, which a leaf is given now."""
+        if node not in self.names and (text := self.leaf(node)):
+            self._assign(node, text)
+        return node in self.names
 
-def uniform_inputs(statements: Iterable[Statement]) -> list[Node]:
-    """The uniform values that cells use. A back end computes them once, in float64."""
-    stack = [v for s in flatten(statements) if isinstance(s, Sweep | Fill) for v in s.values]
-    seen: dict[Node, bool] = {}
-    while stack:
-        node = stack.pop()
-        if node not in seen:
-            seen[node] = node.uniform and node.op not in CONDITIONS
-            stack += [] if seen[node] else node.args
-    return [node for node, is_input in seen.items() if is_input and node.op != "const"]
+    def _assign(self, node: Node, text: str) -> None:
+        name = self.names[node] = f"{self.prefix}{len(self.names)}"
+        self.lines.append(self.assignment.format(name, text))

@@ -1,4 +1,4 @@
-"""What a back end runs for each sample: sweeps over the grid, ghost-cell updates and loops.
+"""What a back end runs for each sample: sweeps over the grid, ghost cells, transforms and loops.
 
 Strings here are integer expressions that read the same in C++ and Python. They use the loop
 variables `t` (frame) and `n` (substep), and the counts `frames` and `substeps`.
@@ -6,14 +6,17 @@ variables `t` (frame) and `n` (substep), and the counts `frames` and `substeps`.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple, TypeVar
 
-from rplpo_fast.stencil.differences import Margin, margins, widest
+from rplpo_fast.stencil.differences import Margin, Widths, around, margins, widest, widths_of
+from rplpo_fast.stencil.fourier import Basis
 from rplpo_fast.stencil.ghosts import Sides
 from rplpo_fast.stencil.graph import Node, number, walk
+
+READS = ("read", "amplitude")
 
 
 class Buffer(NamedTuple):
@@ -22,13 +25,17 @@ class Buffer(NamedTuple):
     name: str
     slot: str = "0"
     depth: str = "1"
+    part: int | None = None  # if it holds a spectrum: 0 for the real part, 1 for the imaginary
+
+    def parts(self) -> list[Buffer]:
+        return [self._replace(part=part) for part in (0, 1)]
 
 
 class Array(NamedTuple):
     """One field of a caller's (batch, time, field, *grid) tensor, `frame` after the sample's."""
 
     name: str
-    field: int = 0
+    field: int | Node = 0  # a uniform node may choose it
     frame: str = "0"
 
 
@@ -36,8 +43,9 @@ Place = Buffer | Array
 
 
 def read(place: Place, offset: tuple[int, ...] = ()) -> Node:
-    """The value of `place` in each cell, or `offset` cells away (buffers only)."""
-    return Node("read", data=(place, offset if any(offset) else ()))
+    """The value of `place` in each cell, or `offset` cells away."""
+    spectral = isinstance(place, Buffer) and place.part is not None
+    return Node(READS[spectral], data=(place, offset if any(offset) else ()))
 
 
 def scalar(array: Array) -> Node:
@@ -45,32 +53,79 @@ def scalar(array: Array) -> Node:
     return Node("scalar", data=array)
 
 
+def counter(text: str) -> Node:
+    """An integer expression as a number. It may also use `start`, the sample's first frame."""
+    return Node("counter", data=text)
+
+
+def knot(times: str, count: Node, time: Node) -> Node:
+    """Which of the intervals between an array's `count` rising values holds `time`."""
+    return Node("knot", (count, time), Array(times))
+
+
+def place_of(node: Node) -> Place | None:
+    return (
+        node.data[0] if node.op in READS else node.data if node.op in ("scalar", "knot") else None
+    )
+
+
+def changes(node: Node) -> bool:
+    """Whether a leaf may have another value at each stage, though nothing is stored to it."""
+    return node.op == "counter" or isinstance(getattr(place_of(node), "field", 0), Node)
+
+
+class Total(NamedTuple):
+    """A value to reduce over the cells, or the modes, into the program's total of an index."""
+
+    index: int  # type: ignore[assignment]
+    value: Node
+
+
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    """Store values, and reduce others into numbered totals, in every cell out to `margin`.
+    """Store values, and reduce others, in every cell out to `margin`, or in every mode.
 
     A cell's reads come before its stores. No place that is stored is also read at an offset.
     A sweep with a margin touches no array, except through `scalar`.
     """
 
     stores: dict[Place, Node]
-    totals: dict[int, Node]
+    totals: Sequence[Total]
     margin: Margin
+    spectral: bool = False  # lowering parts the modes' work from the cells'
 
     @property
     def values(self) -> list[Node]:
-        return [*self.stores.values(), *self.totals.values()]
+        return [*self.stores.values(), *(total.value for total in self.totals)]
 
-    def storing(self, stores: dict[Place, Node]) -> Sweep:
-        return Sweep(self.stores | stores, self.totals, self.margin)
+    def storing(self, stores: dict[Place, Node], totals: Sequence[Total] = ()) -> Sweep:
+        return replace(self, stores=self.stores | stores, totals=[*self.totals, *totals])
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
+class Edge:
+    """A sweep over the lines along `axis`, out to `margin` on the other axes.
+
+    Its reads have offsets from a line's first cell, and it stores to the reads that are its keys.
+    """
+
+    stores: dict[Node, Node]
+    totals: Sequence[Total]
+    margin: Margin
+    axis: int
+
+    @property
+    def values(self) -> list[Node]:
+        return [*self.stores.values(), *(total.value for total in self.totals)]
+
+
+@dataclass(frozen=True, eq=False)
 class Fill:
-    """Set ghost cells out to `widths`, first axis first, each pass covering earlier ghosts."""
+    """Reflect ghost cells out to `widths`, first axis first, each pass covering earlier ghosts."""
 
     buffers: dict[Buffer, Sides]
-    widths: Margin = ()  # lowering works them out
+    widths: Widths = ()  # lowering works them out
+    axes: Sequence[int] = range(3)
 
     @property
     def values(self) -> list[Node]:
@@ -83,14 +138,18 @@ class Fold:
     """The transpose of a fill: add ghost cells onto their sources, last axis first."""
 
     buffers: dict[Buffer, Sides]
-    widths: Margin
+    widths: Widths
+    axes: Sequence[int] = range(3)
 
 
 @dataclass(frozen=True, eq=False)
 class Transform:
-    """The Hartley transform along every axis, back and forth between two buffers. CPU only."""
+    """The Fourier transform from a field to a spectrum, or the inverse, unnormalised."""
 
-    buffers: tuple[Buffer, Buffer]
+    field: Buffer
+    spectrum: Buffer
+    basis: Basis
+    inverse: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,13 +164,35 @@ class Loop:
 class When:
     condition: str
     body: list[Statement]
-    otherwise: list[Statement]
+    otherwise: list[Statement] = field(default_factory=list)
 
 
-Statement = Sweep | Fill | Fold | Transform | Loop | When
+Action = Sweep | Edge | Fill | Fold | Transform
+Statement = Action | Loop | When
 
 
-def flatten(statements: Iterable[Statement]) -> Iterator[Sweep | Fill | Fold | Transform]:
+P = TypeVar("P", Sweep, Edge)
+
+
+def with_values(work: P, values: Sequence[Node]) -> P:
+    stores = dict(zip(work.stores, values, strict=False))
+    totals = zip(work.totals, values[len(stores) :], strict=True)
+    return replace(work, stores=stores, totals=[Total(i, value) for (i, _), value in totals])  # type: ignore[arg-type]
+
+
+def mapped(statements: Iterable[Statement], new: Callable[[Action], Action]) -> list[Statement]:
+    def visit(statement: Statement) -> Statement:
+        match statement:
+            case Loop():
+                return replace(statement, body=mapped(statement.body, new))
+            case When(condition, body, otherwise):
+                return When(condition, mapped(body, new), mapped(otherwise, new))
+        return new(statement)
+
+    return list(map(visit, statements))
+
+
+def flatten(statements: Iterable[Statement]) -> Iterator[Action]:
     for statement in statements:
         match statement:
             case Loop():
@@ -122,17 +203,31 @@ def flatten(statements: Iterable[Statement]) -> Iterator[Sweep | Fill | Fold | T
                 yield statement
 
 
+def written(action: Action) -> list[Place]:
+    match action:
+        case Sweep():
+            return list(action.stores)
+        case Edge():
+            return [target.data[0] for target in action.stores]
+        case Transform():
+            return [action.field if action.inverse else action.spectrum]
+    return list(action.buffers)
+
+
+def places_in(values: Iterable[Node]) -> list[Place]:
+    found = [place for node in walk(values) if (place := place_of(node))]
+    choices = [p.field for p in found if isinstance(p, Array) and isinstance(p.field, Node)]
+    return found + places_in(choices) if choices else found
+
+
 def places(statements: Iterable[Statement]) -> list[Place]:
     """Everything that `statements` read or write, in a fixed order."""
     found: list[Place] = []
-    for statement in flatten(statements):
-        if not isinstance(statement, Sweep):
-            found += statement.buffers
-            continue
-        for node in walk(statement.values):
-            if node.op in ("read", "scalar"):
-                found.append(node.data[0] if node.op == "read" else node.data)
-        found += statement.stores
+    for action in flatten(statements):
+        if isinstance(action, Transform):
+            found += action.field, action.spectrum
+        else:
+            found += places_in(getattr(action, "values", ())) + written(action)
     return list(dict.fromkeys(found))
 
 
@@ -141,16 +236,25 @@ class Program:
     """The work for one sample. `setup` need not rerun for a sample that shares its arrays."""
 
     shape: tuple[int, ...]
+    periodic: tuple[bool, ...]
     numbers: tuple[str, ...]  # the names of the float64 inputs, in the order they arrive
     setup: list[Statement]
     body: list[Statement]
-    totals: int = 0
-    reduction: Literal["sum", "max"] = "sum"  # "max" starts from 0 and passes over NaN
-    halo: Margin = ()  # room around every buffer; lowering works it out
+    sums: int = 0  # the first totals
+    peaks: int = 0  # the others, each the largest finite size that its values had
+    halo: Widths = ()  # room around every buffer; lowering works it out
+
+    @property
+    def totals(self) -> int:
+        return self.sums + self.peaks
+
+    @cached_property
+    def actions(self) -> list[Action]:
+        return list(flatten(self.setup + self.body))
 
     @cached_property
     def places(self) -> list[Place]:
-        return places(self.setup + self.body)
+        return places(self.actions)
 
     @cached_property
     def arrays(self) -> list[str]:
@@ -158,19 +262,27 @@ class Program:
 
     @cached_property
     def sweeps(self) -> list[Sweep]:
-        return [s for s in flatten(self.setup + self.body) if isinstance(s, Sweep)]
+        return [action for action in self.actions if isinstance(action, Sweep)]
 
     @cached_property
-    def reach(self) -> Margin:
+    def basis(self) -> Basis | None:
+        """That of any of the transforms, which share their period."""
+        return next((a.basis for a in self.actions if isinstance(a, Transform)), None)
+
+    @cached_property
+    def reach(self) -> Widths:
         """How far from a cell any one sweep reads."""
-        here = (0,) * len(self.shape)
-        return widest(here, *margins([v for s in self.sweeps for v in s.values], here).values())
+        here = around((0,) * len(self.shape))
+        needed = margins([value for sweep in self.sweeps for value in sweep.values], here)
+        return widths_of(widest(here, *needed.values()))
 
     @cached_property
     def gridded(self) -> set[str]:
-        """The arrays that hold a value for each cell, not one for each sample."""
+        """The arrays that sweeps read or write in each cell."""
         nodes = walk(value for sweep in self.sweeps for value in sweep.values)
-        return set(self.arrays) - {node.data.name for node in nodes if node.op == "scalar"}
+        touched = [node.data[0] for node in nodes if node.op == "read"]
+        touched += [place for sweep in self.sweeps for place in sweep.stores]
+        return {place.name for place in touched if isinstance(place, Array)}
 
     @cached_property
     def stacks(self) -> dict[str, list[str]]:

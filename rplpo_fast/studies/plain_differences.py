@@ -7,7 +7,7 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from rplpo_fast.pde.boundary import Dirichlet
+from rplpo_fast.pde.boundary import Dirichlet, Rule, rule_for
 from rplpo_fast.pde.grid import Grid
 
 # By order: the weights of the neighbours 1, 2, ... cells away.
@@ -124,11 +124,12 @@ def _combine(terms: Iterable[tuple[float, Tensor]]) -> Tensor:
     return reduce(lambda total, term: total.add(term[1], alpha=term[0]), rest, weight * first)
 
 
-def _ghosts(mirror: Tensor, edge: Tensor, rule: object, field: str | None, odd: bool) -> Tensor:
+def _ghosts(mirror: Tensor, edge: Tensor, rule: Rule, field: str | None, odd: bool) -> Tensor:
     if field is None:
         return mirror
     if rule == "outflow":
         return edge.expand_as(mirror)
-    if isinstance(rule, Dirichlet) and (value := rule.of(field)) is not None:
-        return 2 * value - mirror
+    if isinstance(own := rule_for(rule, field), Dirichlet):
+        assert isinstance(own.value, int | float)
+        return 2 * own.value - mirror
     return -mirror if odd else mirror

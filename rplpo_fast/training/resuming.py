@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from rplpo_fast.data.description import rebuild_solver, solver_changes
+from rplpo_fast.data.description import describe_solver, rebuild_solver, solver_changes
 from rplpo_fast.training.task import Task
 
 MAY_CHANGE = ("epochs", "device", "cuda_graph")
@@ -52,10 +52,11 @@ def _other_system(description: dict[str, Any], task: Task) -> Iterator[str]:
     then, now = rebuild_solver(description["solver"]), task.model.solver
     for name, old, new in solver_changes(then, now):
         yield f"{name} = {old!r}, not {new!r}"
-    for name, value in now.equation.coefficients.items():
-        old, new = (torch.as_tensor(v).cpu() for v in (then.equation.coefficients[name], value))
-        size = math.inf if isinstance(value, nn.Parameter) else old.abs().max()
-        if not _close(old, new, size):
+    before, current = describe_solver(then)["tensors"], describe_solver(now)
+    for name, new in current["tensors"].items():
+        old = before.get(name, torch.full((), math.inf))
+        size = math.inf if name in current["learned"] else old.abs().max()
+        if name not in before or not _close(old, new, 0 if name.endswith(" times") else size):
             yield f"another {name}"
     if "sensors" in description:
         old, new = description["sensors"]["positions"], task.model.sensors.positions

@@ -12,6 +12,7 @@ from test_user_equations import every_function
 
 from rplpo_fast import backends
 from rplpo_fast.backends.launch import Kernel, UnavailableError
+from rplpo_fast.runtime.call import Recent
 
 triton = pytest.importorskip("triton")
 
@@ -58,13 +59,15 @@ def programs(monkeypatch):
         class Idle(Kernel):
             def __init__(self, program, launch):
                 found.append(program)
+                self.program = program
                 self.shape = launch.batch * launch.times, 1, program.totals
 
             def run(self, arrays, numbers):
                 return arrays["before"].new_zeros(self.shape)
 
         monkeypatch.setattr(backends.load("triton"), "Kernel", Idle)
-        monkeypatch.setattr("rplpo_fast.runtime.job.jobs", {})
+        monkeypatch.setattr(backends.load("triton"), "scale", lambda *_: None)
+        monkeypatch.setattr("rplpo_fast.runtime.call.calls", Recent(64))
         call()
         return found
 

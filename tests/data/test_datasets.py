@@ -116,8 +116,8 @@ def test_damaged_foreign_and_newer_data_sets_are_refused(tmp_path):
     generate("burgers", counts=FEW, resolution=8, frames=2).save(path)
     with h5py.File(path, "r+") as file:
         assert list(file.attrs["axes"]) == ["trajectory", "time", "field", "x", "y"]
-        file.attrs["version"] = 2
-    with pytest.raises(ValueError, match="version 2"):
+        file.attrs["version"] = 3
+    with pytest.raises(ValueError, match="version 3"):
         Dataset.load(path)
     path.write_bytes(path.read_bytes()[:1000])
     with pytest.raises(ValueError, match=r"data\.h5 is damaged"):
@@ -155,7 +155,7 @@ def test_a_users_equation_is_stored_as_data_and_steps_the_same(tmp_path):
 def test_a_stored_equation_admits_only_known_terms(node):
     description = describe_solver(own_solver())
     description["equation"] = json.loads(json.dumps(description["equation"]))
-    description["equation"]["graphs"]["2-D, order 2"]["nodes"].append(node)
+    description["equation"]["graphs"]["2-D"]["nodes"].append(node)
     with pytest.raises(ValueError, match="unknown term"):
         rebuild_solver(description)
 

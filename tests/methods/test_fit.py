@@ -193,7 +193,7 @@ def test_damaged_foreign_and_newer_files_are_refused(model, tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match=r"model\.pt is damaged"):
             rf.load(tmp_path)
-    for contents, message in [(nn.ReLU(), "not a model"), (stored | {"version": 2}, "version 2")]:
+    for contents, message in [(nn.ReLU(), "not a model"), (stored | {"version": 3}, "version 3")]:
         torch.save(contents, path)
         with pytest.raises(ValueError, match=message):
             rf.load(tmp_path)

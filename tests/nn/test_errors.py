@@ -51,7 +51,7 @@ def test_wrong_states(before, after, words, name):
         ({"nu": noise(4)}, ["nu", "4"]),
         ({"bottom": noise(14, 9)}, ["bottom", "14, 9"]),
         ({"bottom": noise(2, *SHAPE)}, ["bottom", "2, 9, 14"]),
-        ({"bottom": noise(3, 1, *SHAPE)}, ["bottom", "3, 1, 9, 14"]),
+        ({"bottom": noise(3, 2, *SHAPE)}, ["bottom", "3, 2, 9, 14"]),
         ({"bottom": noise(*SHAPE).to("meta")}, ["bottom", "meta"]),
         ({"nu": "0.1"}, ["nu", "'0.1'"]),
         ({"mask": noise(9, 13) > 0}, ["mask", "9, 13"]),
@@ -134,10 +134,10 @@ def test_wrong_grids(arguments, words):
         (BURGERS.but(shape=(9, 2), order=6, boundary="wall"), ["2", "order"]),
         (BURGERS.but(boundary="interior"), ["interior"]),
         (BURGERS.but(boundary=rf.Dirichlet({"w": 0})), ["w", "u"]),
-        (FLOW.but(boundary="wall"), ["periodic"]),
+        (FLOW.but(boundary="interior"), ["transforms", "interior"]),
         (NSWE.but(shape=(9,), extent=(1.0,), coefficients={"g": 1.0, "nu": 0.1}), ["1-D"]),
     ],
-    ids=["narrow", "narrow_walls", "no_cell_left", "unknown_field", "walled_fft", "dy_in_1-D"],
+    ids=["narrow", "narrow_walls", "no_cell_left", "unknown_field", "cropped_fft", "dy_in_1-D"],
 )
 def test_equations_that_do_not_fit_their_grid(problem, words):
     with refused(*words):

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import rplpo_fast as rf
-from rplpo_fast.plans.planner import Planner, Variant
+from rplpo_fast.plans.planner import Planner
+from rplpo_fast.plans.tasks import Kind, Pair, Variant
 
 
 @rf.equation(vectors=[("u", "v")])
@@ -50,5 +51,5 @@ def test_the_adjoint_is_exact_either_way(equation, boundary, folds, backend, dev
         loss_fn = rf.PDELoss(equation, grid, 0.01, scheme="rk2", order=2, substeps=1, backend=name)
         gradients.append(torch.autograd.grad(loss_fn(before, after, k=inputs[2]), inputs))
     torch.testing.assert_close(*gradients, rtol=1e-11, atol=1e-16)
-    planner = Planner(loss_fn._main.problem, Variant("pair", "all", "n"))
+    planner = Planner(loss_fn._main.problem, Variant(Pair(), (Kind.NUMBER,) * 2))
     assert tuple(map(bool, planner.ghosts)) == folds

@@ -101,8 +101,8 @@ def test_the_projection_follows_the_declared_vector(every_backend, device):
     assert divergence.abs().max() < 1e-12 < u.abs().max()
 
 
-def test_a_flow_projected_by_fft_shows_the_source_of_its_tendency():
+def test_the_projection_runs_inside_the_kernel():
     grid = rf.Grid((162, 8), 1.0, "periodic")
     state = torch.rand(1, 2, *grid.shape)
     source = rf.PDELoss(rf.equations.navier_stokes(nu=0.01), grid, 0.01).source(state, state)
-    assert "// output" in source and "void transform" not in source
+    assert "// grad_after" in source and "spectrum.rows<true>" in source

@@ -4,11 +4,11 @@ import pytest
 import torch
 from problems import BURGERS, NSWE, SHAPE, assert_close, noise, outcome
 
-from rplpo_fast.runtime import shortcut
+from rplpo_fast.runtime import call, substeps
 
 
 def assert_as_new(build, calls):
-    """Each call twice, so that the second can take a shortcut that the first or another left."""
+    """Each call twice, so that the second can find what the first or another prepared."""
     used = build()
     for call in calls * 2:
         assert_close(call(used), call(build()), tolerance=0)
@@ -85,8 +85,9 @@ def test_a_solvers_methods_and_new_cotangents(backend, device):
 def test_a_repeated_call_is_not_planned_again(backend, device, monkeypatch):
     loss_fn, pair = NSWE.loss_fn(backend, device), [x.to(device) for x in NSWE.pair()]
     first = loss_fn(*pair)
-    monkeypatch.setattr(shortcut.autograd, "evaluate", None)
+    monkeypatch.setattr(call, "Call", None)
     assert loss_fn(*pair) == first
+    assert loss_fn(*pair, nu=0.07) != first  # nor one with another number
 
 
 def test_a_cotangent_with_the_negative_bit(backend, device):
@@ -104,10 +105,7 @@ def test_stretches_of_a_rollout_that_recur_with_an_expanded_cotangent(backend, d
 
     def gradient(name, device):
         counts = iter([2, 3, 2, 3, 2])
-        for module in ("fused", "unfused"):
-            monkeypatch.setattr(
-                f"rplpo_fast.runtime.{module}.stable_count", lambda *_: next(counts)
-            )
+        monkeypatch.setattr(substeps, "first_count", lambda *_: (next(counts), True))
         leaf = state.to(device).requires_grad_()
         frames = problem.solver(name, device, substeps="auto").rollout(leaf, 5)
         return torch.autograd.grad(frames.sum(-1), leaf, cotangent.to(device))

@@ -78,10 +78,10 @@ def test_opcheck(backend, device, monkeypatch):
         "rplpo_fast::forward",
         "rplpo_fast::backward",
     }
-    for operator, *arguments in recorder.calls:
+    for operator, *given in recorder.calls:
         if operator.name() == "rplpo_fast::backward":  # which is not differentiable itself
-            arguments = torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, arguments)
-        assert set(torch.library.opcheck(operator, *arguments).values()) == {"SUCCESS"}
+            given = torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, given)
+        assert set(torch.library.opcheck(operator, *given).values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)

@@ -6,21 +6,23 @@ from typing import Any, NamedTuple
 from rplpo_fast.backends.cpp.layout import Layout
 from rplpo_fast.backends.cpp.shifts import worth_shuffling
 from rplpo_fast.backends.cpp.syntax import ASSIGNMENT, SPELLINGS, braces, literal
-from rplpo_fast.stencil.ghosts import ghost_cells
-from rplpo_fast.stencil.graph import Node, number, walk
-from rplpo_fast.stencil.lowering import expand
-from rplpo_fast.stencil.printing import Printer
+from rplpo_fast.backends.cpp.uniforms import Uniforms
+from rplpo_fast.stencil.differences import Margin
+from rplpo_fast.stencil.edges import reflections
+from rplpo_fast.stencil.expansion import expand
+from rplpo_fast.stencil.graph import Node
+from rplpo_fast.stencil.printing import Printer, is_number
 from rplpo_fast.stencil.program import (
-    Array,
+    READS,
+    Action,
     Buffer,
+    Edge,
     Fill,
     Fold,
     Place,
-    Program,
     Statement,
     Sweep,
     Transform,
-    places,
 )
 
 INDICES = "ijk"
@@ -28,9 +30,8 @@ Range = tuple[int, int, str]  # start, stop, step
 
 
 class Context(NamedTuple):
-    program: Program
     layout: Layout
-    uniforms: dict[Node, int]
+    uniforms: Uniforms
     interleaved: Mapping[str, int]
 
 
@@ -57,51 +58,74 @@ def can_join(group: Sequence[Statement], later: Statement, ndim: int) -> bool:
         # Doing the last axis first changes a corner if ghost cells have offsets.
         if later.values or (copies and rows_unfinished):
             return False
-    return later.buffers.keys() <= sweep.stores.keys()
+    return len(later.axes) >= ndim and later.buffers.keys() <= sweep.stores.keys()
 
 
 class PassWriter:
-    def __init__(
-        self, context: Context, first: Sweep | Fill | Fold | Transform, joined: Sequence[Any]
-    ) -> None:
-        self.program, self.layout, self.uniforms, self.interleaved = context
-        self.first, self.joined = first, joined
-        self.shuffled: set[Node] = set()  # reads of the sweep that is being printed
+    def __init__(self, context: Context, first: Action, joined: Sequence[Any]) -> None:
+        self.layout, self.uniforms, self.interleaved = context
+        self.program, self.first, self.joined = self.layout.program, first, joined
         self.shape, self.last = self.program.shape, len(self.program.shape) - 1
-        touched = places([first])
-        slots = (self.program.position(p)[0] for p in touched if isinstance(p, Buffer))
-        self.slots = list(dict.fromkeys(slots))
-        self.rows = list(dict.fromkeys((p.name, p.frame) for p in touched if isinstance(p, Array)))
+        self.shuffled: set[Node] = set()  # reads of the sweep that is being printed
+        self.once = self.uniforms.printer()  # its lines come before the loops
+        self.names: dict[str, str] = {}
 
     def passes(self) -> list[Pass]:
         """Each must be done in a row's neighbourhood before the next begins there."""
-        first, lines = self.first, ["const auto [t, n, frames, substeps] = counters;"]
-        for i, slot in enumerate(self.slots):
-            start = f"{self.layout.origin} + ({slot}) * {self.layout.volume}L"
-            lines.append(f"T* const slot{i} = w.scratch + {start};")
-        used = walk(first.values) if isinstance(first, Sweep | Fill) else []
-        for i in (self.uniforms[node] for node in used if node in self.uniforms):
-            lines.append(f"const T u{i} = w.uniforms[{i}];")
-        if isinstance(first, Transform):
-            passes = self.transform(first)
-        else:
-            passes = [self.sweep(first)] if isinstance(first, Sweep) else self.ghosts(first, False)
+        match first := self.first:
+            case Transform():
+                passes = self.transform(first)
+            case Sweep():
+                passes = [self.modes(first) if first.spectral else self.sweep(first)]
+            case Edge():
+                passes = [self.edge(first)]
+            case _:
+                passes = [self.edge(edge) for edge in reflections(first, self.shape, first.widths)]
         for statement in self.joined:
-            passes += self.ghosts(statement, rows_done=True)
-        return [p._replace(lines=lines + p.lines) for p in passes]
+            ends = statement.widths[-1] if isinstance(statement, Fill) else 0
+            edges = reflections(statement, self.shape, statement.widths)
+            passes += [self.edge(edge, ends) for edge in edges if edge.axis < self.last]
+        head = ["const auto [t, n, frames, substeps] = counters;", "const long start = w.start;"]
+        return [p._replace(lines=[*head, *self.once.lines, *p.lines]) for p in passes]
 
-    def address(self, place: Place, shift: Sequence[int] = ()) -> str:
+    def name(self, kind: str, prefix: str, text: str) -> str:
+        """A variable that holds `text` from before the loops on."""
+        if text not in self.names:
+            self.names[text] = f"{prefix}{len(self.names)}"
+            self.once.lines.append(f"{kind} {self.names[text]} = {text};")
+        return self.names[text]
+
+    def start(self, buffer: Buffer) -> str:
+        layout, (slot, index) = self.layout, self.program.position(buffer)
+        first = f"w.scratch + {layout.first_field + layout.origin} + ({slot}) * {layout.volume}L"
+        offset = index * layout.volume + (layout.spectrum.cells if buffer.part else 0)
+        return f"{self.name('T* const', 'slot', first)} + {offset}"
+
+    def address(self, place: Place, shift: Sequence[int] = (), dense: bool = True) -> str:
         if isinstance(place, Buffer):
-            slot, index = self.program.position(place)
-            offset = index * self.layout.volume + self.layout.offset(shift)
-            return f"slot{self.slots.index(slot)} + cell + {offset}"
-        i = self.rows.index((place.name, place.frame))
-        return (
-            f"row{i}" if place.name in self.interleaved else f"row{i} + {place.field} * a{i}.field"
+            return f"{self.start(place)} + cell + {self.layout.offset(shift)}"
+        array = self.name("const Array", "array", self.uniforms.array(place.name))
+        steps = [f"{array}.cell[{axis}]" for axis in range(self.last + 1)]
+        if dense:
+            steps[-1] = str(self.interleaved.get(place.name, 1))
+        cells = [f"({v} + {k})" for v, k in zip(INDICES, shift or (0, 0, 0), strict=False)]
+        field = f"long({self.once(place.field)})" if isinstance(place.field, Node) else place.field
+        terms = [f"{array}.data", f"({place.frame}) * {array}.time"]
+        terms += [f"{cell} * {step}" for cell, step in zip(cells, steps, strict=False)]
+        return " + ".join(
+            terms + [f"{field} * {array}.field"] * (place.name not in self.interleaved)
         )
 
     def uniform(self, node: Node) -> str:
-        return f"T({literal(node.data)})" if node.op == "const" else f"u{self.uniforms[node]}"
+        if node.op == "const":
+            return f"T({literal(node.data)})"
+        return self.name("const T", "u", self.uniforms.value(node, self.once))
+
+    def ranges(self, margin: Margin) -> list[Range]:
+        steps = "1" * self.last + "W"
+        return [
+            (-lo, n + hi, step) for n, (lo, hi), step in zip(self.shape, margin, steps, strict=True)
+        ]
 
     def nest(
         self, kind: str, ranges: Sequence[Range], inner: list[str], row_end: Sequence[str] = ()
@@ -110,8 +134,12 @@ class PassWriter:
         split = next((a for a, (start, stop, _) in enumerate(ranges) if stop - start > 1), 0)
         if row_end:
             split = min(split, self.last - 1)
-        terms = [f"{v} * {s}" for v, s in zip(INDICES, self.layout.strides, strict=False)]
-        lines = [f"const long cell = {' + '.join(terms)};", *inner]
+        terms = [
+            f"{v} * {s}" for v, s in zip(INDICES, self.layout.strides[-len(ranges) :], strict=False)
+        ]
+        (start, stop, _), column = ranges[-1], INDICES[len(ranges) - 1]
+        lanes = f"const int lanes = {stop - start} % W ? clamp_lanes({stop} - {column}) : W;"
+        lines = [f"const long cell = {' + '.join(terms)};", lanes, *inner]
         for axis, (start, stop, step) in reversed(list(enumerate(ranges))):
             v, begin, end = INDICES[axis], str(start), str(stop)
             if axis == split and step == "W":
@@ -126,54 +154,73 @@ class PassWriter:
                 lines += [f"const long cell = {' + '.join(terms[:-1])};", *row_end]
         return Pass(lines, kind, first, last)
 
-    def sweep(self, sweep: Sweep) -> Pass:
-        ranges = [(-m, n + m, "1") for n, m in zip(self.shape, sweep.margin, strict=True)]
-        (start, stop, _), column = ranges[-1], INDICES[self.last]
-        ranges[-1] = (start, stop, "W")
-        outer = []
-        inner = [f"const int lanes = {stop - start} % W ? clamp_lanes({stop} - {column}) : W;"]
-        for i, (name, frame) in enumerate(self.rows):
-            outer.append(
-                f"const Array a{i} = w.arrays[{self.program.arrays.index(name)}];  // {name}"
-            )
-            terms = [f"{INDICES[axis]} * a{i}.cell[{axis}]" for axis in range(self.last)]
-            terms += [f"({frame}) * a{i}.time", f"{column} * {self.interleaved.get(name, 1)}"]
-            inner.append(f"T* const row{i} = a{i}.data + {' + '.join(terms)};")
-        inner += self.cells(sweep)
-        if sweep.totals:
-            outer += ["long taken = 0;", *(f"Total total{i};" for i in sweep.totals)]
-            due = "if (__builtin_expect(!MAXIMA && ++taken % FLUSH_EVERY == 0, 0))"
-            inner.append(braces(due, [f"total{i}.flush();" for i in sweep.totals]))
-        finish = [f"total{i}.finish(w.totals[{i}]);" for i in sweep.totals]
-        row_end = [line for other in self.joined for line in self.ghost_cells(other, self.last)]
-        loops = self.nest("SWEEP", ranges, inner, row_end)
+    def reducing(
+        self,
+        work: Sweep | Edge,
+        values: Sequence[str],
+        kind: str,
+        ranges: Sequence[Range],
+        inner: list[str],
+        row_end: Sequence[str] = (),
+    ) -> Pass:
+        """`nest`, also taking the last of `values` into the totals."""
+        totals = list(
+            zip((index for index, _ in work.totals), values[len(work.stores) :], strict=True)
+        )
+        vectors = ranges[-1][2] == "W"
+        kinds = {i: "Sum" if i < self.program.sums else "Peak" for i, _ in totals}
+        outer = [f"{kind} total{i};" for i, kind in kinds.items()]
+        inner += [
+            f"total{i}.take({x}, lanes);" if vectors else f"total{i}.take(splat({x}), 1);"
+            for i, x in totals
+        ]
+        if flushes := [f"total{i}.flush();" for i, kind in kinds.items() if kind == "Sum"]:
+            outer.append("long taken = 0;")
+            inner.append(braces("if (__builtin_expect(++taken % FLUSH_EVERY == 0, 0))", flushes))
+        loops = self.nest(kind, ranges, inner, row_end)
+        finish = [f"total{i}.finish(w.totals[{i}]);" for i in kinds]
         return loops._replace(lines=[*outer, *loops.lines, *finish])
 
-    def cells(self, sweep: Sweep) -> list[str]:
-        printer = Printer(SPELLINGS, ASSIGNMENT, self.leaf)
-        roots = expand(sweep.values, (0,) * len(self.shape))
-        self.shuffled = set() if sweep.margin[-1] else worth_shuffling(roots)
-        values = [printer(value) for value in roots]
+    def sweep(self, sweep: Sweep) -> Pass:
+        roots, low = expand(sweep.values, len(self.shape)), sweep.margin[-1][0]
+        self.shuffled = set() if low else worth_shuffling(roots)
+        printer = Printer(SPELLINGS, ASSIGNMENT, self.vector_leaf)
+        values = list(map(printer, roots))
         stored, lines = dict(zip(sweep.stores, values, strict=False)), printer.lines
         # With a margin, running over the end of a row could reach the next row's ghost cells.
-        lanes = ", lanes" if sweep.margin[-1] else ""
+        lanes = ", lanes" if any(sweep.margin[-1]) else ""
         for place, value in stored.items():
             address = self.address(place)
             if isinstance(place, Buffer):
                 lines.append(f"store({address}, {value}{lanes});  // {place.name}")
             elif not (count := self.interleaved.get(place.name)):
-                lines.append(f"store({address}, {value}, lanes);")
+                lines.append(f"store({address}, {value}, lanes);  // {place.name}")
             elif place.field == 0:
                 fields = ", ".join(stored[place._replace(field=f)] for f in range(count))
                 lines.append(f"store_fields({address}, {{{fields}}}, lanes);")
-        for i, value in zip(sweep.totals, values[len(stored) :], strict=True):
-            lines.append(f"total{i}.take({value}, lanes);")
-        return lines
+        self.shuffled = set()
+        edges = (edge for s in self.joined for edge in reflections(s, self.shape, s.widths))
+        row_end = [braces("", self.line_ends(edge)[0]) for edge in edges if edge.axis == self.last]
+        return self.reducing(sweep, values, "SWEEP", self.ranges(sweep.margin), lines, row_end)
 
-    def leaf(self, node: Node) -> str | None:
-        if node in self.uniforms or node.op == "const":
+    def modes(self, sweep: Sweep) -> Pass:
+        printer = Printer(SPELLINGS, ASSIGNMENT, self.vector_leaf)
+        values = list(map(printer, sweep.values))
+        stores = [
+            f"store({self.address(p)}, {x});" for p, x in zip(sweep.stores, values, strict=False)
+        ]
+        cells = [(0, self.layout.spectrum.cells, "W")]
+        return self.reducing(sweep, values, "ACROSS", cells, printer.lines + stores)
+
+    def vector_leaf(self, node: Node) -> str | None:
+        if is_number(node):
             return f"splat({self.uniform(node)})"
-        if node.op != "read":
+        if node.op == "index":
+            return f"{'counting' if node.data == self.last else 'splat'}({INDICES[node.data]})"
+        if node.op == "mode":
+            row = node.data % (len(self.shape) + 1)
+            return f"load(w.tables->modes + {row * self.layout.spectrum.cells} + cell)"
+        if node.op not in READS:
             return None
         place, address = node.data[0], self.address(*node.data)
         if node in self.shuffled:
@@ -185,58 +232,83 @@ class PassWriter:
             return f"load_field<{count}>({address}, {place.field}, lanes)"
         return f"load({address}, lanes)"
 
+    def scalar_leaf(self, node: Node) -> str | None:
+        if is_number(node):
+            return self.uniform(node)
+        if node.op == "index":
+            return f"T({INDICES[node.data]})"
+        return f"*({self.address(*node.data, dense=False)})" if node.op == "read" else None  # type: ignore[misc]
+
+    def edge(self, edge: Edge, ends: int = 0) -> Pass:
+        """Whole vectors across rows, which may include `ends` ghost cells, or single cells along them."""
+        ranges = self.ranges(edge.margin)
+        ranges[edge.axis] = (0, 1, "1")
+        if edge.axis == self.last:
+            lines, values = self.line_ends(edge)
+        else:
+            ranges[-1] = (-ends, self.shape[-1] + ends, "W")
+            printer = Printer(SPELLINGS, ASSIGNMENT, self.vector_leaf)
+            lines, values = printer.lines, []
+            for value in edge.values:
+                values.append(printer(value))
+            for target, text in zip(edge.stores, values, strict=False):
+                lanes = "" if isinstance(target.data[0], Buffer) else ", lanes"
+                lines.append(f"store({self.address(*target.data)}, {text}{lanes});")
+        return self.reducing(edge, values, "WITHIN" if edge.axis else "ACROSS", ranges, lines)
+
+    def line_ends(self, edge: Edge) -> tuple[list[str], list[str]]:
+        """The lines of an edge along the last axis, and the variables of its values."""
+        runs: list[list[Node]] = []  # of cells that are copies of as many in a row
+        for target, value in edge.stores.items():
+            if (
+                runs
+                and _follows(target, runs[-1][-1])
+                and _follows(value, edge.stores[runs[-1][-1]])
+            ):
+                runs[-1].append(target)
+            else:
+                runs.append([target])
+        printer, stores = Printer(SPELLINGS, ASSIGNMENT, self.scalar_leaf), []
+        for first, *rest in runs:
+            address, value = self.address(*first.data, dense=False), edge.stores[first]  # type: ignore[misc]
+            if rest:
+                size = f"{1 + len(rest)} * sizeof(T)"
+                stores.append(f"__builtin_memcpy({address}, {self.address(*value.data)}, {size});")
+            else:
+                stores.append(f"*({address}) = {printer(value)};")
+        values = [""] * len(edge.stores) + [printer(value) for _, value in edge.totals]
+        return printer.lines + stores, values
+
     def transform(self, statement: Transform) -> list[Pass]:
-        """A matrix product for each axis, on each plane of rows and columns in turn."""
-        passes, strides, width = [], self.layout.strides, self.shape[-1]
-        for axis, n in enumerate(self.shape):
-            source, target = map(self.address, statement.buffers[:: -1 if axis % 2 else 1])
-            down = min(axis, self.last - 1)  # the axis that numbers a plane's rows; -1 in 1-D
-            rows, step = self.shape[down] if self.last else 1, strides[down]
-            matrix, pitch = f"hartley<{n}>.matrix", f"Hartley<{n}>::PITCH"
-            operands = f"{pitch}, {step}, {step}>({matrix}, {source}"
-            if axis == self.last:
-                operands = f"{step}, {pitch}, {step}>({source}, {matrix}"
-            planes, gap = (self.shape[1 - down], strides[1 - down]) if self.last == 2 else (1, 1)
-            header = f"for (long cell = 0; cell < {planes * gap}; cell += {gap})"
-            product = f"multiply<{rows}, {n}, {width}, {operands}, {target}, begin, end);"
-            passes.append(Pass([braces(header, [product])], "ACROSS", "0", str(rows)))
-        return passes
+        """Between walls, by way of a copy that is reflected to the whole period."""
+        layout, basis, field = self.layout, statement.basis, self.start(statement.field)
+        whole = field if basis.period == self.shape else f"w.scratch + {layout.spectrum.workspace}"
+        arrays = ", ".join([whole, *map(self.start, statement.spectrum.parts()), "w.scratch"])
+        steps = layout.spectrum.inverse if statement.inverse else layout.spectrum.forward
+        passes = [
+            Pass([f"{step.function}({arrays}, begin, end);"], "ACROSS", "0", step.items)
+            for step in steps
+        ]
+        if whole is field:
+            return passes
+        point = " + ".join(
+            f"{v} * {s}" for v, s in zip(INDICES, layout.period_strides, strict=False)
+        )
+        if statement.inverse:
+            copy = f"store({field} + cell, load({whole} + {point}));"
+            return [*passes, self.nest("ACROSS", self.ranges(((0, 0),) * len(self.shape)), [copy])]
+        cells, signs = [], []
+        for axis, (v, length) in enumerate(zip(INDICES, basis.period, strict=False)):
+            start = f"w.tables->reflections + {layout.reflections[1][axis, basis.signs[axis]]}"
+            table = self.name("const int* const", "table", start)
+            cells.append(f"{table}[{v}] * {layout.strides[axis]}L")
+            signs.append(f"{table}[{length} + {v}]")
+        copy = f"({whole})[{point}] = {' * '.join(signs)} * ({field})[{' + '.join(cells)}];"
+        return [self.nest("ACROSS", [(0, length, "1") for length in basis.period], [copy]), *passes]
 
-    def ghosts(self, statement: Fill | Fold, rows_done: bool) -> list[Pass]:
-        """A loop nest for each axis: whole vectors across rows, single cells at their ends."""
-        filling, widths, passes = isinstance(statement, Fill), statement.widths, []
-        axes = [axis for axis in range(self.last + 1 - rows_done) if widths[axis]]
-        for axis in axes if filling else axes[::-1]:
-            ranges = [(-m, n + m, "1") for n, m in zip(self.shape[:axis], widths, strict=False)]
-            ranges += [(0, 1, "1"), *((0, n, "1") for n in self.shape[axis + 1 :])]
-            if axis < self.last:
-                ends = widths[-1] if filling and rows_done else 0
-                ranges[-1] = (-ends, self.shape[-1] + ends, "W")
-            kind = "WITHIN" if axis else "ACROSS"
-            passes.append(self.nest(kind, ranges, self.ghost_cells(statement, axis)))
-        return passes
 
-    def ghost_cells(self, statement: Fill | Fold, axis: int) -> list[str]:
-        size, width = self.shape[axis], statement.widths[axis]
-        kind, lines = "T" if axis == self.last else "Unaligned", []
-        for buffer, sides in statement.buffers.items():
-            cells = ghost_cells(sides[axis], size, width)
-            runs = kind == "T" and sides[axis][0].kind == "wrap" and 0 < width <= size
-            for *indices, side in cells[::width] if runs else cells:
-                ghost, source = (self.address(buffer, (0,) * axis + (i,)) for i in indices)
-                target, value = f"*({kind}*)({ghost})", f"*({kind}*)({source})"
-                sign = "-" if side.sign < 0 else ""
-                offset = (
-                    f" + {self.uniform(number(side.offset))}"
-                    if side.offset and isinstance(statement, Fill)
-                    else ""
-                )
-                if isinstance(statement, Fold):
-                    lines.append(f"{value} += {sign}{target};")
-                elif runs:
-                    lines.append(f"__builtin_memcpy({ghost}, {source}, {width} * sizeof(T));")
-                else:
-                    lines.append(
-                        f"{target} = {sign + value + offset if side.sign else kind + '{}'};"
-                    )
-        return lines
+def _follows(node: Node, before: Node) -> bool:
+    """Whether both read one buffer, in neighbouring cells of a row."""
+    if not (node.op == before.op == "read" and isinstance(node.data[0], Buffer)):
+        return False
+    return node.data[0] == before.data[0] and sum(node.data[1]) == sum(before.data[1]) + 1

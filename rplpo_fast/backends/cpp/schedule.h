@@ -1,5 +1,5 @@
-// The order in which a program's passes visit the cells. The generator defines ARRAYS, UNIFORMS,
-// TOTALS, ROWS (cells along the first axis), HALO and REACH (of any sweep along it) first.
+// The order in which a program's passes visit the cells. The generator defines ARRAYS, NUMBERS,
+// UNIFORMS, TOTALS, ROWS (cells along the first axis), HALO and REACH (of any sweep along it) first.
 INLINE long larger(long a, long b) { return a > b ? a : b; }
 INLINE long smaller(long a, long b) { return a < b ? a : b; }
 
@@ -8,9 +8,25 @@ struct Strides {
 };
 struct Array : Strides {
   T* data;
+
+  template <typename Real>
+  double at(long index) const { return *(const Real*)(data + index * field); }
+  // Which of the intervals between `count` rising times holds `time`.
+  double knot(long count, double time) const {
+    long low = 0, high = count - 1;
+    while (high - low > 1) (at<double>((low + high) / 2) <= time ? low : high) = (low + high) / 2;
+    return low;
+  }
+};
+struct Tables {
+  const T* modes;          // as spectrum.py lists them
+  const int* reflections;  // that extend a field to its period
+  double numbers[NUMBERS];
 };
 struct Sample {
   T* scratch;
+  const Tables* tables;
+  long start;  // its first frame
   Array arrays[ARRAYS];
   T uniforms[UNIFORMS + 1];
   double totals[TOTALS + 1];

@@ -1,14 +1,15 @@
 """How a launch's work is shared among torch's threads, and cut to fit the caches."""
 
-import ctypes
 import math
+import warnings
 from typing import NamedTuple
 
 import torch
 
 from rplpo_fast.backends.cpp.layout import Layout
 from rplpo_fast.backends.launch import Launch
-from rplpo_fast.stencil.program import Program, Transform, flatten
+from rplpo_fast.stencil.program import Program
+from rplpo_fast.torch_internals import OPENMP_POOL
 
 CELLS_FOR_THREADS = 4096  # with less work, waking a thread costs more than it saves
 CELLS_FOR_TEAMWORK = 4096  # a thread's part of a sample must outweigh the barriers
@@ -30,13 +31,17 @@ class Sharing(NamedTuple):
     block: int
 
 
-def share_out(program: Program, launch: Launch, itemsize: int) -> Sharing:
+def share_out(layout: Layout, launch: Launch) -> Sharing:
+    program, itemsize = layout.program, layout.itemsize
     samples, cells = launch.batch * launch.times, math.prod(program.shape)
-    layout = Layout(program, itemsize)
-    working = layout.volume * program.scratch_fields(1) * itemsize
-    whole = layout.volume * program.scratch_fields(launch.substeps) * itemsize
+    working, whole = (layout.scratch(substeps) * itemsize for substeps in (1, launch.substeps))
     work = samples * cells * launch.frames * launch.substeps
-    threads = torch.get_num_threads() if POOL[0] and work >= CELLS_FOR_THREADS else 1
+    threads = torch.get_num_threads() if work >= CELLS_FOR_THREADS else 1
+    if threads > 1 and not all(OPENMP_POOL):
+        warnings.warn(
+            "this build of torch has no OpenMP, so rplpo_fast uses one thread", stacklevel=1
+        )
+        threads = 1
     team = min(threads, cells // CELLS_FOR_TEAMWORK)
     apart = samples / -(-samples // threads)  # threads kept busy by a sample each
     large = whole * threads > TEAMWORK_BYTES
@@ -51,22 +56,9 @@ def share_out(program: Program, launch: Launch, itemsize: int) -> Sharing:
 
 def _wave_depth(program: Program, team: int) -> int:
     """How many rows a wave's last sweep may trail by, or 0 if it would hold fewer than three."""
-    statements = flatten(program.body)
-    if len(program.shape) == 1 or any(isinstance(s, Transform) for s in statements):
+    if len(program.shape) == 1 or program.basis:
         return 0
     halo, reach = program.halo[0], program.reach[0]
     room = (program.shape[0] // team - reach) // 2  # or the wedges at a share's ends would meet
     room = room if team == 1 else room // 3  # a wedge's rows travel between two cores' caches
     return min(room, halo + (WAVE_SWEEPS - 1) * max(reach, 1)) if room >= halo + 2 * reach else 0
-
-
-def _find_pool() -> list[int]:
-    """The addresses that `Pool` in workers.h lists, or zeros if torch has no OpenMP."""
-    names = ("GOMP_parallel", "GOMP_barrier", "omp_get_thread_num", "omp_get_num_threads")
-    torch_library = ctypes.CDLL(torch._C.__file__)  # a look-up covers what it links to
-    if not all(hasattr(torch_library, name) for name in names):
-        return [0] * len(names)
-    return [ctypes.cast(torch_library[name], ctypes.c_void_p).value or 0 for name in names]
-
-
-POOL = _find_pool()

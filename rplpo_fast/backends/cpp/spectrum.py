@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rplpo_fast.backends.cpp.layout import CACHE_LINE
-
+CACHE_LINE = 64
 DENSEST, STACK_BYTES = 61, 1 << 18  # as in fourier.h
 PRIMES = [p for p in range(2, DENSEST + 1) if all(p % q for q in range(2, p))]
 NAME = "spectrum"

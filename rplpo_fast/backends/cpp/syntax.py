@@ -3,16 +3,9 @@
 from collections.abc import Sequence
 from textwrap import indent
 
-from rplpo_fast.stencil.printing import INFIX
+from rplpo_fast.stencil.printing import spellings
 
-SPELLINGS = INFIX | {
-    "not": "{0} == 0",
-    "where": "{0} ? {1} : {2}",
-    "maximum": "({0} < {1}) | ({1} != {1}) ? {1} : {0}",
-    "minimum": "({1} < {0}) | ({1} != {1}) ? {1} : {0}",
-    "pow": "pow_of({0}, {1})",
-    **{op: op + "_of({0})" for op in ("abs", "sqrt", "exp", "log", "sin", "cos", "tanh")},
-}
+SPELLINGS = spellings("cpp", "{}_of")
 ASSIGNMENT = "const auto {} = {};"
 
 

@@ -1,5 +1,5 @@
-// Vectors of T for GCC and Clang on any processor. The generator defines T, LIBM, AVX512, AVX and
-// MAXIMA first. Next to nothing is included, so that kernels compile quickly.
+// Vectors of T for GCC and Clang on any processor. The generator defines T, LIBM, AVX512 and AVX
+// first. Next to nothing is included, so that kernels compile quickly.
 #include <limits.h>
 
 #define INLINE static inline __attribute__((always_inline))
@@ -21,6 +21,12 @@ INLINE Lanes iota() {
 #pragma GCC unroll 16
   for (int i = 0; i < W; ++i) lanes[i] = i;
   return lanes;
+}
+INLINE V counting(long first) {
+  V v{};
+#pragma GCC unroll 16
+  for (int i = 0; i < W; ++i) v[i] = i;
+  return v + T(first);
 }
 
 // Scratch rows have room for a whole vector past their end. Callers' rows take a lane count.
@@ -101,43 +107,37 @@ INLINE void store_fields(T* p, const V (&fields)[F], int lanes) {
 
 // glibc has vector forms of these, but declares them only under -ffast-math.
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define VECTORISED(minor) __attribute__((const)) VECTORISED_##minor
-#define VECTORISED_22 __attribute__((simd("notinbranch")))
-#if __GLIBC_MINOR__ >= 35
-#define VECTORISED_35 VECTORISED_22
+#define GLIBC __GLIBC_MINOR__
 #else
-#define VECTORISED_35
+#define GLIBC 0
 #endif
-#else
-#define VECTORISED(minor)
-#endif
+#define VECTORISED __attribute__((const, simd("notinbranch")))
 #define LANEWISE(call)                               \
   alignas(BYTES) T x[W], y[W], out[W];               \
   store(x, a), store(y, b);                          \
   _Pragma("omp simd simdlen(W)") for (int i = 0; i < W; ++i) out[i] = call; \
   return load(out);
-#define FUNCTION(name, minor)                                    \
-  extern "C" T LIBM(name)(T) noexcept VECTORISED(minor);         \
+#define FUNCTION_OF_1(name, attributes)                             \
+  extern "C" T LIBM(name)(T) noexcept attributes;                   \
   INLINE double name##_of(double a) { return __builtin_##name(a); } \
   INLINE V name##_of(V a, V b = V{}) { LANEWISE(LIBM(name)(x[i])) }
-FUNCTION(exp, 22) FUNCTION(log, 22) FUNCTION(sin, 22) FUNCTION(cos, 22) FUNCTION(tanh, 35)
-extern "C" T LIBM(pow)(T, T) noexcept VECTORISED(22);
-INLINE double pow_of(double a, double b) { return __builtin_pow(a, b); }
-INLINE V pow_of(V a, V b) { LANEWISE(LIBM(pow)(x[i], y[i])) }
+#define FUNCTION_OF_2(name, attributes)                                          \
+  extern "C" T LIBM(name)(T, T) noexcept attributes;                             \
+  INLINE double name##_of(double a, double b) { return __builtin_##name(a, b); } \
+  INLINE V name##_of(V a, V b) { LANEWISE(LIBM(name)(x[i], y[i])) }
 INLINE double sqrt_of(double a) { return __builtin_sqrt(a); }
 INLINE V sqrt_of(V a, V b = V{}) { LANEWISE(LIBM(__builtin_sqrt)(x[i])) }
 INLINE double abs_of(double a) { return __builtin_fabs(a); }
 INLINE V abs_of(V a) { return (V)((Lanes)a & ~(Lanes)splat(-0.0)); }
 
-// A total, lane by lane. Sums move to float64 before T's rounding can build up.
-struct Total {
+// A sum, lane by lane. Sums move to float64 before T's rounding can build up.
+struct Sum {
   typedef double Wide __attribute__((vector_size(W * sizeof(double))));
   V recent{};
   Wide earlier{};
 
   __attribute__((always_inline)) void take(V v, int lanes) {
-    v = lanes >= W ? v : iota() < lanes ? v : V{};
-    recent = MAXIMA ? (v > recent ? v : recent) : recent + v;
+    recent += lanes >= W ? v : iota() < lanes ? v : V{};
   }
   __attribute__((always_inline)) void flush() {
 #if __GNUC__ >= 9 || defined(__clang__)
@@ -152,22 +152,32 @@ struct Total {
   }
   __attribute__((always_inline)) void finish(double& total) {
     flush();
-    total = reduce(total, combine<W>(earlier));
+    total += combine<W>(earlier);
   }
   template <int N, typename Whole>
   INLINE double combine(const Whole& lanes) {
     if constexpr (N == 2) {
-      return reduce(lanes[0], lanes[1]);
+      return lanes[0] + lanes[1];
     } else {
       typedef double Half __attribute__((vector_size(N / 2 * sizeof(double))));
       Half halves[2];
       __builtin_memcpy(halves, &lanes, sizeof halves);
-      return combine<N / 2>(reduce(halves[0], halves[1]));
+      return combine<N / 2>(halves[0] + halves[1]);
     }
-  }
-  template <typename Any>
-  INLINE Any reduce(Any a, Any b) {
-    return MAXIMA ? (b > a ? b : a) : a + b;
   }
 };
 constexpr long FLUSH_EVERY = 64;  // vectors
+
+// The largest finite size. Infinity becomes NaN, which no comparison lets in.
+struct Peak {
+  V largest{};
+
+  __attribute__((always_inline)) void take(V v, int lanes) {
+    v = abs_of(v * 0 + v);
+    v = lanes >= W ? v : iota() < lanes ? v : V{};
+    largest = v > largest ? v : largest;
+  }
+  __attribute__((always_inline)) void finish(double& total) {
+    for (int i = 0; i < W; ++i) total = largest[i] > total ? largest[i] : total;
+  }
+};

@@ -1,4 +1,4 @@
-// Sharing samples among threads. The generator defines NUMBERS first, and later the functions that
+// Sharing samples among threads. The generator defines SUMS first, and later the functions that
 // are only declared here.
 
 // The entry points of torch's own OpenMP runtime, so that any compiler's kernels share its pool.
@@ -16,10 +16,10 @@ struct Launch {
   T *scratch, *totals;  // totals by (sample, thread if together, total)
   double* overall;      // if given, it receives the totals of all samples together
   T* data[ARRAYS];
-  double numbers[NUMBERS];
+  Tables tables;
 };
 
-static void set_uniforms(Sample&, const double* numbers);
+static void set_uniforms(Sample&);
 static bool setup_varies(const Strides*);
 static void setup(Schedule&);
 static void body(Schedule&);
@@ -33,8 +33,9 @@ static void run_samples(const Launch& launch, Schedule& s, long first, bool fres
       const Strides& step = launch.strides[a];
       sample.arrays[a] = {step, launch.data[a] + batch * step.batch + time * step.time};
     }
+    sample.tables = &launch.tables, sample.start = time;
     for (double& total : sample.totals) total = 0;
-    if (fresh || UNIFORMS_VARY) set_uniforms(sample, launch.numbers);
+    if (fresh || UNIFORMS_VARY) set_uniforms(sample);
   }
   if (fresh || setup_varies(launch.strides)) setup(s);
   body(s);
@@ -98,8 +99,10 @@ extern "C" void run(const Launch* launch) {
   threads > 1 ? launch->pool.parallel(work, &all, threads, 0) : work(&all);
   for (int i = 0; launch->overall && i < TOTALS; ++i) {
     double total = 0;
-    for (long part = 0; part < parts; ++part)
-      total = Total::reduce<double>(total, launch->totals[part * TOTALS + i]);
+    for (long part = 0; part < parts; ++part) {
+      const double own = launch->totals[part * TOTALS + i];
+      total = i < SUMS ? total + own : own > total ? own : total;
+    }
     launch->overall[i] = T(total);  // which may overflow to infinity
   }
 }

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -19,9 +19,12 @@ from rplpo_fast.backends.launch import (
     array_strides,
     check_scratch,
 )
-from rplpo_fast.backends.triton import compiler, uniforms
+from rplpo_fast.backends.triton import compiler
 from rplpo_fast.backends.triton.codegen import LargeGrid, SmallGrid, Source
-from rplpo_fast.stencil.program import Array, Program, places
+from rplpo_fast.backends.triton.scaling import scale as scale
+from rplpo_fast.backends.triton.transforms import transformer
+from rplpo_fast.stencil.numeric import evaluate
+from rplpo_fast.stencil.program import Array, Program, Transform, places
 
 # The form follows from the grid alone, so that a new batch size compiles nothing.
 SMALL_GRID_CELLS = int(os.environ.get("RPLPO_FAST_SMALL_GRID_CELLS", "10000"))
@@ -29,6 +32,8 @@ SMALL_GRID_CELLS = int(os.environ.get("RPLPO_FAST_SMALL_GRID_CELLS", "10000"))
 CHUNK_BYTES = int(os.environ.get("RPLPO_FAST_CHUNK_BYTES", str(24 * 2**20)))
 MAX_CHUNK_BYTES = 2**29  # over all substeps, in either form, unless one sample needs more
 MAX_CHUNK = 65_535  # CUDA's limit on a grid's second axis
+
+Key = tuple[Program, int, tuple[str, ...], torch.device, bool]  # the arguments of `_source`
 
 
 def check() -> None:
@@ -40,8 +45,7 @@ def check() -> None:
 
 
 def source(program: Program, launch: Launch) -> str:
-    state = launch.arrays["before"]
-    return _source(program, state.dtype, state.device, _is_small(program)).text()
+    return _source(*_key(program, launch)).text()
 
 
 class Kernel(common.Kernel):
@@ -55,7 +59,8 @@ class Kernel(common.Kernel):
                 f'them, use backend="auto", or set TRITON_INTERPRET=1 to test kernels on the CPU'
             )
         with _surroundings(state):
-            self.compiled = _compiled(program, state.dtype, state.device, _is_small(program))
+            self.compiled = _compiled(*_key(program, launch))
+        self.program = program
         source, self.samples = self.compiled.source, launch.batch * launch.times
         self.each = source.layout.volume * program.scratch_fields(launch.substeps)
         check_scratch(self.each * state.element_size(), launch.substeps)
@@ -77,7 +82,7 @@ class Kernel(common.Kernel):
         for pointer, strides in zip(pointers, self.strides.values(), strict=True):
             arguments += (pointer, *strides)
         arguments += self.compiled.uniforms(tuple(numbers))
-        where = (*extension.device_and_stream(state), scratch.data_ptr())
+        where = (*extension.device_and_stream(state), scratch)
         with _surroundings(state):
             for first in range(0, self.samples, self.chunk):
                 setup = self.setup_varies or first == 0  # the scratch keeps an earlier chunk's
@@ -92,40 +97,51 @@ def _surroundings(state: Tensor) -> AbstractContextManager[object]:
 
 
 def _is_small(program: Program) -> bool:
-    return math.prod(program.shape) <= SMALL_GRID_CELLS
+    return math.prod(program.shape) <= SMALL_GRID_CELLS and not program.basis
 
 
-def _source(program: Program, dtype: torch.dtype, device: torch.device, small: bool) -> Source:
-    bits = 8 * dtype.itemsize
-    return SmallGrid(program, bits) if small else LargeGrid(program, bits, extension.serves(device))
+def _key(program: Program, launch: Launch) -> Key:
+    state = launch.arrays["before"]
+    return program, 8 * state.element_size(), launch.wide(program), state.device, _is_small(program)
+
+
+def _source(
+    program: Program, bits: int, wide: tuple[str, ...], device: torch.device, small: bool
+) -> Source:
+    return (
+        SmallGrid(program, bits, wide)
+        if small
+        else LargeGrid(program, bits, wide, extension.serves(device))
+    )
 
 
 class _Compiled:
     """A program, ready to launch on tensors of one type and device."""
 
-    def __init__(
-        self, program: Program, dtype: torch.dtype, device: torch.device, small: bool
-    ) -> None:
+    def __init__(self, *key: *Key) -> None:
         check()
-        self.source = source = _source(program, dtype, device, small)
+        self.source = source = _source(*key)
         names = compiler.load(source.text())
         if not compiler.INTERPRETED:
             compiled = compiler.compile_kernels(source, names, compiler.current_target())
             names |= {name: compiler.Launcher(kernel) for name, kernel in compiled.items()}
         layout = source.layout
         for name, statement in source.tables.items():
+            if isinstance(statement, Transform):
+                names[name] = transformer(statement, layout)
+                continue
             widths = layout.stored(statement.widths)
             geometry = layout.shape, layout.strides, layout.origin, layout.volume
-            names[name] = extension.ghost_update(statement, widths, *geometry, dtype.itemsize)
+            names[name] = extension.ghost_update(statement, widths, *geometry, source.bits // 8)
         self.launch = names["launch"]
         self.uniforms = lru_cache(maxsize=64)(self._uniforms)
 
     def _uniforms(self, numbers: tuple[float, ...]) -> list[float]:
         named = dict(zip(self.source.program.numbers, numbers, strict=True))
-        return uniforms.evaluate([node for node, _ in self.source.uniforms], named)
+        return list(map(float, evaluate([node for node, _ in self.source.uniforms], named)))
 
 
-_compiled = cache(_Compiled)
+_compiled = lru_cache(maxsize=512)(_Compiled)
 
 
 def _chunk(source: Source, samples: int, each: int) -> int:

@@ -7,14 +7,24 @@ kernel with a block for each tile, and the loops are in `launch`.
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from textwrap import indent
 
-from rplpo_fast.backends.triton.cells import CellWriter, Uniforms, stride_names, uniform_name
+from rplpo_fast.backends.triton.cells import KNOT, CellWriter, Uniforms, stride_names, uniform_name
 from rplpo_fast.backends.triton.passes import Layout, Pass, passes
 from rplpo_fast.backends.triton.tiling import Tiling
 from rplpo_fast.stencil.graph import number, walk
-from rplpo_fast.stencil.program import Fill, Fold, Loop, Program, Statement, When, flatten
+from rplpo_fast.stencil.program import (
+    Action,
+    Buffer,
+    Fill,
+    Fold,
+    Loop,
+    Program,
+    Statement,
+    Transform,
+    When,
+)
 
 HEADER = "import triton\nimport triton.language as tl\nfrom triton.language.extra import libdevice"
 BARRIER = "tl.debug_barrier()"
@@ -40,14 +50,13 @@ class Source:
     brick: tuple[int, ...] = ()
     decorator = "@triton.jit"  # of a pass's function
 
-    def __init__(self, program: Program, bits: int) -> None:
-        self.program, self.bits, self.layout = program, bits, Layout(program)
-        statements = flatten(program.setup + program.body)
-        self.passes: dict[Statement, list[Pass]] = {s: passes(s, self.layout) for s in statements}
+    def __init__(self, program: Program, bits: int, wide: Collection[str] = ()) -> None:
+        self.program, self.bits, self.wide, self.layout = program, bits, wide, Layout(program)
+        self.passes = {action: passes(action, self.layout) for action in program.actions}
         self.uniforms: Uniforms = {}
         self.functions: dict[str, str] = {}  # body -> name
         self.kernels: dict[str, dict[str, str]] = {}  # name -> the type of each argument
-        self.tables: dict[str, Fill | Fold] = {}  # what `launch` calls in the extension
+        self.tables: dict[str, Fill | Fold | Transform] = {}  # what `launch` leaves to others
 
     def parameters(self) -> dict[str, str]:
         """The name and type of all that a kernel may take. `launch` takes all but `t` and `n`."""
@@ -55,7 +64,7 @@ class Source:
         types = dict.fromkeys(("t", "n", "times", "frames", "substeps"), "i32")
         types |= {"first": "i64", "scratch": pointer, "each": "i64", "totals": pointer}
         for array in self.program.arrays:
-            types[array] = pointer
+            types[array] = "*fp64" if array in self.wide else pointer
             types |= dict.fromkeys(stride_names(array, len(self.program.shape)), "i64")
         return types | {name: f"fp{bits}" for (_, bits), name in self.uniforms.items()}
 
@@ -69,9 +78,9 @@ class Source:
             _function(self.decorator, name, self.signature(body), [body])
             for body, name in self.functions.items()
         ]
-        arguments = ["device", "stream", "address", "count", "setup", *list(self.parameters())[2:]]
+        arguments = ["device", "stream", "memory", "count", "setup", *list(self.parameters())[2:]]
         host = _suite(f"def launch({', '.join(arguments)})", launch)
-        return "\n\n\n".join([HEADER, *functions, *kernels, host]) + "\n"
+        return "\n\n\n".join([HEADER, KNOT, *functions, *kernels, host]) + "\n"
 
     def block(self, statements: Sequence[Statement]) -> list[str]:
         """Control flow reads the same in a kernel and on the host."""
@@ -90,7 +99,7 @@ class Source:
                     lines += self.statement(statement)
         return lines
 
-    def statement(self, statement: Statement) -> list[str]:
+    def statement(self, statement: Action) -> list[str]:
         lines = []
         for work in self.passes[statement]:
             tiling = self.tiling(work)
@@ -106,15 +115,17 @@ class Source:
     def body(self, work: Pass, tiling: Tiling) -> list[str]:
         cells = CellWriter(self.program, self.layout, self.bits, self.uniforms, tiling)
         once, each, after = cells.once, cells.each, []
-        for i, value in cells.write(work).items():
+        for i, value in cells.write(work):
             total, counted = f"total{i}", f"tl.where(live, {value}, 0)" if tiling.inside else value
             address = f"totals + part * {self.program.totals} + {i}"
             once.append(f"{total} = tl.full(({self.threads},), 0, tl.float{self.bits})")
-            if self.program.reduction == "sum":
+            if i < self.program.sums:
                 each.append(f"{total} += {counted}")
                 combined = f"tl.load({address}) + tl.sum({total}, 0)"
             else:
-                each.append(f"{total} = tl.where({counted} > {total}, {value}, {total})")
+                each.append(f"size{i} = tl.abs({counted})")
+                larger = f'(size{i} > {total}) & (size{i} < float("inf"))'
+                each.append(f"{total} = tl.where({larger}, size{i}, {total})")
                 combined = f"tl.maximum(tl.load({address}), tl.max({total}, 0))"
             after.append(f"tl.store({address}, {combined})")  # no other block has this part
         return [*self.place(), *once, *self.visit(tiling.tiles, each), *after]
@@ -173,8 +184,10 @@ class LargeGrid(Source):
     threads = 256
     BRICKS = ((), (8, 32), (2, 4, 32))  # by number of axes; a warp reads one whole cache line
 
-    def __init__(self, program: Program, bits: int, extension: bool) -> None:
-        super().__init__(program, bits)
+    def __init__(
+        self, program: Program, bits: int, wide: Collection[str] = (), extension: bool = False
+    ) -> None:
+        super().__init__(program, bits, wide)
         self.extension, self.brick = extension, self.BRICKS[len(program.shape) - 1]
         counted = [work for works in self.passes.values() for work in works if work.totals]
         self.parts = max((self.tiling(work).tiles for work in counted), default=1)
@@ -183,20 +196,37 @@ class LargeGrid(Source):
         setup = _suite("if setup", self.block(self.program.setup))
         return self.module([*COUNTERS, setup, *self.block(self.program.body)])
 
-    def statement(self, statement: Statement) -> list[str]:
-        if not (isinstance(statement, Fill | Fold) and self.extension and self.passes[statement]):
+    def statement(self, statement: Action) -> list[str]:
+        if isinstance(statement, Transform):
+            fields = self._fields([statement.field, statement.spectrum])
+            return [f"{self._table('torch', statement)}(memory, each, count, {fields})"]
+        if not (isinstance(statement, Fill | Fold) and self._extension_takes(statement)):
             return super().statement(statement)
-        name = f"extension_{type(statement).__name__.lower()}{len(self.tables)}"
-        self.tables[name] = statement
-        fields = ["{} + {}".format(*self.program.position(buffer)) for buffer in statement.buffers]
         offsets = [
             uniform_name(self.uniforms, number(side.offset), 64) if side.offset else "0.0"
             for sides in statement.buffers.values()
             for pair in sides
             for side in pair
         ]
-        lists = f"[{', '.join(fields)}], [{', '.join(offsets)}]"
-        return [f"{name}(device, stream, address, each, count, {lists})"]
+        lists = f"[{self._fields(statement.buffers)}], [{', '.join(offsets)}]"
+        name = self._table("extension", statement)
+        return [f"{name}(device, stream, memory.data_ptr(), each, count, {lists})"]
+
+    def _extension_takes(self, statement: Fill | Fold) -> bool:
+        """It reflects about faces, along all axes at once."""
+        kinds = {
+            side.kind for sides in statement.buffers.values() for pair in sides for side in pair
+        }
+        whole = len(statement.axes) >= len(self.program.shape)
+        return self.extension and whole and "node" not in kinds and bool(self.passes[statement])
+
+    def _table(self, prefix: str, statement: Fill | Fold | Transform) -> str:
+        name = f"{prefix}_{type(statement).__name__.lower()}{len(self.tables)}"
+        self.tables[name] = statement
+        return name
+
+    def _fields(self, buffers: Iterable[Buffer]) -> str:
+        return ", ".join("{} + {}".format(*self.program.position(buffer)) for buffer in buffers)
 
     def place(self) -> list[str]:
         return [

@@ -15,6 +15,7 @@ from triton.compiler import ASTSource
 
 from rplpo_fast.backends.launch import UnavailableError
 from rplpo_fast.backends.triton.codegen import WARP, Source
+from rplpo_fast.stencil.operations import OPERATIONS
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
 OPTIONS = {"num_stages": 1, "enable_fp_fusion": True}
@@ -84,6 +85,9 @@ def _by_numpy(function: Callable[..., Any]) -> Callable[..., Any]:
 
 # The interpreter cannot call CUDA's mathematical library.
 _INTERPRETED_LIBDEVICE = SimpleNamespace(
-    pow=_by_numpy(np.power),
-    **{name: _by_numpy(getattr(np, name)) for name in ("exp", "log", "sin", "cos", "tanh")},
+    **{
+        op: _by_numpy(getattr(np, row.alias or op))
+        for op, row in OPERATIONS.items()
+        if not row.triton
+    }
 )

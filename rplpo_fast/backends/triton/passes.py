@@ -1,50 +1,48 @@
 """Statements as passes: boxes of cells that can all be worked on at once, a thread to a cell."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from rplpo_fast.backends.fourier import spectrum_shape
 from rplpo_fast.backends.launch import row_major
-from rplpo_fast.stencil.ghosts import ghost_cells
-from rplpo_fast.stencil.graph import Node, number
-from rplpo_fast.stencil.lowering import expand
-from rplpo_fast.stencil.program import Fill, Fold, Place, Program, Sweep, Transform, flatten, read
+from rplpo_fast.stencil.differences import Margin
+from rplpo_fast.stencil.edges import reflections
+from rplpo_fast.stencil.expansion import Shift, expand
+from rplpo_fast.stencil.graph import Node
+from rplpo_fast.stencil.program import Action, Edge, Program, Sweep, Total, Transform, read
 
 ALIGNMENT = 32  # cells, so that each field of scratch starts a cache line
 
-Shift = tuple[int, ...]
-Stores = dict[tuple[Place, Shift], Node]
-
 
 class Pass(NamedTuple):
-    """For each cell of `box`: compute the values, then store each at its shift from the cell."""
+    """For each cell of `box`: compute the values, then store each where its key would read."""
 
     box: tuple[range, ...]
-    stores: Stores
-    totals: dict[int, Node]
+    stores: dict[Node, Node]
+    totals: Sequence[Total]
 
     @property
     def values(self) -> list[Node]:
-        return [*self.stores.values(), *self.totals.values()]
+        return [*self.stores.values(), *(total.value for total in self.totals)]
 
 
 class Layout:
-    """Where cells lie in one field of scratch.
+    """Where cells lie in one field of scratch. A spectrum lies there as torch would store it.
 
     A periodic axis has no ghost cells: a read past its end wraps. That saves a fill, and so a
     barrier or a launch, at every stage.
     """
 
     def __init__(self, program: Program) -> None:
-        self.shape = program.shape
-        fills = (s for s in flatten(program.setup + program.body) if isinstance(s, Fill))
-        sides = [sides for fill in fills for sides in fill.buffers.values()]
-        axes = range(len(self.shape))
-        self.wraps = [any(side[axis][0].kind == "wrap" for side in sides) for axis in axes]
+        self.shape, self.wraps = program.shape, program.periodic
         halo = self.stored(program.halo)
         sizes = [n + 2 * h for n, h in zip(self.shape, halo, strict=True)]
         self.strides = row_major(sizes)
         self.origin = self.offset(halo)
-        self.volume = -(-math.prod(sizes) // ALIGNMENT) * ALIGNMENT
+        self.modes = spectrum_shape(program.basis) if program.basis else (0,)
+        volume = max(math.prod(sizes), 2 * math.prod(self.modes))
+        self.volume = -(-volume // ALIGNMENT) * ALIGNMENT
         if self.volume >= 2**31:  # offsets within a field are the only ones in 32 bits
             raise ValueError(
                 f"with its ghost cells a field has {self.volume:,} cells, but the triton back end "
@@ -58,41 +56,34 @@ class Layout:
     def offset(self, shift: Shift) -> int:
         return sum(k * stride for k, stride in zip(shift, self.strides, strict=False))
 
-    def box(self, margin: Shift) -> tuple[range, ...]:
-        return tuple(range(-m, n + m) for n, m in zip(self.shape, margin, strict=True))
+    def box(self, margin: Margin) -> tuple[range, ...]:
+        lows, highs = (self.stored(ends) for ends in zip(*margin, strict=True))
+        return tuple(
+            range(-low, n + high) for n, low, high in zip(self.shape, lows, highs, strict=True)
+        )
 
 
-def passes(statement: Sweep | Fill | Fold | Transform, layout: Layout) -> list[Pass]:
+def passes(action: Action, layout: Layout) -> list[Pass]:
     """The passes of a statement. Each must end before the next begins."""
-    assert not isinstance(statement, Transform), "on a GPU, torch's FFT does the projection"
-    if isinstance(statement, Sweep):
-        return [_sweep(statement, layout)]
-    widths = layout.stored(statement.widths)
-    along = [_ghost_pass(statement, axis, layout) for axis, width in enumerate(widths) if width]
-    return along if isinstance(statement, Fill) else along[::-1]
+    match action:
+        case Transform():
+            return []
+        case Sweep():
+            values = expand(action.values, len(layout.shape))
+            stores = dict(zip(map(read, action.stores), values, strict=False))
+            totals = [
+                Total(i, x) for (i, _), x in zip(action.totals, values[len(stores) :], strict=True)
+            ]
+            box = tuple(map(range, layout.modes)) if action.spectral else layout.box(action.margin)
+            return [Pass(box, stores, totals)]
+        case Edge():
+            return [_lines(action, layout)]
+    edges = reflections(action, layout.shape, layout.stored(action.widths))
+    return [_lines(edge, layout) for edge in edges if edge.stores]
 
 
-def _sweep(sweep: Sweep, layout: Layout) -> Pass:
-    here = (0,) * len(layout.shape)
-    values = expand(sweep.values, here)
-    stores = {(place, here): value for place, value in zip(sweep.stores, values, strict=False)}
-    totals = dict(zip(sweep.totals, values[len(stores) :], strict=True))
-    return Pass(layout.box(layout.stored(sweep.margin)), stores, totals)
-
-
-def _ghost_pass(statement: Fill | Fold, axis: int, layout: Layout) -> Pass:
-    """A thread for each line along `axis`, standing on the line's first cell."""
-    widths, axes = layout.stored(statement.widths), range(len(layout.shape))
-    box = list(layout.box(tuple(widths[a] if a < axis else 0 for a in axes)))
-    box[axis] = range(1)
-    stores: Stores = {}
-    for buffer, sides in statement.buffers.items():
-        for *cells, side in ghost_cells(sides[axis], layout.shape[axis], widths[axis]):
-            ghost, source = (tuple(cell if a == axis else 0 for a in axes) for cell in cells)
-            if isinstance(statement, Fill):
-                offset = number(side.offset) if side.offset else 0
-                stores[buffer, ghost] = side.sign * read(buffer, source) + offset
-            else:
-                so_far = stores.get((buffer, source), read(buffer, source))
-                stores[buffer, source] = so_far + side.sign * read(buffer, ghost)
-    return Pass(tuple(box), stores, {})
+def _lines(edge: Edge, layout: Layout) -> Pass:
+    """A thread for each line along the axis, standing on the line's first cell."""
+    box = list(layout.box(edge.margin))
+    box[edge.axis] = range(1)
+    return Pass(tuple(box), edge.stores, edge.totals)

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from rplpo_fast.data.derived_solvers import changed, lenient_rollout, with_added_terms
-from rplpo_fast.data.stored_equation import equation_options, named_equation
 from rplpo_fast.methods.assimilation.modes import Modes
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.equation import Equation
@@ -64,8 +63,8 @@ def _names(field: str) -> list[str]:
 
 def _projection(solver: Solver) -> Solver:
     """A solver whose tendency is the state itself, less its divergence."""
-    options = equation_options(solver.equation)
-    same = named_equation(lambda *fields: fields, "projection", solver.equation.fields, (), options)
+    given = solver.equation
+    same = Equation(lambda *fields: fields, fields=given.fields, name="projection", **given.traits)
     return changed(solver, same)
 
 

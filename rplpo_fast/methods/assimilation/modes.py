@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from rplpo_fast.nn.solver import Solver
-from rplpo_fast.pde.boundary import Dirichlet, Rule
-from rplpo_fast.plans.discretise import normal_axes
+from rplpo_fast.pde.boundary import Dirichlet, Rule, rule_for
+from rplpo_fast.plans.rules import normal_axes
 
 
 class Modes(nn.Module):
@@ -62,6 +62,5 @@ def _waves(solver: Solver, field: str, axis: int) -> tuple[Tensor, Tensor]:
 
 def _is_held(rule: Rule, field: str, normal: bool) -> bool:
     """Whether a field has the same value on this side in every state."""
-    if isinstance(rule, Dirichlet) and rule.of(field) is not None:
-        return True
-    return normal and rule != "outflow"
+    rule = rule_for(rule, field)
+    return isinstance(rule, Dirichlet) or (normal and rule == "wall")

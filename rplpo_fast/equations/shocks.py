@@ -1,0 +1,155 @@
+"""Equations with shocks, by second-order finite volumes."""
+
+from rplpo_fast.pde.equation import equation
+from rplpo_fast.pde.fluxes import conservation_law, face_values, half_slope, larger, smaller
+from rplpo_fast.pde.vocabulary import at_speed, axes, between_faces, long_waves, spacing
+from rplpo_fast.stencil.graph import SUBSTEP, ZERO, Node, Operand, add_all, shifted, where
+from rplpo_fast.stencil.operations import sqrt
+
+MAX_FROUDE = 100
+TINY = 1e-30
+
+
+def _plane(name: str) -> range:
+    if len(axes()) > 2:
+        raise ValueError(f"{name} is for grids of one or two axes")
+    return axes()
+
+
+@equation
+def shock_burgers(u: Node, *, nu: Operand = 0) -> Node:
+    """Burgers with shocks, on any number of axes: ∂u/∂t = −Σ ∂(u²/2) + nu Δu.
+
+    A shock is two or three cells wide at any nu, 0 included, and there are no new extrema. Where
+    the grid resolves the fronts, `burgers` is more accurate.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> grid = rf.Grid(256, 1.0, "periodic")
+        >>> equation = rf.equations.shock_burgers
+        >>> solver = rf.Solver(equation, grid, dt=0.01)
+    """
+    slopes = ((u - shifted(u, axis, -1)) / spacing()[axis] for axis in axes())
+    spread = add_all(between_faces(slope, axis) for axis, slope in enumerate(slopes))
+    return conservation_law(lambda axis, v: v**2 / 2, u) + nu * spread
+
+
+def _water_fluxes(
+    h: Node, surface: Node, velocity: list[Node], axis: int, g: Operand, least: Operand
+) -> list[Node]:
+    """The divergence along an axis of the fluxes of h and of each discharge, the bed's push included.
+
+    The depths on a face are those above the higher of its two beds (Audusse's hydrostatic
+    reconstruction), and the flux is HLL's.
+    """
+    (hl, hr), (top_l, top_r), (ul, ur) = (
+        face_values(x, axis) for x in (h, surface, velocity[axis])
+    )
+    step = (top_r - top_l) - (hr - hl)
+    hl, hr = larger(hl - larger(step, 0), 0), larger(hr + smaller(step, 0), 0)
+    cl, cr = (sqrt(g * larger(x, least)) for x in (hl, hr))
+    slow, fast = smaller(smaller(ul - cl, ur - cr), 0), larger(larger(ul + cl, ur + cr), 0)
+    share = fast / (fast - slow)
+    forwards, backwards = share * hl * (ul - slow), (1 - share) * hr * (ur - fast)
+    mass, jump = forwards + backwards, g / 2 * ((hl - hr) * (hl + hr))
+    # The cells on either side each leave out their own pressure, which balances the bed.
+    pushed = forwards * ul + backwards * ur - (1 - share) * jump
+    own = (2 * g * (h * half_slope(surface, axis)) - jump) / spacing()[axis]
+    flows = [
+        between_faces(pushed, axis) + own
+        if a == axis
+        else between_faces(mass * where(mass > 0, *face_values(v, axis)), axis)
+        for a, v in enumerate(velocity)
+    ]
+    return [between_faces(mass, axis), *flows]
+
+
+@equation(vectors=[("qx", "qy")], nonnegative=["h"], scheme="ssprk2", any_axes=True)
+def flood(
+    h: Node,
+    qx: Node,
+    qy: Node,
+    *,
+    g: Operand = 9.81,
+    bed: Operand = 0,
+    manning: Operand = 0,
+    min_depth: Operand = 1e-6,
+) -> list[Node]:
+    """Shallow water with bores, wetting and drying, in 1-D or 2-D.
+
+    ∂h/∂t = −∇·q, and ∂q/∂t = −∇·(q q / h) − g h ∇(h + bed) − g manning² |q| q / h^(7/3).
+
+    Depth never goes negative, mass is conserved, and a lake at rest stays at rest round any island.
+    `bed` is an elevation. Manning's coefficient is about 0.01 for glass, 0.03 for a river and 0.1
+    for dense brush. Films thinner than `min_depth`, or faster than 100 times their waves, are
+    slowed. In 1-D there is no qy.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> grid = rf.Grid((100, 40), (50.0, 20.0), "wall")
+        >>> equation = rf.equations.flood(manning=0.03)
+        >>> solver = rf.Solver(equation, grid, dt=0.5)
+    """
+    plane = _plane("flood")
+    flow, wet, depth = [qx, qy][: len(plane)], larger(h, 0), larger(h, min_depth)
+    celerity, discharge = sqrt(g * depth), sqrt(add_all(q**2 for q in flow) + TINY)
+    per_depth = 1 / larger(depth, discharge / (MAX_FROUDE * celerity))
+    velocity = [q * per_depth for q in flow]
+    by_axis = [_water_fluxes(wet, wet + bed, velocity, axis, g, min_depth) for axis in plane]
+    rise, *forces = (-add_all(terms) for terms in zip(*by_axis, strict=True))
+    friction = g * manning**2 * (discharge * per_depth) * depth ** (-4 / 3)
+    # Where friction acts within a substep, the step is Newton's towards the flow that it balances.
+    damping = 1 / larger(2 * SUBSTEP * friction, 1)
+    shedding = where(
+        SUBSTEP > 0, 0.5 / SUBSTEP, 0
+    )  # of the discharge that a slowed film cannot carry
+    rates = [
+        (k - friction * q) * damping - shedding * (q - wet * u)
+        for k, q, u in zip(forces, flow, velocity, strict=True)
+    ]
+    speeds = [abs(u) + celerity for u in velocity]
+    rise = long_waves(rise, h + bed, celerity, flow, [*velocity])
+    return [*(at_speed(rate, *speeds) for rate in (rise, *rates)), ZERO][:3]
+
+
+def _gas_fluxes(primitives: list[Node], axis: int, gamma: Operand) -> list[Node]:
+    """Toro's HLLC fluxes on each cell's low face, from density, the velocities and pressure."""
+    left, right = zip(*(face_values(x, axis) for x in primitives), strict=True)
+    ul, ur = left[1 + axis], right[1 + axis]
+    cl, cr = (sqrt(larger(gamma * side[-1] / side[0], TINY)) for side in (left, right))
+    slow, fast = smaller(ul - cl, ur - cr), larger(ul + cl, ur + cr)
+    ml, mr = left[0] * (slow - ul), right[0] * (fast - ur)
+    contact = (right[-1] - left[-1] + ml * ul - mr * ur) / (ml - mr)
+    upwind = zip((*left, slow, smaller(slow, 0)), (*right, fast, larger(fast, 0)), strict=True)
+    rho, *velocity, p, wave, crossing = (where(contact > 0, *pair) for pair in upwind)
+    u, energy = velocity[axis], p / (gamma - 1) + rho * add_all(v**2 for v in velocity) / 2
+    # What the outer wave adds to the upwind side's flux, if it has crossed the face.
+    squeeze, swept = crossing * (contact - u) / (wave - contact), rho * (wave - u)
+    mass = rho * (u + squeeze)
+    momenta = [mass * v + (p + squeeze * swept if a == axis else 0) for a, v in enumerate(velocity)]
+    return [mass, *momenta, (energy + p) * (u + squeeze) + squeeze * swept * contact]
+
+
+@equation(vectors=[("mx", "my")], scheme="ssprk2", any_axes=True)
+def euler(rho: Node, mx: Node, my: Node, energy: Node, *, gamma: Operand = 1.4) -> list[Node]:
+    """An ideal gas in 1-D or 2-D: density, momentum and total energy, each conserved.
+
+    The pressure is (gamma − 1)(energy − |m|² / 2 rho). Shocks are two or three cells wide. Sod's
+    tube starts from rest with (rho, p) = (1, 1) beside (0.125, 0.1). In 1-D there is no my.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> grid = rf.Grid(400, 1.0, "outflow")
+        >>> equation = rf.equations.euler
+        >>> solver = rf.Solver(equation, grid, dt=0.01)
+    """
+    plane = _plane("euler")
+    momentum = [mx, my][: len(plane)]
+    velocity = [m * (1 / rho) for m in momentum]
+    p = (gamma - 1) * (energy - add_all(m * u for m, u in zip(momentum, velocity, strict=True)) / 2)
+    by_axis = [
+        [between_faces(f, a) for f in _gas_fluxes([rho, *velocity, p], a, gamma)] for a in plane
+    ]
+    speeds = [abs(u) + sqrt(larger(gamma * p * (1 / rho), TINY)) for u in velocity]
+    *rates, heating = (at_speed(-add_all(terms), *speeds) for terms in zip(*by_axis, strict=True))
+    return [*[*rates, ZERO][:3], heating]

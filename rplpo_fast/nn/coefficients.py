@@ -1,0 +1,201 @@
+"""Coefficients, boundary values and start times, as the tensors that a request takes."""
+
+import math
+import numbers
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rplpo_fast.nn.arguments import check_device, fits, refuse_column
+from rplpo_fast.pde.boundary import AXES
+from rplpo_fast.pde.series import Series
+from rplpo_fast.plans.problem import Problem
+from rplpo_fast.plans.tasks import Kind
+
+Coefficient = float | Tensor | Series
+
+
+def as_coefficient(value: Any, name: str) -> Coefficient:
+    """A number as a float, and anything with axes as a tensor."""
+    if isinstance(value, Series) or (isinstance(value, Tensor) and not value.is_complex()):
+        return value
+    if isinstance(value, numbers.Real):
+        return float(value)
+    if isinstance(value, (np.ndarray, list, tuple)):
+        return torch.tensor(np.array(value, dtype=np.float64))
+    raise TypeError(
+        f"coefficient {name} must be a real number, a tensor or an rf.Series; got {value!r:.80}"
+    )
+
+
+def as_start_time(t0: Any, state: Tensor, ndim: int) -> float | Tensor:
+    if isinstance(t0, numbers.Real) and (torch.compiler.is_compiling() or math.isfinite(t0)):
+        return float(t0)
+    t0 = (
+        torch.tensor(np.array(t0, np.float64), device=state.device)
+        if isinstance(t0, np.ndarray | list | tuple)
+        else t0
+    )
+    if (
+        not isinstance(t0, Tensor)
+        or t0.shape not in ((), (1,), state.shape[:1])
+        or t0.requires_grad
+    ):
+        got = f"shape {tuple(t0.shape)}" if isinstance(t0, Tensor) else repr(t0)
+        raise ValueError(
+            f"t0 must be a fixed, finite number, or one for each of the {len(state)} samples; got {got}"
+        )
+    return t0.to(state.device, torch.float64).reshape(-1, *[1] * ndim)
+
+
+def _scalar(value: Tensor, state: Tensor) -> Tensor:
+    """One in float64 stays so, as a Python number does, until it meets the state."""
+    return value.to(state.device, value.dtype if value.dtype == torch.float64 else state.dtype)
+
+
+def _shaped(
+    sizes: Sequence[int], name: str, state: Tensor, shape: tuple[int, ...], channels_last: bool
+) -> tuple[int, ...]:
+    """A coefficient's sizes as (batch, *grid)."""
+    ndim, batch = len(shape), len(state)
+    if len(sizes) == 0 or (
+        len(sizes) == 1 and (ndim > 1 or sizes[0] == 1) and sizes[0] in (1, batch)
+    ):
+        return math.prod(sizes), *[1] * ndim
+    refuse_column(sizes, f"coefficient {name}", ndim, batch)
+    own = list(sizes)
+    if len(own) == ndim + 2 and own[-1 if channels_last else 1] == 1:  # as a network emits a field
+        del own[-1 if channels_last else 1]
+    if len(own) in (max(ndim, 2), ndim + 1) and fits(own, (batch, *shape)):
+        return (1, *own)[-ndim - 1 :]
+    axes = ", ".join(f"{axis}={n}" for axis, n in zip(AXES, shape, strict=False))
+    forms = f"(batch={batch},), ({axes})" if ndim > 1 else f"(batch={batch}, 1), (1, {axes})"
+    raise ValueError(
+        f"coefficient {name} must be a number or have shape {forms} or (batch={batch}, {axes}), "
+        f"where any axis may have size 1; got {tuple(sizes)}. Values by time go in an rf.Series"
+    )
+
+
+def place_tensor(
+    value: Tensor, name: str, state: Tensor, shape: tuple[int, ...], channels_last: bool
+) -> tuple[Kind, Tensor]:
+    """A coefficient's kind, and the tensor with the ranks and type that a request takes."""
+    sizes = value.shape
+    if not sizes:
+        return Kind.SCALAR, _scalar(value, state)
+    check_device(value, "coefficient " + name, state)
+    if sizes == shape and len(shape) > 1 and shape[-1] > 1 and value.dtype == state.dtype:
+        return Kind.FIELD, value
+    full = _shaped(sizes, name, state, shape, channels_last)
+    value = value if sizes == full else value.reshape(full)
+    return (
+        (Kind.SCALAR, _scalar(value, state))
+        if math.prod(full[1:]) == 1
+        else (Kind.FIELD, value.to(state.dtype))
+    )
+
+
+def _side_shaped(
+    sizes: Sequence[int], state: Tensor, shape: tuple[int, ...], axis: int
+) -> tuple[int, ...]:
+    """A boundary value's sizes as (batch, *grid), with 1 across the side."""
+    side, batch = [n for a, n in enumerate(shape) if a != axis], len(state)
+    own = list(sizes)
+    if len(own) < len(side) or (not side and own[1:] == [1]):  # one value for each sample
+        own = [math.prod(own), *[1] * len(side)]
+    elif len(side) > 1:
+        refuse_column(own, "a boundary value", len(side), batch)
+    if len(own) > len(shape) or not fits(own, (batch, *side)):
+        each = ", ".join(["batch", *["1"] * len(side)]) if side else "batch,"
+        raise ValueError(
+            f"a value on a side of {AXES[axis]} must have the side's shape {tuple(side)}, that with "
+            f"batch={batch} first, or ({each}) for one value for each sample; got {tuple(sizes)}"
+        )
+    own = [1, *own][-len(shape) :]
+    return *own[: 1 + axis], 1, *own[1 + axis :]
+
+
+def _along_side(values: Tensor, problem: Problem, axis: int, dtype: torch.dtype) -> Tensor:
+    """(batch, time, *grid) values, dense along a side and continued over earlier axes' ghosts."""
+    box = [1 if a == axis else n for a, n in enumerate(problem.shape)]
+    values = values.to(dtype).expand(*values.shape[:2], *box)
+    for a, width in enumerate(problem.radius[:axis]):
+        dim, size = 2 + a, box[a]
+        if width and problem.periodic[a]:
+            values = torch.cat(
+                [values.narrow(dim, size - width, width), values, values.narrow(dim, 0, width)], dim
+            )
+        elif width:  # in a straight line
+            steps = torch.arange(1, width + 1, dtype=dtype, device=values.device).view(
+                -1, *[1] * (len(box) - 1 - a)
+            )
+            first, second, last_but_one, last = (
+                values.narrow(dim, i, 1) for i in (0, 1, size - 2, size - 1)
+            )
+            values = torch.cat(
+                [
+                    first + steps.flip(0) * (first - second),
+                    values,
+                    last + steps * (last - last_but_one),
+                ],
+                dim,
+            )
+    return values.contiguous()
+
+
+def place_side(value: Tensor, state: Tensor, problem: Problem, axis: int) -> tuple[Kind, Tensor]:
+    if not value.dim():
+        return Kind.SCALAR, _scalar(value, state)
+    check_device(value, "a boundary value", state)
+    value = value.reshape(_side_shaped(value.shape, state, problem.shape, axis))
+    if value[0].numel() == 1:
+        return Kind.SCALAR, _scalar(value, state)
+    return Kind.FIELD, _along_side(value[:, None], problem, axis, state.dtype)
+
+
+def place_series(
+    series: Series,
+    name: str,
+    state: Tensor,
+    problem: Problem,
+    axis: int | None,
+    span: tuple[float, float] | None,
+) -> tuple[Kind, Tensor, Tensor]:
+    """Its kind, its values as (batch, time, *grid), and its times. `span` is the call's, if known."""
+    values, times, knots, shape = series.values, series.times, series.knots, problem.shape
+    learned = values.requires_grad and torch.is_grad_enabled()
+    if span:
+        slack = 1e-6 * min(knots[1] - knots[0], knots[-1] - knots[-2]) + 4 * math.ulp(span[1])
+        if not knots[0] - slack <= span[0] <= span[1] <= knots[-1] + slack:
+            raise ValueError(
+                f"the series of {name} covers the times {knots[0]:.15g} to {knots[-1]:.15g}, but this "
+                f"call runs from {span[0]:.15g} to {span[1]:.15g}; extend it, or give the call its t0"
+            )
+        if learned or values.dim() > 1 or values.device != state.device:  # the rest would cost time
+            first = min(max(bisect_right(knots, span[0]) - 1, 0), len(knots) - 2)
+            window = slice(first, max(bisect_left(knots, span[1]) + 1, first + 2))
+            values, times = values[window], times[window]
+    if values.dim() > 1:
+        check_device(values, f"the series of {name}", state)
+    sizes = values.shape[1:]
+    full = (
+        _shaped(sizes, name, state, shape, False)
+        if axis is None
+        else _side_shaped(sizes, state, shape, axis)
+    )
+    values, times = (
+        values.reshape(-1, *full).movedim(0, 1),
+        times.to(state.device).view(1, -1, *[1] * len(shape)),
+    )
+    if math.prod(full[1:]) == 1 and not learned:  # a gradient is summed cell by cell
+        return Kind.SCALAR_SERIES, _scalar(values, state), times
+    values = values.to(state.device, state.dtype)
+    return (
+        Kind.FIELD_SERIES,
+        values if axis is None else _along_side(values, problem, axis, state.dtype),
+        times,
+    )

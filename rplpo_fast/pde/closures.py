@@ -1,0 +1,147 @@
+"""The ghost cells of the rules that are not reflections, as expressions of the cells inside."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rplpo_fast.pde.space import Space
+from rplpo_fast.stencil.graph import ZERO, Node, add_all, shifted, substitute, walk
+from rplpo_fast.stencil.operations import maximum, minimum, where
+
+# How much a cubic closure can raise a second difference's largest eigenvalue.
+CUBIC_GAIN = 1.2
+
+Cells = dict[int, Node]  # by their number along the axis
+
+
+def _weights(
+    points: Sequence[float], at: float, slope: bool = False, with_slope: bool = False
+) -> list[float]:
+    """Those that give a polynomial's value or slope `at` a place, from its values at `points`.
+
+    `with_slope` adds its slope at 0 as the last datum.
+    """
+    powers = np.arange(len(points) + with_slope)
+    rows = [float(point) ** powers for point in points] + [powers == 1] * with_slope
+    wanted = powers == 1 if slope else float(at) ** powers
+    return (wanted @ np.linalg.inv(np.array(rows, float))).round(14).tolist()
+
+
+def _combined(weights: Sequence[float], values: Sequence[Node]) -> Node:
+    """For weights that sum to 1. A large mean costs no digits."""
+    return values[0] + add_all(
+        w * (x - values[0]) for w, x in zip(weights[1:], values[1:], strict=False)
+    )
+
+
+@dataclass(frozen=True)
+class End:
+    """One side of a grid. Cells are counted inwards from it, and ghosts outwards from 1."""
+
+    space: Space
+    axis: int
+    high: bool
+
+    @property
+    def outward(self) -> int:
+        return 1 if self.high else -1
+
+    @property
+    def inset(self) -> float:
+        return 0.0 if self.space.nodes else 0.5
+
+    def number(self, cell: int) -> int:
+        return self.space.shape[self.axis] - 1 - cell if self.high else cell
+
+    def at(self, expression: Node, cell: int) -> Node:
+        """A pointwise expression's value in a cell."""
+        symbols = (node for node in walk([expression]) if node.op == "symbol")
+        moved = {symbol: shifted(symbol, self.axis, self.number(cell)) for symbol in symbols}
+        return substitute([expression], moved)[0]
+
+    def mirror(self, ghost: int) -> int:
+        return ghost - 1 + self.space.nodes
+
+    def extrapolated(self, u: Node, place: float) -> Node:
+        """The parabola through the first three cells, at a place counted in cells."""
+        return _combined(_weights(range(3), place), [self.at(u, cell) for cell in range(3)])
+
+    def robin(self, u: Node, a: Node, b: Node, value: Node, depth: int, cubic: bool) -> Cells:
+        """a u + b ∂u/∂n = value, by a cubic through the first cells or else by mirroring."""
+        step, ghosts = self.space.spacing(self.axis), range(1, depth + 1)
+        cells = [self.at(u, cell) for cell in range(4)]
+        if self.space.nodes and b is not ZERO:
+            rise = step * (value - a * cells[0]) / b
+            if not cubic:
+                return {self.number(-k): self.at(u, k) + 2 * k * rise for k in ghosts}
+            weights = {k: _weights(range(3), -k, with_slope=True) for k in ghosts}
+            return {
+                self.number(-k): _combined(w, cells[:3]) - w[3] * rise for k, w in weights.items()
+            }
+        # On nodes the first cell is the boundary, and takes its value.
+        held = {self.number(0): value / a} if self.space.nodes else {}
+        if not cubic:
+            for k in ghosts:
+                inside, gap = self.at(u, self.mirror(k)), (2 * k - 1) * step
+                held[self.number(-k)] = inside + (value - a * inside) / (a / 2 + b / gap)
+            return held
+        inside = cells[1:] if self.space.nodes else cells[:3]
+        points = [0.0, *(cell + 1 - self.inset for cell in range(3))]
+        own, *slopes = _weights(points, 0, slope=True)
+        known = add_all(w * (x - inside[0]) for w, x in zip(slopes[1:], inside[1:], strict=True))
+        face = value / a
+        if b is not ZERO:
+            face = inside[0] + (value - a * inside[0] + b / step * known) / (a - b / step * own)
+        values = [face, *inside]
+        return held | {
+            self.number(-k): _combined(_weights(points, self.inset - k), values) for k in ghosts
+        }
+
+    def inflow(self, u: Node, value: Node, depth: int) -> Cells:
+        """Dirichlet for an upwind flux: a line through `value`, flattened at a jump."""
+        first, second = (self.at(u, cell + self.space.nodes) for cell in range(2))
+        near, far = (value - first) / (1 - self.inset), first - second
+        slope = maximum(minimum(near, far), 0) + minimum(maximum(near, far), 0)
+        ghosts = range(not self.space.nodes, depth + 1)
+        return {self.number(-k): value + (k - self.inset) * slope for k in ghosts}
+
+    def radiation(self, u: Node, note: Node, incoming: Node, depth: int) -> Cells:
+        """Sommerfeld's condition, for a `radiating` note on the tendency of `u`."""
+        rate, speed = note.args
+        slope = (2 * incoming - self.extrapolated(rate, -self.inset)) / abs(self.at(speed, 0))
+        return self.robin(u, ZERO, ZERO + 1, slope, depth, cubic=False)
+
+    def characteristics(
+        self, h: Node, note: Node, incoming: tuple[Node, Node] | None, depth: int, upwind: bool
+    ) -> dict[Node, Cells]:
+        """For a `long_waves` note on the tendency of `h`, the ghosts of `h` and of the normal flow.
+
+        The wave that leaves is extrapolated. The one that enters is `incoming`, a height and the
+        still level, or else has no slope in the first cell, which so keeps what it started with.
+        """
+        _, level, admittance, *vectors = note.args
+        flow, drift = vectors[self.axis], vectors[len(self.space.shape) + self.axis]
+        speed = self.at(admittance, 0)
+        current = ZERO if incoming else self.outward * self.at(drift, 0)
+        bed, ghosts = substitute([level], {h: ZERO})[0], {h: {}, flow: {}}  # type: ignore[var-annotated]
+
+        def waves(height: Node, out: Node) -> tuple[Node, Node]:
+            """The part that leaves and the part that enters, from the state of the first cell."""
+            height, out = height - self.at(level, 0), self.outward * (out - self.at(flow, 0))
+            return out - (current - speed) * height, out - (current + speed) * height
+
+        for k in range(1, depth + 1):
+            leaving, beyond = waves(self.extrapolated(level, -k), self.extrapolated(flow, -k))
+            entering = waves(self.at(level, k), self.at(flow, k))[1]
+            entering = where(current > speed, beyond, entering)  # nothing enters a rapid
+            if incoming:
+                given = waves(incoming[1] + incoming[0], -self.outward * speed * incoming[0])[1]
+                cell = self.mirror(k)
+                mirrored = waves(self.at(level, cell), self.at(flow, cell))[1]
+                leaving, entering = (ZERO, given) if upwind else (leaving, 2 * given - mirrored)
+            height = (leaving - entering) / (2 * speed)
+            out = leaving + (current - speed) * height
+            ghosts[h][self.number(-k)] = self.at(level, 0) - self.at(bed, self.mirror(k)) + height
+            ghosts[flow][self.number(-k)] = self.at(flow, 0) + self.outward * out
+        return ghosts

@@ -1,0 +1,263 @@
+"""A grid's boundary rules for one equation: reflections where they serve, and else closures."""
+
+import numbers
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from rplpo_fast.pde.boundary import AXES, Dirichlet, FieldRule, Incoming, Neumann, Robin, rule_for
+from rplpo_fast.pde.closures import CUBIC_GAIN, Cells, End
+from rplpo_fast.pde.equation import Equation, field_symbol, traced
+from rplpo_fast.pde.grid import Grid
+from rplpo_fast.pde.series import Series
+from rplpo_fast.pde.space import Space
+from rplpo_fast.pde.vocabulary import coordinates
+from rplpo_fast.plans.problem import Closure
+from rplpo_fast.stencil.differences import around, margins
+from rplpo_fast.stencil.ghosts import Side, Sides
+from rplpo_fast.stencil.graph import (
+    ONE,
+    TIME,
+    ZERO,
+    Node,
+    Operand,
+    number,
+    substitute,
+    symbol,
+    value,
+    walk,
+)
+from rplpo_fast.stencil.operations import OPERATIONS, maximum
+
+UPWIND, UNKNOWN = 100, 10  # in place of the degree of a derivative
+CLOSED = Side("mirror", 0)  # under a closure, so that ghosts which it leaves out are finite
+
+
+def normal_axes(equation: Equation, field: str) -> list[int]:
+    """The axes along which `field` is a vector's component."""
+    vectors = equation.vectors or [equation.fields] * equation.incompressible
+    return [axis for vector in vectors for axis, name in enumerate(vector) if name == field]
+
+
+@dataclass(frozen=True, eq=False)
+class TracedValue:
+    """A boundary's function of (t, x, ...), fixed as the expression that it gave."""
+
+    expression: Node
+
+    @staticmethod
+    def of(function: Callable[..., Any], ndim: int) -> "TracedValue":
+        with traced(function, f"a boundary's function of (t, {', '.join(AXES[:ndim])})", ndim):
+            result = value(function(TIME, *coordinates()))
+            if any(node.args and node.op not in OPERATIONS for node in walk([result])):
+                raise ValueError("it may use pointwise functions only")
+        return TracedValue(result)
+
+    def __call__(self, t: Operand, *position: Operand) -> Node:
+        given = {symbol(f"coordinate{axis}"): value(x) for axis, x in enumerate(position)}
+        return substitute([self.expression], given | {TIME: value(t)})[0]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TracedValue) and other.expression is self.expression
+
+    def __repr__(self) -> str:
+        return "<function of time and place>"
+
+
+class Rules:
+    """Numbers are added to `constants`, so that changing one compiles nothing."""
+
+    def __init__(
+        self,
+        equation: Equation,
+        grid: Grid,
+        space: Space,
+        fields: Sequence[str],
+        constants: dict[str, float],
+        high_order: bool,
+    ) -> None:
+        self.equation, self.grid, self.space, self.fields = equation, grid, space, fields
+        self.constants, self.high_order = constants, high_order
+        self.values: list[tuple[Tensor | Series, int]] = []  # each with its side's axis
+        self.symbols: list[Node] = []
+        self.closures: list[Closure] = []
+        self.gains = [ONE] * grid.ndim
+        self.sides: list[Sides] = []
+
+    def close(self, rates: Sequence[Node], terms: Sequence[Node]) -> None:
+        """`rates` are the tendencies as they were traced, and `terms` as they are on the grid."""
+        self.rates, self.needed = rates, margins(terms, around((0,) * self.grid.ndim))
+        by_axis = []
+        for axis in self.space.axes:
+            self.cells: defaultdict[int, Cells] = defaultdict(dict)
+            by_axis.append(
+                zip(
+                    *(self._side(End(self.space, axis, high)) for high in (False, True)),
+                    strict=True,
+                )
+            )
+            cells = {(f, cell): x for f, own in self.cells.items() for cell, x in own.items()}
+            if cells:
+                self.closures.append(Closure(axis, tuple(cells), tuple(cells.values())))
+        self.sides = list(zip(*by_axis, strict=True))
+
+    def _side(self, end: End) -> list[Side]:
+        """Each field's reflection at one side. Closures go to `cells`."""
+        rule = self.grid.boundary[end.axis][end.high]
+        own = [rule_for(rule, name) for name in self.fields]
+        if isinstance(rule, Incoming) or set(own) == {"outflow"}:
+            opened = self._opened(end, rule if isinstance(rule, Incoming) else None)
+            for f, cells in opened.items():
+                self.cells[f] |= cells
+            return [CLOSED if f in opened else Side("edge") for f in range(len(own))]
+        return [self._field(end, f, rule) for f, rule in enumerate(own)]
+
+    def _field(self, end: End, f: int, rule: FieldRule) -> Side:
+        mirror = "node" if self.space.nodes else "mirror"
+        if rule == "periodic":
+            return Side("wrap")
+        if rule in ("outflow", "interior"):
+            return Side("edge", interior=rule == "interior")
+        if rule == "wall" and end.axis not in normal_axes(self.equation, self.fields[f]):
+            return Side(mirror)
+        if rule == "wall" and not self.space.nodes:
+            return Side(mirror, -1)
+        u, depth, degree = field_symbol(f), self._depth(end, f), self._degree(f, end.axis)
+        if isinstance(rule, str):  # a node on the wall is held at rest
+            self.cells[f] |= end.robin(u, ONE, ZERO, ZERO, depth, cubic=False)
+            return CLOSED
+        assert not isinstance(rule, Incoming)
+        a, b = (
+            (rule.a, rule.b)
+            if isinstance(rule, Robin)
+            else (0, 1)
+            if isinstance(rule, Neumann)
+            else (1, 0)
+        )
+        self._check_inflow(end, f, rule)
+        # A higher degree needs a second condition, which mirroring supplies. And without diffusion,
+        # extrapolation lets waves between two fields grow.
+        advected = degree == 1 and len(self.fields) == 1 and not self.space.nodes
+        cubic = self.high_order and (degree == 2 or advected)
+        given = rule.value if isinstance(rule.value, numbers.Real) else None
+        if given == 0 and not a:
+            return Side(mirror)
+        if given is not None and not (b or cubic or degree >= UPWIND or self.space.nodes):
+            return Side(mirror, -1, self._number(2 * float(given) / a).data if given else None)
+        weights = [self._number(w) if w and isinstance(rule, Robin) else value(w) for w in (a, b)]
+        held = self._value(end, rule.value)
+        if degree >= UPWIND and not b:
+            self.cells[f] |= end.inflow(u, held / weights[0], depth)
+        else:
+            self.cells[f] |= end.robin(u, *weights, held, depth, cubic)
+        gain = value(CUBIC_GAIN if cubic else 1)
+        if a and b and self.space.nodes:  # the boundary's node then relaxes at its own rate
+            gain *= 1 + abs(weights[0] / weights[1]) * self.space.spacing(end.axis)
+        self.gains[end.axis] = maximum(self.gains[end.axis], gain)
+        return CLOSED
+
+    def _opened(self, end: End, incoming: Incoming | None) -> dict[int, Cells]:
+        """The ghosts that let waves out, for an equation that says what its waves are."""
+        leaves, index = self.space.leaves(), {field_symbol(f): f for f in range(len(self.fields))}
+        for f, rate in enumerate(self.rates):
+            u, depth = field_symbol(f), max(self._depth(end, g) for g in index.values())
+            for note in (n for n in walk([rate]) if n.op in ("radiating", "long_waves")):
+                upwind = self._degree(f, end.axis) >= UPWIND
+                if upwind and not incoming:  # an upwind flux takes nothing from copied ghosts
+                    return {}
+                self._check_size(end, depth)
+                wave = self._value(end, incoming.value) if incoming else ZERO
+                if note.op == "radiating":
+                    self.gains[end.axis] = maximum(self.gains[end.axis], CUBIC_GAIN)
+                    return {f: end.radiation(u, substitute([note], leaves)[0], wave, depth)}
+                note = Node(note.op, (ZERO, *substitute(note.args[1:], leaves)))
+                given = (wave, self._still(incoming, f)) if incoming else None
+                ghosts = end.characteristics(u, note, given, depth, upwind)
+                return {index[field]: cells for field, cells in ghosts.items()}
+        if incoming:
+            raise ValueError(
+                f"rf.Incoming serves the built-in wave and shallow-water equations, not "
+                f"{self.equation.name}; drive it with rf.Dirichlet, rf.Neumann or rf.Robin"
+            )
+        return {}
+
+    def _still(self, incoming: Incoming, f: int) -> Node:
+        whole_depth = self.fields[f] in (*self.equation.positive, *self.equation.nonnegative)
+        if incoming.still is None and whole_depth:
+            raise ValueError(
+                f"for {self.equation.name}, rf.Incoming needs the level of the still surface, as "
+                f"in rf.Incoming(wave, still=1.0)"
+            )
+        return self._number(incoming.still or 0.0)
+
+    def _check_size(self, end: End, depth: int) -> None:
+        if (size := self.grid.shape[end.axis]) < (least := max(3, depth + 1)):
+            raise ValueError(f"an open side needs {least} cells along {AXES[end.axis]}; got {size}")
+
+    def _check_inflow(self, end: End, f: int, rule: Dirichlet | Neumann | Robin) -> None:
+        across = self.equation.incompressible and end.axis in normal_axes(
+            self.equation, self.fields[f]
+        )
+        given = rule.value
+        timed = isinstance(given, Series) or (
+            isinstance(given, TracedValue) and TIME in set(walk([given.expression]))
+        )
+        if across and timed:
+            raise ValueError(
+                f"the projection of {self.equation.name} keeps the flow across a side as it is, so "
+                f"{self.fields[f]} cannot change in time there; use artificial_compressibility"
+            )
+
+    def _depth(self, end: End, f: int) -> int:
+        """How many ghost cells of a field are read."""
+        margin = self.needed.get(field_symbol(f))
+        return max(margin[end.axis][end.high], 0) if margin else 0
+
+    def _degree(self, f: int, axis: int) -> int:
+        """That of the highest derivative of a field along an axis."""
+        degrees = {field_symbol(f): 0}
+        for node in walk(self.rates):
+            args = (
+                node.args[:1] if node.op in ("at_speed", "long_waves", "radiating") else node.args
+            )
+            inner = [
+                degrees[arg] + _adds(node, i, axis) for i, arg in enumerate(args) if arg in degrees
+            ]
+            if inner and node.op not in ("inverse_laplacian", "mean"):
+                degrees[node] = max(inner)
+        return max(degrees.values())
+
+    def _number(self, given: float) -> Node:
+        name = f"constant{len(self.constants)}"
+        self.constants[name] = float(given)
+        return number(name)
+
+    def _value(self, end: End, given: Any) -> Node:
+        if isinstance(given, numbers.Real):
+            return self._number(float(given))
+        if isinstance(given, Tensor | Series):
+            self.values.append((given, end.axis))
+            self.symbols.append(symbol(f"boundary{len(self.symbols)}"))
+            return self.symbols[-1]
+        far = self.grid.shape[end.axis] - self.space.nodes
+        side = {symbol(f"coordinate{end.axis}"): self.space.position(end.axis, far * end.high)}
+        return substitute([given.expression], self.space.leaves() | side)[0]
+
+
+def _adds(node: Node, argument: int, axis: int) -> int:
+    """How many times `node` differentiates one of its arguments along an axis."""
+    match node.op, node.data:
+        case "derivative", (along, degree):
+            return degree * (along == axis)
+        case "diffusion", _:
+            return 1 + argument
+        case "divergence", along:
+            return along == axis
+        case "between_faces", along:
+            return UPWIND * (along == axis)
+        case "stencil", (along, _):
+            return UNKNOWN * (along == axis)
+    return 0

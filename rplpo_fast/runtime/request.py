@@ -1,0 +1,57 @@
+"""What a module asks to have computed, without any of the values."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from rplpo_fast.backends.memory import empty_state
+from rplpo_fast.pde.schemes import Exponential
+from rplpo_fast.plans.problem import Problem
+from rplpo_fast.plans.tasks import Kind, Reduction, Task
+
+Numbers = Sequence[float]  # those of `Problem.numbers`, up to "share"
+
+
+class Request(NamedTuple):
+    problem: Problem
+    task: Task
+    kinds: tuple[Kind, ...]  # of the problem's coefficients
+    backend: str
+    substeps: int  # 0 decides from the state
+    steps: int = 1
+
+    def names(self) -> list[str]:
+        """What a program calls each of the tensors."""
+        names = [*self.task.states, *["weight"] * self.task.weighted]
+        for symbol, kind in zip(self.problem.coefficients, self.kinds, strict=True):
+            names += [symbol.data] * (kind > Kind.NUMBER)
+            names += [f"{symbol.data}_times"] * (kind >= Kind.SCALAR_SERIES)
+        return names
+
+    def coefficients(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        return tensors[len(self.task.states) + self.task.weighted :]
+
+    def resolved(self) -> "Request":
+        """For an exponential scheme, with the terms whose coefficients vary taken explicitly."""
+        varying = tuple(i for i, kind in enumerate(self.kinds) if kind >= Kind.FIELD)
+        if not varying or not isinstance(self.problem.scheme, Exponential):
+            return self
+        return self._replace(problem=self.problem.but(varying=varying))
+
+    def share(self, state: Tensor) -> float:
+        """What the reduction multiplies each square by."""
+        shape, reduction = (
+            self.task.cells(self.problem, state.shape, self.steps),
+            self.task.reduction,
+        )
+        means = shape[0] * len(self.problem.fields) if reduction == Reduction.EACH else 1
+        return 1.0 if reduction == Reduction.SUM else means / math.prod(shape)
+
+    def empty_result(self, state: Tensor) -> Tensor:
+        if self.task.reduction == Reduction.NONE:
+            shape = self.task.cells(self.problem, state.shape, self.steps)
+            return empty_state(state, self.problem.ndim, shape)
+        each = self.task.reduction == Reduction.EACH
+        return state.new_empty((len(state), len(self.problem.fields)) if each else ())

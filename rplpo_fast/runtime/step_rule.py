@@ -1,0 +1,178 @@
+"""How many substeps a frame needs, from a bound on the Jacobian.
+
+The bound is taken twice. At the shortest wave that the grid holds, it must leave the scheme stable.
+At the shortest that counts as smooth, it must leave it accurate.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from rplpo_fast.pde.schemes import Exponential, OneStep
+from rplpo_fast.plans.problem import Problem
+from rplpo_fast.plans.stiffness import Outcome, Term
+from rplpo_fast.stencil.differences import largest_symbol, symmetry
+from rplpo_fast.stencil.fourier import Complex
+from rplpo_fast.stencil.linearity import operator_symbol
+from rplpo_fast.stencil.numeric import evaluate
+
+MAX_SUBSTEPS = 10_000
+TOLERANCE = 0.02  # of a frame's change
+SMOOTH = 2 * math.pi / 16  # a smooth wave turns by no more than this from cell to cell
+# The bound overstates a stencil's rate, but not a reaction's, which so gets a margin.
+LOCAL_MARGIN = 2
+# Beyond what its own change shows, the linear part makes a nonlinear term turn.
+EXPONENTIAL_MARGIN = 2
+# The share of a count, and the further substeps, by which a frame may outgrow what it began with.
+SLACK = 1.05, 0.5
+HUGE = 1e18
+
+
+class Needs(NamedTuple):
+    """Numbers of substeps, not yet rounded up."""
+
+    stable: float
+    accurate: float
+
+
+class StepRule:
+    def __init__(self, problem: Problem, constants: tuple[float, ...]) -> None:
+        assert isinstance(problem.scheme, OneStep)
+        self.problem, self.stiffness, self.scheme = problem, problem.stiffness, problem.scheme
+        self.values = dict(zip(problem.constants, constants, strict=False))
+        self.dt, (self.order, self.constant) = constants[0], problem.scheme.error_term
+        self.exponential = isinstance(problem.scheme, Exponential)
+        # With the factors, these give the bounds over a frame, field by field.
+        shape = len(problem.fields), len(problem.fields), len(self.stiffness.factors)
+        self.gains = np.zeros((2, *shape))  # on any wave, and on a smooth one
+        self.local, self.transport = np.zeros(shape), np.zeros(shape)  # parts of the first
+        for term in self.stiffness.terms:
+            place, gains = (term.row, term.column, term.factor), self._gains(term)
+            self.gains[:, *place] += gains
+            if not term.operators:
+                self.local[place] += gains[0]
+            elif len(term.operators) == 1 and self._is_odd(term):
+                self.transport[place] += gains[0]
+        for row, factor in self.stiffness.crossings:  # an upwind difference's eigenvalues reach 2
+            self.gains[0, row, row, factor] = self.transport[row, row, factor] = 2 * self.dt
+        # Whether a count that suits a frame's start suits all of it, and every other frame.
+        self.steady = not (self.stiffness.moving or self.stiffness.secants or self.exponential)
+
+    def _is_odd(self, term: Term) -> bool:
+        (operator,) = term.operators
+        return (
+            symmetry(operator.data[1]) < 0
+            if operator.op == "stencil"
+            else operator.args[1].op == "const"
+        )
+
+    def _gains(self, term: Term) -> tuple[float, float]:
+        scale, *edges = (
+            abs(float(x)) for x in evaluate([term.scale, *self.problem.edge_gains], self.values)
+        )
+        stencils = [operator.data for operator in term.operators if operator.op == "stencil"]
+        if len(stencils) < len(term.operators):
+            worst, smooth = self._sampled(term)
+        else:
+            worst, smooth = (
+                math.prod(largest_symbol(t, angle) for _, t in stencils)
+                for angle in (math.pi, SMOOTH)
+            )
+            worst *= max((edges[axis] for axis, _ in stencils), default=1)
+        if self.order < 3 and (term.operators or term.factor in self.stiffness.slopes):
+            smooth = 0  # such a scheme is chosen to be cheap, or to match a script
+        elif term.factor in self.stiffness.slopes:  # which are as rough as the state is
+            smooth *= SMOOTH / math.pi * 2
+        elif not term.operators:
+            smooth *= LOCAL_MARGIN
+        return self.dt * scale * worst, self.dt * scale * smooth
+
+    def _sampled(self, term: Term) -> tuple[float, float]:
+        """The gains of operators that include a Fourier multiplier, from a sample of the modes."""
+        period = self.problem.space.period
+        symbol = math.prod(
+            (operator_symbol(x, period) for x in term.operators), start=Complex.of(1.0)
+        )  # type: ignore[call-overload]
+        lines = [
+            np.unique(np.r_[0, 1, np.linspace(0, n // 2, 49).round(), max(n // 2 - 1, 0)])
+            for n in period
+        ]
+        modes = np.meshgrid(*lines, indexing="ij", sparse=True)
+        angle = np.max(
+            np.broadcast_arrays(*(2 * np.pi * m / n for m, n in zip(modes, period, strict=True))), 0
+        )
+        size = np.hypot(*evaluate(symbol.parts, self.values | dict(enumerate(modes)))) + 0 * angle
+        # A long wave's large response, met by a small-scale slope, is not a fast mode.
+        if term.factor in self.stiffness.slopes:
+            size = np.where((angle > 0) & (angle < 0.9 * SMOOTH), 0, size)
+        return size.max(), size[angle <= 1.1 * SMOOTH].max()
+
+    def needs(self, factors: Sequence[float], turning: float) -> Needs:
+        """`turning` is how far, in radians, any series turns in the frame."""
+        bounds = np.minimum(self.gains @ factors, HUGE)
+        (least, most), (_, smooth) = ((min(sums), max(sums)) for sums in bounds.sum(2).tolist())
+        # A spectral radius lies between the least and the greatest row sum.
+        stable = most / self.scheme.reach
+        if math.ceil(stable) > max(math.ceil(least / self.scheme.reach), 1):
+            stable = _radius(bounds[0]) / self.scheme.reach
+        turning += sum(self.dt * factors[i] for i in self.stiffness.turning) * LOCAL_MARGIN
+        if least < most and self.accurate(smooth + turning) > math.ceil(stable):
+            smooth = _radius(bounds[1])
+        return Needs(stable, self.accurate(smooth + turning))
+
+    def accurate(self, radians: float) -> float:
+        """The substeps for a mode that turns, or decays, by that much in a frame."""
+        return radians * (self.constant * max(radians, 1) / TOLERANCE) ** (1 / self.order)
+
+    def least(self, factors: Sequence[float]) -> float:
+        """The count below which no result is to be trusted, even if a finer one agrees with it.
+
+        Two counts that are too low for a fast rotation both damp it to nothing.
+        """
+        local = np.minimum(self.local @ factors, HUGE)
+        stencils = (
+            _radius(np.minimum((self.gains[0] - self.local) @ factors, HUGE)) / self.scheme.reach
+        )
+        return (
+            stencils
+            if self.stiffness.secants
+            else max(stencils, _radius(local - np.diag(local.diagonal())))
+        )
+
+    def grown(self, factors: Sequence[float], peaks: Sequence[float]) -> list[float]:
+        """The largest that each factor was, at a frame's start or in it."""
+        grown = list(factors)
+        for i, seen in zip(self.stiffness.moving, peaks[len(Outcome._fields) + 1 :], strict=False):
+            grown[i] = max(grown[i], seen)
+        return grown
+
+    def wanted(
+        self, count: int, factors: Sequence[float], turning: float, peaks: Sequence[float]
+    ) -> float:
+        """The count that a frame turns out to need, with the slack taken off, after it took `count`."""
+        secants = peaks[len(Outcome._fields) + 1 + len(self.stiffness.moving) :]
+        pairs = zip(secants[::2], secants[1::2], strict=True)
+        bend = max((min(a / (b or 1 / HUGE), HUGE) for a, b in pairs), default=0)
+        margin = LOCAL_MARGIN * (EXPONENTIAL_MARGIN if self.exponential else 1)
+        needed = max(
+            self.accurate(margin * bend * count), *self.needs(self.grown(factors, peaks), turning)
+        )
+        return (needed - SLACK[1]) / SLACK[0]
+
+    def is_unchanged(self, factors: Sequence[float], peaks: Sequence[float]) -> bool:
+        """Whether the frame was plainly no stiffer than its start, which is quick to tell."""
+        seen = peaks[len(Outcome._fields) + 1 :]
+        moving = self.stiffness.moving
+        return len(seen) <= len(moving) and all(
+            x <= SLACK[0] * factors[i] for i, x in zip(moving, seen, strict=False)
+        )
+
+
+def _radius(matrix: np.ndarray) -> float:
+    return float(np.abs(np.linalg.eigvals(matrix)).max())
+
+
+step_rule = lru_cache(maxsize=256)(StepRule)
