@@ -43,7 +43,7 @@ class Kernel:
     def by_sample(
         self, arrays: Mapping[str, Tensor], numbers: Sequence[float]
     ) -> tuple[Tensor, list[float]]:
-        """The sums by (sample, part, total), and the peaks of all samples, which a GPU is waited for."""
+        """The sums by (sample, part, total), and all samples' peaks, which wait for a GPU."""
         totals, sums = self.run(arrays, numbers), self.program.sums
         if not self.program.peaks:
             return totals, []

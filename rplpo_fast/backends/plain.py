@@ -122,7 +122,7 @@ class Interpreter:
         sides: tuple[Side, Side],
         given: Mapping[int, Tensor],
     ) -> Tensor:
-        """`x` with ghost cells along an axis. Those `given`, and any given end cells, are not its own."""
+        """`x` with ghost cells along an axis. `given` ones, and end cells, replace its own."""
         dim, size, cells = axis - self.ndim, self.shape[axis], []
         line = x.narrow(dim, 0, 1)
         for ghost, source, side in ghost_cells(sides, size, width):

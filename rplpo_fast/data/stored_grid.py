@@ -86,4 +86,5 @@ def rebuild_grid(description: dict[str, Any], tensors: Tensors) -> Grid:
         return stored if isinstance(stored, str) else Dirichlet(stored)  # as format 1 has it
 
     boundary = tuple(tuple(map(rule, pair)) for pair in description["boundary"])
-    return Grid(**description | {"boundary": boundary})
+    settings: dict[str, Any] = description | {"boundary": boundary}
+    return Grid(**settings)

@@ -24,7 +24,9 @@ def kuramoto_sivashinsky(u: Node, *, second: Operand = 1.0, fourth: Operand = 1.
 
 @equation
 def flame_front(u: Node, *, second: Operand = 1.0, fourth: Operand = 1.0) -> Node:
-    """Kuramoto–Sivashinsky for a front's height: ∂u/∂t = −(|∇u|² − its mean)/2 − second Δu − fourth Δ²u.
+    """Kuramoto–Sivashinsky's equation for a front's height.
+
+    ∂u/∂t = −(|∇u|² − its mean)/2 − second Δu − fourth Δ²u
 
     In 1-D its slope obeys `kuramoto_sivashinsky`. Start from a box of 60 on 160 points, dt = 0.1.
 

@@ -48,8 +48,8 @@ def rplpo_shallow_water(
 ) -> Three:
     """The system that the RPLPO authors' code solves: momentum's tendencies, added to u and v.
 
-    Its right-hand sides are those of `nonlinear_shallow_water`. It matches their scripts and tables,
-    with g = 1 and nu = 0.002 on a unit box where h is near 1, but it is not real water.
+    Its right-hand sides are those of `nonlinear_shallow_water`. It matches their scripts and
+    tables, with g = 1 and nu = 0.002 on a unit box where h is near 1, but it is not real water.
 
     Example:
         >>> import rplpo_fast as rf

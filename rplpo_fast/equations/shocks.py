@@ -37,7 +37,7 @@ def shock_burgers(u: Node, *, nu: Operand = 0) -> Node:
 def _water_fluxes(
     h: Node, surface: Node, velocity: list[Node], axis: int, g: Operand, least: Operand
 ) -> list[Node]:
-    """The divergence along an axis of the fluxes of h and of each discharge, the bed's push included.
+    """Along an axis, the divergence of the fluxes of h and each discharge, with the bed's push.
 
     The depths on a face are those above the higher of its two beds (Audusse's hydrostatic
     reconstruction), and the flux is HLL's.

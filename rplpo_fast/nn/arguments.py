@@ -57,7 +57,8 @@ def shape_error(
         advice = f"If its axes are only in another order, pass {name}.permute{order}"
     elif len(fields) == 1 and (order := _permutation(got, len(lead), shape)) is not None:
         turned = f".permute{order}" * (order != tuple(range(len(got))))
-        advice = f"If it lacks only the field's axis, pass {name}{turned}.unsqueeze({-1 if last else len(lead)})"
+        place = -1 if last else len(lead)
+        advice = f"If it lacks only the field's axis, pass {name}{turned}.unsqueeze({place})"
     expected = ", ".join([*lead, *map(str, own)])
     return ValueError(
         f"{name} must have shape ({expected}), for the fields {tuple(fields)} on a grid of "

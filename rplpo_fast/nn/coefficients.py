@@ -47,7 +47,8 @@ def as_start_time(t0: Any, state: Tensor, ndim: int) -> float | Tensor:
     ):
         got = f"shape {tuple(t0.shape)}" if isinstance(t0, Tensor) else repr(t0)
         raise ValueError(
-            f"t0 must be a fixed, finite number, or one for each of the {len(state)} samples; got {got}"
+            f"t0 must be a fixed, finite number, or one for each of the {len(state)} samples; "
+            f"got {got}"
         )
     return t0.to(state.device, torch.float64).reshape(-1, *[1] * ndim)
 
@@ -112,8 +113,9 @@ def _side_shaped(
     if len(own) > len(shape) or not fits(own, (batch, *side)):
         each = ", ".join(["batch", *["1"] * len(side)]) if side else "batch,"
         raise ValueError(
-            f"a value on a side of {AXES[axis]} must have the side's shape {tuple(side)}, that with "
-            f"batch={batch} first, or ({each}) for one value for each sample; got {tuple(sizes)}"
+            f"a value on a side of {AXES[axis]} must have the side's shape {tuple(side)}, that "
+            f"with batch={batch} first, or ({each}) for one value for each sample; "
+            f"got {tuple(sizes)}"
         )
     own = [1, *own][-len(shape) :]
     return *own[: 1 + axis], 1, *own[1 + axis :]
@@ -165,15 +167,16 @@ def place_series(
     axis: int | None,
     span: tuple[float, float] | None,
 ) -> tuple[Kind, Tensor, Tensor]:
-    """Its kind, its values as (batch, time, *grid), and its times. `span` is the call's, if known."""
+    """Its kind, its (batch, time, *grid) values and its times. `span` is the call's, if known."""
     values, times, knots, shape = series.values, series.times, series.knots, problem.shape
     learned = values.requires_grad and torch.is_grad_enabled()
     if span:
         slack = 1e-6 * min(knots[1] - knots[0], knots[-1] - knots[-2]) + 4 * math.ulp(span[1])
         if not knots[0] - slack <= span[0] <= span[1] <= knots[-1] + slack:
             raise ValueError(
-                f"the series of {name} covers the times {knots[0]:.15g} to {knots[-1]:.15g}, but this "
-                f"call runs from {span[0]:.15g} to {span[1]:.15g}; extend it, or give the call its t0"
+                f"the series of {name} covers the times {knots[0]:.15g} to {knots[-1]:.15g}, "
+                f"but this call runs from {span[0]:.15g} to {span[1]:.15g}; extend it, or "
+                f"give the call its t0"
             )
         if learned or values.dim() > 1 or values.device != state.device:  # the rest would cost time
             first = min(max(bisect_right(knots, span[0]) - 1, 0), len(knots) - 2)

@@ -169,7 +169,8 @@ class PDELoss(ResidualLoss):
         arguments.check_device(after, "after", before)
         if before.shape != after.shape:
             raise ValueError(
-                f"before and after must have the same batch size; got {len(before)} and {len(after)}"
+                f"before and after must have the same batch size; "
+                f"got {len(before)} and {len(after)}"
             )
         if before.dtype != after.dtype:
             raise TypeError(
@@ -178,7 +179,8 @@ class PDELoss(ResidualLoss):
             )
         if self._span_frames > 2:
             raise ValueError(
-                f"scheme={self.scheme!r} takes {self._span_frames} frames at a time; call .trajectory(frames)"
+                f"scheme={self.scheme!r} takes {self._span_frames} frames at a time; "
+                f"call .trajectory(frames)"
             )
         return [before, after]
 
@@ -186,7 +188,8 @@ class PDELoss(ResidualLoss):
         frames = self._state(frames, "frames", timed=True)
         if frames.shape[1] < self._span_frames:
             raise ValueError(
-                f"frames must have at least {self._span_frames} times for scheme={self.scheme!r}; got {frames.shape[1]}"
+                f"frames must have at least {self._span_frames} times for "
+                f"scheme={self.scheme!r}; got {frames.shape[1]}"
             )
         return [frames]
 

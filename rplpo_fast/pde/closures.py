@@ -83,8 +83,8 @@ class End:
         held = {self.number(0): value / a} if self.space.nodes else {}
         if not cubic:
             for k in ghosts:
-                inside, gap = self.at(u, self.mirror(k)), (2 * k - 1) * step
-                held[self.number(-k)] = inside + (value - a * inside) / (a / 2 + b / gap)
+                image, gap = self.at(u, self.mirror(k)), (2 * k - 1) * step
+                held[self.number(-k)] = image + (value - a * image) / (a / 2 + b / gap)
             return held
         inside = cells[1:] if self.space.nodes else cells[:3]
         points = [0.0, *(cell + 1 - self.inset for cell in range(3))]

@@ -56,7 +56,8 @@ class Series(Holder):
         if not (times.isfinite().all() and (times.diff() > 0).all()):
             at = int((~(times.diff() > 0) | times[:-1].isinf()).int().argmax())
             raise ValueError(
-                f"a series' times must rise, but {times[at]:.15g} is followed by {times[at + 1]:.15g}"
+                f"a series' times must rise, but {times[at]:.15g} is followed by "
+                f"{times[at + 1]:.15g}"
             )
         if values.is_complex() or not values.isfinite().all():
             raise ValueError(

@@ -136,7 +136,7 @@ class Space:
             kept = where(abs(mode(axis)) <= math.floor(share * (n // 2) - 1 + 1e-9), kept, 0)
         linear, nonlinear = affine_terms(tendency, fields)
         smooth = {u: multiplied(u, Complex(kept), self.basis()) for u in fields}
-        return linear + multiplied(*substitute([nonlinear], smooth), Complex(kept), self.basis())
+        return linear + multiplied(substitute([nonlinear], smooth)[0], Complex(kept), self.basis())
 
     def projected(self, velocity: Sequence[Node], pressure_signs: Signs) -> list[Node]:
         """Without its gradient part. What is left has no divergence as the stencils take it."""

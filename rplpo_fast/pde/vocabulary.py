@@ -202,7 +202,8 @@ def divergence(*flux: Operand) -> Node:
     """
     if len(flux) != len(axes()):
         raise ValueError(
-            f"rf.divergence takes a component for each axis of the {len(axes())}-D grid; got {len(flux)}"
+            f"rf.divergence takes a component for each axis of the {len(axes())}-D grid; "
+            f"got {len(flux)}"
         )
     return add_all(Node("divergence", (value(f),), axis) for axis, f in enumerate(flux))
 

@@ -113,8 +113,9 @@ class Discretisation:
         names = equation.vectors[0] if equation.vectors else equation.fields
         if len(names) != self.grid.ndim:
             raise ValueError(
-                f"{equation.name} is incompressible, so its velocity needs a component for each axis "
-                f"of the {self.grid.ndim}-D grid, but it is taken to be {names}; name it, as in "
+                f"{equation.name} is incompressible, so its velocity needs a component for each "
+                f"axis of the {self.grid.ndim}-D grid, but it is taken to be {names}; name it, "
+                f"as in "
                 f"vectors=[('u', 'v')]"
             )
         return tuple(map(self.fields.index, names))
@@ -186,7 +187,8 @@ class Discretisation:
         for rule in (rule for pair in self.grid.boundary for rule in pair):
             if unknown := named_fields(rule) - set(self.fields):
                 raise ValueError(
-                    f"the boundary names {unknown.pop()!r}, which is not one of the fields {tuple(self.fields)}"
+                    f"the boundary names {unknown.pop()!r}, which is not one of the fields "
+                    f"{tuple(self.fields)}"
                 )
 
     def _check_problem(self, order: int | str, dealias: float | None) -> None:
@@ -204,13 +206,13 @@ class Discretisation:
             )
         if problem.transforms and any("interior" in pair for pair in self.grid.boundary):
             raise ValueError(
-                f'{name} takes transforms, which join every cell to the sides, so no cell is "interior"; '
-                f"give the sides their true rules"
+                f"{name} takes transforms, which join every cell to the sides, so no cell is "
+                f'"interior"; give the sides their true rules'
             )
         if isinstance(problem.scheme, Exponential) and (obstacle := undiagonalised(problem)):
             raise ValueError(
-                f"an exponential scheme needs a transform that diagonalises the linear part of {name}, "
-                f'but {obstacle}; use scheme="rk4", or for a loss "crank_nicolson"'
+                f"an exponential scheme needs a transform that diagonalises the linear part of "
+                f'{name}, but {obstacle}; use scheme="rk4", or for a loss "crank_nicolson"'
             )
 
 

@@ -157,7 +157,7 @@ class ExponentialSteps(Substeps):
         return [*self.seeded(self.p.sweep({}), cotangent), *self._load(), *redone]
 
     def backward(self, deliver: bool) -> list[Statement]:
-        """The cotangent of the frame's drift stays as it is. What it hands to the start is summed."""
+        """The cotangent of the frame's drift stays as it is; what it hands the start is summed."""
         p, coefficients = self.p, self.p.coefficients
         given, found = self._spectra("given"), self._spectra("found")
         ends = zip(self.transforms, reads(self.adjoint), strict=True)

@@ -44,7 +44,8 @@ class _Frames:
         return [self.p.load(state, *self.place(t, j)), *self.p.fill(state, self.time(t, j))]
 
     def start(self) -> list[Statement]:
-        p, stores = self.p, {}
+        p = self.p
+        stores: Stores = {}
         for buffers in [*self.earlier, *[self.pending] * self.low] * p.backward:
             stores |= assign(buffers, p.zeros)
         if self.low == self.high:

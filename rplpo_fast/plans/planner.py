@@ -222,7 +222,7 @@ class Planner:
     def fold(
         self, cotangent: Sequence[Buffer], state: Sequence[Buffer], time: Node, learn: bool = False
     ) -> list[Statement]:
-        """The transpose of `fill`. With `learn`, the boundary's values and series take their part."""
+        """The transpose of `fill`. With `learn`, boundary values and series get their part."""
         fold = Fold(dict(zip(cotangent, self.problem.sides, strict=True)), self.ghosts)
         statements: list[Statement] = [fold] if any(self.ghosts) else []
         if self.problem.closures:

@@ -152,7 +152,7 @@ class Rules:
         if degree >= UPWIND and not b:
             self.cells[f] |= end.inflow(u, held / weights[0], depth)
         else:
-            self.cells[f] |= end.robin(u, *weights, held, depth, cubic)
+            self.cells[f] |= end.robin(u, weights[0], weights[1], held, depth, cubic)
         gain = value(CUBIC_GAIN if cubic else 1)
         if a and b and self.space.nodes:  # the boundary's node then relaxes at its own rate
             gain *= 1 + abs(weights[0] / weights[1]) * self.space.spacing(end.axis)

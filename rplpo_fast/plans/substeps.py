@@ -11,7 +11,7 @@ Finish = Callable[[Sweep, list[Node]], list[Statement]]
 
 
 class Substeps:
-    """The substeps of one frame, from `before`. If `reversible` they keep what the way back reads."""
+    """One frame's substeps, from `before`. If `reversible` they keep what the way back reads."""
 
     def __init__(self, p: Planner, frame: str, reversible: bool) -> None:
         self.p, self.frame, self.single, self.h = p, frame, p.variant.single, p.substep

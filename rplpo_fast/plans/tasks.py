@@ -34,7 +34,7 @@ TASKS: dict[str, type["Task"]] = {}  # by name, which is how a torch operator ta
 
 @dataclass(frozen=True)
 class Task:
-    """Its tensors are the states, a weight if `weighted`, and the coefficients that are not numbers.
+    """Its tensors are the states, a weight if `weighted`, and any coefficients but numbers.
 
     A tensor's last axes are the grid's, and before them come none, (batch), (batch, field) or
     (batch, time, field). Axes of size 1 broadcast.
@@ -52,7 +52,7 @@ class Task:
         TASKS[cls.name] = cls
 
     def timeline(self, problem: Problem, shape: Sequence[int]) -> tuple[int, int]:
-        """For a first tensor of `shape`: how many of its times run apart, and the frames of each."""
+        """For a first tensor of `shape`: how many times run apart, and the frames of each."""
         return (shape[1] if len(shape) == problem.ndim + 3 else 1), 1
 
     def cells(self, problem: Problem, shape: Sequence[int], steps: int) -> list[int]:

@@ -78,8 +78,9 @@ def check_defined(frame: Frame) -> None:
     undefined = frame.has_finite_input() & ~slope.isfinite().flatten(2).all(2)
     if unmapped(undefined).any():
         text = (
-            "its tendency there is not finite, as when a root or a logarithm meets a negative value, "
-            "a divisor is 0 or a term overflows. Guard the argument, as in rf.sqrt(rf.maximum(u, 0))"
+            "its tendency there is not finite, as when a root or a logarithm meets a negative "
+            "value, a divisor is 0 or a term overflows. Guard the argument, as in "
+            "rf.sqrt(rf.maximum(u, 0))"
         )
         raise _error(frame, undefined, "undefined", text)
 
@@ -99,13 +100,13 @@ def _for_water(frame: Frame) -> str:
 
 
 def dry(frame: Frame) -> BlowUp:
-    text = f"it has a dry cell, where {_positive(frame)} is 0 or nearly so and the equation does not hold"
-    return _error(
-        frame,
-        -_depths(frame).nan_to_num(HUGE).amin(2),
-        "dry cell",
-        text + _for_water(frame) + _without_steps(frame),
-    )
+    return _shallowest(frame, "dry cell", "it has a dry cell", _without_steps(frame))
+
+
+def _shallowest(frame: Frame, cause: str, what: str, remedy: str = "") -> BlowUp:
+    text = f"{what}, where {_positive(frame)} is 0 or nearly so and the equation does not hold"
+    depths = _depths(frame).nan_to_num(HUGE).amin(2)
+    return _error(frame, -depths, cause, text + _for_water(frame) + remedy)
 
 
 def dried(frame: Frame) -> BlowUp:
@@ -119,12 +120,9 @@ def dried(frame: Frame) -> BlowUp:
         )
         for n in (2, 1)
     )
-    rough = isinstance(bends, Tensor) and unmapped(bends >= ROUGH * rises).any()
-    why = "a shock has rung until it left a dry cell" if rough else "it runs into a dry cell"
-    text = f"{why}, where {_positive(frame)} is 0 or less and the equation does not hold{_for_water(frame)}"
-    return _error(
-        frame, -_depths(frame).nan_to_num(HUGE).amin(2), "shock" if rough else "dry cell", text
-    )
+    if isinstance(bends, Tensor) and unmapped(bends >= ROUGH * rises).any():
+        return _shallowest(frame, "shock", "a shock has rung until it left a dry cell")
+    return _shallowest(frame, "dry cell", "it runs into a dry cell")
 
 
 def _is_thin(frame: Frame) -> bool:

@@ -220,7 +220,7 @@ class RolloutCall(Call):
         counts: list[int],
         seed: Tensor,
     ) -> Gradients:
-        """One launch for each stretch of frames with the same number of substeps, the last first."""
+        """One launch for each stretch of frames with the same substeps, the last first."""
         arrays, seed, end = self.arrays(tensors), seed.resolve_neg(), len(counts)
         state = arrays["before"]
         carry = state.new_zeros(self.problem.shape[-1]).expand(state.shape)

@@ -73,9 +73,9 @@ def series_turning(request: Request, tensors: Sequence[Tensor], numbers: Numbers
     )
     bends = np.zeros(starts.shape)
     for name in (name.removesuffix("_times") for name in arrays if name.endswith("_times")):
-        knots, values = _array(arrays[name + "_times"]).ravel(), arrays[name].movedim(1, 0)
-        stride = max(1, values[0].numel() // CELLS_SAMPLED) | 1
-        values = _array(values.flatten(1)[:, ::stride])
+        knots, given = _array(arrays[name + "_times"]).ravel(), arrays[name].movedim(1, 0)
+        stride = max(1, given[0].numel() // CELLS_SAMPLED) | 1
+        values = _array(given.flatten(1)[:, ::stride])
         kinks = np.abs(np.diff(np.diff(values, axis=0) / np.diff(knots)[:, None], axis=0)).max(1)
         so_far = np.r_[0, kinks.cumsum()] / (np.ptp(values, axis=0).max() or 1)
         first, last = (

@@ -154,5 +154,5 @@ def _register(suffix: str, tags: list[torch.Tag]) -> tuple[Any, Any]:
 
 
 _forward_op, _backward_op = _register("", [])
-# Choosing substeps waits for a GPU, so these must stay out of the graphs that the compiler captures.
+# Choosing substeps waits for a GPU, so these stay out of the graphs that the compiler captures.
 _forward_waiting_op, _backward_waiting_op = _register("_auto", [torch.Tag.cudagraph_unsafe])

@@ -152,7 +152,7 @@ class StepRule:
     def wanted(
         self, count: int, factors: Sequence[float], turning: float, peaks: Sequence[float]
     ) -> float:
-        """The count that a frame turns out to need, with the slack taken off, after it took `count`."""
+        """The count that a frame turns out to need, less the slack, after it took `count`."""
         secants = peaks[len(Outcome._fields) + 1 + len(self.stiffness.moving) :]
         pairs = zip(secants[::2], secants[1::2], strict=True)
         bend = max((min(a / (b or 1 / HUGE), HUGE) for a, b in pairs), default=0)

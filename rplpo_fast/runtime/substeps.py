@@ -67,7 +67,7 @@ def _wet(frame: Frame, result: R, peaks: Sequence[float], solving: bool) -> R:
 
 
 def _is_sound(frame: Frame, count: int, peaks: Sequence[float]) -> bool:
-    """Whether finite input gave a finite end, by no jump over a pole, and with no negative depth."""
+    """Whether finite input gave a finite end, with no jump over a pole and no negative depth."""
     broken, _, deficit, size, *pole = peaks[: len(Outcome._fields) + 1]
     if any(pole) or (
         deficit

@@ -279,7 +279,7 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
 
 
 def walk(roots: Iterable[Node], leaves: Collection[Node] = frozenset()) -> list[Node]:
-    """Every node that `roots` depend on, each after its arguments. It stops at a set of `leaves`."""
+    """Every node that `roots` depend on, each after its arguments. It stops at `leaves`."""
     order: dict[Node, None] = {}
     stack = [(root, False) for root in roots][::-1]
     while stack:

@@ -72,7 +72,8 @@ def operator_symbol(node: Node, period: Sequence[int]) -> Complex:
     """What a stencil or a multiplier does to each mode."""
     if node.op == "fourier":
         return Complex(*node.args[1:])
-    return stencil_symbol(*node.data, period[node.data[0]])
+    axis, taps = node.data
+    return stencil_symbol(axis, taps, period[axis])
 
 
 def linear_symbol(root: Node, field: Node, period: Sequence[int]) -> Complex:

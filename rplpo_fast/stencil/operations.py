@@ -92,7 +92,7 @@ def _function(
 
 
 @_function(
-    lambda y, test, a, b: (0, where(test, 1, 0), where(test, 0, 1)),
+    lambda y, test, a, b: (0, graph.where(test, 1, 0), graph.where(test, 0, 1)),
     lambda test, a, b: _alike(a, b) if test == EVEN else MIXED,
     cpp="{0} ? {1} : {2}",
     triton="tl.where({0}, {1}, {2})",
@@ -194,7 +194,7 @@ def log(u: Operand) -> Node:
     return pointwise("log", u)
 
 
-@_function(lambda y, a: (cos(a),), _odd, 20, glibc=22)
+@_function(lambda y, a: (pointwise("cos", a),), _odd, 20, glibc=22)
 def sin(u: Operand) -> Node:
     """In an equation or a boundary's function, the sine of an angle in radians.
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
-from rplpo_fast.pde.schemes import SCHEMES
+from rplpo_fast.pde.schemes import SCHEMES, Tableau
 from rplpo_fast.studies.plain_differences import FIRST, Differences, WallDifferences
 from rplpo_fast.studies.plain_tendencies import TENDENCIES, Tendency, prepare
 
@@ -40,8 +40,10 @@ class PlainSolver:
             for axis, field in enumerate(vector)
         }
         self.dt, self.substeps = dt, substeps
-        self.rows = [[float(weight) for weight in row] for row in SCHEMES[scheme].a]
-        self.weights = [float(weight) for weight in SCHEMES[scheme].b]
+        tableau = SCHEMES[scheme]
+        assert isinstance(tableau, Tableau)
+        self.rows = [[float(weight) for weight in row] for row in tableau.a]
+        self.weights = [float(weight) for weight in tableau.b]
         self.projection = Projection(grid, order) if equation.name == "navier_stokes" else None
 
     def __call__(self, state: Tensor) -> Tensor:

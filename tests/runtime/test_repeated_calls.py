@@ -10,8 +10,8 @@ from rplpo_fast.runtime import call, substeps
 def assert_as_new(build, calls):
     """Each call twice, so that the second can find what the first or another prepared."""
     used = build()
-    for call in calls * 2:
-        assert_close(call(used), call(build()), tolerance=0)
+    for use in calls * 2:
+        assert_close(use(used), use(build()), tolerance=0)
 
 
 def test_new_numbers_tensors_and_layouts(backend, device):

@@ -240,7 +240,7 @@ class PassWriter:
         return f"*({self.address(*node.data, dense=False)})" if node.op == "read" else None  # type: ignore[misc]
 
     def edge(self, edge: Edge, ends: int = 0) -> Pass:
-        """Whole vectors across rows, which may include `ends` ghost cells, or single cells along them."""
+        """Whole vectors across rows, with `ends` ghost cells, or single cells along them."""
         ranges = self.ranges(edge.margin)
         ranges[edge.axis] = (0, 1, "1")
         if edge.axis == self.last:

@@ -21,7 +21,8 @@ class Uniforms:
                 case "const":
                     return literal(node.data)
                 case "number":
-                    return f"w.tables->numbers[{self.program.numbers.index(node.data)} /* {node.data} */]"
+                    slot = self.program.numbers.index(node.data)
+                    return f"w.tables->numbers[{slot} /* {node.data} */]"
                 case "counter":
                     return f"double({node.data})"
                 case "knot":
