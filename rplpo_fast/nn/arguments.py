@@ -72,9 +72,11 @@ def _permutation(got: Sequence[int], lead: int, wanted: Sequence[int]) -> tuple[
     return next(((0, *o) for o in orders if [got[a] for a in o[lead - 1 :]] == list(wanted)), None)
 
 
-def check_steps(steps: Any) -> None:
+def check_steps(steps: Any, every: Any = 1) -> None:
     if not isinstance(steps, numbers.Integral) or steps < 0:
         raise ValueError(f"steps must be a whole number, 0 or more; got {steps!r}")
+    if not isinstance(every, numbers.Integral) or every < 1 or int(steps) % int(every):
+        raise ValueError(f"every must be a whole number that divides steps={steps}; got {every!r}")
 
 
 def check_device(tensor: Tensor, name: str, state: Tensor) -> None:

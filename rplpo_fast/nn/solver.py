@@ -1,7 +1,9 @@
 """Stepping an equation forward in time, differentiably."""
 
+from functools import partial
 from typing import Any, Unpack
 
+import torch
 from torch import Tensor
 
 from rplpo_fast.nn.arguments import check_steps
@@ -11,7 +13,10 @@ from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.pde.schemes import OneStep
 from rplpo_fast.plans.tasks import Rollout, Step, Tendency
+from rplpo_fast.runtime import evaluate
 from rplpo_fast.runtime.interpreted import by_field
+from rplpo_fast.runtime.long_rollout import kept_frames
+from rplpo_fast.sensing.sensors import Sensors
 
 STEP, ROLLOUT, TENDENCY = Step(), Rollout(), Tendency()
 
@@ -81,24 +86,55 @@ class Solver(EquationModule):
             self._run(STEP, [self._start(state)], *self._values(coefficients))
         )
 
-    def rollout(self, state: Tensor, steps: int, **coefficients: Any) -> Tensor:
+    def rollout(
+        self,
+        state: Tensor,
+        steps: int,
+        *,
+        every: int = 1,
+        sensors: Sensors | None = None,
+        **coefficients: Any,
+    ) -> Tensor:
         """The frames that follow a state.
+
+        With `every` or `sensors` the other values are never all in memory. A gradient then takes
+        one more forward pass, and memory for about 2√steps states.
 
         Args:
             state: (batch, field, *grid).
-            steps: how many frames to add.
+            steps: how many times to advance by `dt`.
+            every: keep only each such frame. It must divide `steps`.
+            sensors: keep only their readings.
             coefficients: by name, and `t0`.
 
         Returns:
-            (batch, steps + 1, field, *grid), starting with `state`.
+            (batch, steps / every + 1, field, *grid), starting with `state`. With `sensors`,
+            (batch, steps / every + 1, field, sensor).
+
+        Raises:
+            BlowUp: with `substeps="auto"`, a frame has no finite step.
+
+        Example:
+            >>> import torch
+            >>> import rplpo_fast as rf
+            >>> grid = rf.Grid((32, 32), extent=1.0, boundary="periodic")
+            >>> solver = rf.Solver(rf.equations.burgers(nu=0.01), grid, dt=0.01)
+            >>> gauges = rf.Sensors.at(grid, [[0.2, 0.5], [0.7, 0.5]])
+            >>> solver.rollout(torch.ones(8, 1, 32, 32), 100, every=20, sensors=gauges).shape
+            torch.Size([8, 6, 1, 2])
         """
-        check_steps(steps)
+        check_steps(steps, every)
+        if sensors is not None and not isinstance(sensors, Sensors):
+            raise TypeError(f"sensors must be an rf.Sensors; got {sensors!r:.80}")
+        observe = torch.clone if sensors is None else sensors
         if steps == 0:
-            return self._in_callers_layout(self._state(state, "state")[:, None].clone())
-        frames: Tensor = self._run(
-            ROLLOUT, [self._start(state)], *self._values(coefficients), steps=int(steps)
-        )
-        return self._in_callers_layout(frames)
+            frames = observe(self._state(state, "state")[:, None])
+        else:
+            thinned = partial(kept_frames, every=int(every), observe=observe)
+            run = evaluate if every == 1 and sensors is None else thinned
+            start, values = self._start(state), self._values(coefficients)
+            frames = self._run(ROLLOUT, [start], *values, steps=int(steps), run=run)
+        return self._in_callers_layout(frames) if sensors is None else frames
 
     def tendency(self, state: Tensor, /, **coefficients: Any) -> Tensor:
         """The time derivative of a (batch, field, *grid) state. It is 0 at nodes that are held."""

@@ -45,6 +45,12 @@ class BlowUp(ValueError):
         super().__init__(message)
         self.frame, self.cause = frame, cause
 
+    def after(self, elapsed: int) -> "BlowUp":
+        """The same error, with its frame counted from `elapsed` frames earlier."""
+        frame = self.frame + elapsed
+        message = str(self).replace(f"from frame {self.frame} ", f"from frame {frame} ", 1)
+        return BlowUp(message, frame, self.cause)
+
 
 def _error(frame: Frame, culprits: Tensor, cause: str, text: str) -> BlowUp:
     """`culprits` is largest at the (batch, time) to name."""
