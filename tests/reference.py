@@ -306,7 +306,12 @@ class Reference:
         face = getattr(rule, "value", None)
         face = face.get(name) if isinstance(face, dict) else face
         if face is not None and self._is_extrapolated(values, name, axis):
-            return through([0, 0.5, 1.5, 2.5], [face, *map(inside, range(3))], 0.5 - k)
+            cubic = through([0, 0.5, 1.5, 2.5], [face, *map(inside, range(3))], 0.5 - k)
+            if self._is_linear(values):
+                return cubic
+            mirror = 2 * face - inside(k - 1)
+            room = 2 * (k - 0.5) ** 2 * sum((inside(j + 1) - inside(j)).abs() for j in range(2))
+            return cubic.clamp(mirror - room, mirror + room)
         if face is not None:
             return 2 * face - inside(k - 1)
         vectors = VECTORS.get(self.function, self.vectors)
@@ -318,6 +323,16 @@ class Reference:
         rates = self.function(Degree(axis, ndim=len(self.shape)), *fields, **coefficients)
         degree = Degree(axis)._largest(*rates).degree
         return self.order > 2 and (degree == 2 or degree == len(self.fields) == 1)
+
+    def _is_linear(self, names):
+        generator, ops = torch.Generator(), Ops(self.spacing, self.order, self.points())
+        a, b = torch.randn(2, len(names), 1, *self.shape, generator=generator).double()
+        given = {
+            name: 1 + x**2 for name, x in zip(names, a, strict=True) if name not in self.fields
+        }
+        rates = (self.function(ops, *u[: len(self.fields)], **given) for u in (a, b, (a + b) / 2))
+        bends = (torch.as_tensor(x + y - 2 * z) for x, y, z in zip(*rates, strict=True))
+        return all(bend.abs().max() < 1e-7 for bend in bends)
 
     def _open(self, inside, names, axis, outward, k):
         """The ghosts that let the built-in equations' waves out."""

@@ -98,6 +98,21 @@ class End:
             self.number(-k): _combined(_weights(points, self.inset - k), values) for k in ghosts
         }
 
+    def limited(self, u: Node, cubic: Cells, mirrored: Cells) -> Cells:
+        """A cubic's ghosts, no further from the mirror's than the cells inside give reason for.
+
+        At a jump from the side's value a cubic overshoots tenfold, which a nonlinear term can turn
+        into a blow-up. No resolved state is limited.
+        """
+        first, second, third = (self.at(u, cell + self.space.nodes) for cell in range(3))
+        variation, cells = abs(second - first) + abs(third - second), dict(cubic)
+        for k in range(1, len(cubic) + 1):
+            if (cell := self.number(-k)) in cubic:
+                room = 2 * (k - self.inset) ** 2 * variation
+                bend = minimum(maximum(cubic[cell] - mirrored[cell], -room), room)
+                cells[cell] = mirrored[cell] + bend
+        return cells
+
     def inflow(self, u: Node, value: Node, depth: int) -> Cells:
         """Dirichlet for an upwind flux: a line through `value`, flattened at a jump."""
         first, second = (self.at(u, cell + self.space.nodes) for cell in range(2))

@@ -4,6 +4,7 @@ import numbers
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -30,6 +31,7 @@ from rplpo_fast.stencil.graph import (
     value,
     walk,
 )
+from rplpo_fast.stencil.linearity import is_affine
 from rplpo_fast.stencil.operations import OPERATIONS, maximum
 
 UPWIND, UNKNOWN = 100, 10  # in place of the degree of a derivative
@@ -90,6 +92,7 @@ class Rules:
     def close(self, rates: Sequence[Node], terms: Sequence[Node]) -> None:
         """`rates` are the tendencies as they were traced, and `terms` as they are on the grid."""
         self.rates, self.needed = rates, margins(terms, around((0,) * self.grid.ndim))
+        self.nonlinear = not is_affine(terms, [field_symbol(f) for f in range(len(self.fields))])
         by_axis = []
         for axis in self.space.axes:
             self.cells: defaultdict[int, Cells] = defaultdict(dict)
@@ -152,7 +155,9 @@ class Rules:
         if degree >= UPWIND and not b:
             self.cells[f] |= end.inflow(u, held / weights[0], depth)
         else:
-            self.cells[f] |= end.robin(u, weights[0], weights[1], held, depth, cubic)
+            robin = partial(end.robin, u, weights[0], weights[1], held, depth)
+            limited = cubic and a and self.nonlinear and not (b and self.space.nodes)
+            self.cells[f] |= end.limited(u, robin(True), robin(False)) if limited else robin(cubic)
         gain = value(CUBIC_GAIN if cubic else 1)
         if a and b and self.space.nodes:  # the boundary's node then relaxes at its own rate
             gain *= 1 + abs(weights[0] / weights[1]) * self.space.spacing(end.axis)
