@@ -1,19 +1,84 @@
 """Solvers and equations that are made from others."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from rplpo_fast.nn.module import PREFIX
 from rplpo_fast.nn.solver import Solver
+from rplpo_fast.pde.boundary import Boundary, BoundarySpec, map_values
 from rplpo_fast.pde.equation import Equation
+from rplpo_fast.pde.series import Series
 from rplpo_fast.runtime.blow_up import BlowUp
 from rplpo_fast.stencil.graph import Node
+
+FAR = 10_000  # frames
 
 
 def changed(solver: Solver, equation: Equation | None = None, **options: Any) -> Solver:
     """The same solver with another equation, or other options."""
     return Solver(equation or solver.equation, solver.grid, solver.dt, **solver.options | options)
+
+
+def extended(solver: Solver, learning: bool = False) -> Solver:
+    """The solver with each series held at its end values, for trials that outrun the data.
+
+    Whatever gives results to a user calls `check_covers` first.
+    """
+    series = [part for part in solver.children() if isinstance(part, Series)]
+    if not series:
+        return solver
+
+    def longer(short: Series) -> Series:
+        times, values = short.times, short.values if learning else short.values.detach()
+        times = torch.cat([times[:1] - FAR * solver.dt, times, times[-1:] + FAR * solver.dt])
+        return Series(times, torch.cat([values[:1], values, values[-1:]]))
+
+    made = {id(short): longer(short) for short in series}
+    values = {name: made.get(id(v), v) for name, v in solver.equation.coefficients.items()}
+    boundary = map_values(solver.grid.boundary, lambda value: made.get(id(value), value))
+    grid = replace(solver.grid, boundary=boundary)
+    return Solver(solver.equation(**values), grid, solver.dt, **solver.options)
+
+
+def redriven(solver: Solver, boundary: BoundarySpec | None, series: dict[str, Any]) -> Solver:
+    """The solver with other values for what changes in time, and all else as it is."""
+    solver.equation.check_names(series)
+    for name, value in series.items():
+        if not isinstance(solver.equation.coefficients[name], Series):
+            raise ValueError(f"{name} was no series in training, so it cannot be replaced")
+        if not isinstance(value, Series):
+            raise ValueError(f"{name} was a series in training, so it takes another series")
+
+    def without_drives(rules: Boundary) -> Boundary:
+        return map_values(rules, lambda value: 0.0 if callable(value) else value)  # a series too
+
+    grid = solver.grid if boundary is None else replace(solver.grid, boundary=boundary)
+    other = Solver(solver.equation(**series), grid, solver.dt, **solver.options)
+    same = without_drives(grid.boundary) == without_drives(solver.grid.boundary)
+    if not same or other.driven != solver.driven:
+        raise ValueError(
+            f"the boundary may differ only in its series and functions from that of training, "
+            f"{solver.grid.boundary}"
+        )
+    return other
+
+
+def check_covers(solver: Solver, first: float, last: float, what: str, remedy: str) -> None:
+    """Raise unless each of the solver's series has values from the time `first` to `last`."""
+    slack = 1e-4 * solver.dt
+    for name, series in solver.named_children():
+        if isinstance(series, Series) and not (
+            series.knots[0] - slack <= first and last <= series.knots[-1] + slack
+        ):
+            owner = name.removeprefix(PREFIX) if name.startswith(PREFIX) else "the boundary"
+            raise ValueError(
+                f"the series of {owner} covers the times {series.knots[0]:.15g} to "
+                f"{series.knots[-1]:.15g}, but {what} from {first:.15g} to {last:.15g}; {remedy}"
+            )
 
 
 def lenient_rollout(solver: Solver, states: Tensor, steps: int, **coefficients: Any) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.data.derived_solvers import changed, with_added_terms
-from rplpo_fast.data.observed import Observed
+from rplpo_fast.data.observed import Observed, frame_times
 from rplpo_fast.data.random_fields import random_field
 from rplpo_fast.data.seeds import seeded
 from rplpo_fast.data.settings import Ablations
@@ -36,12 +36,14 @@ class Trial:
 
     def fit_arguments(self) -> dict[str, Any]:
         """The keywords that give `rf.fit` these data."""
-        return {
+        others = {"unlabelled": self.unlabelled, "validation": self.validation}
+        given: dict[str, Any] = {name: split and split.readings for name, split in others.items()}
+        if self.solver.driven and self.train.times is not None:
+            given = {**others, "t0": self.train.times[:, 0]}
+        return given | {
             "readings": self.train.readings,
             "sensors": self.sensors,
             "solver": self.solver,
-            "unlabelled": self.unlabelled and self.unlabelled.readings,
-            "validation": self.validation and self.validation.readings,
             "states": self.labels,
         }
 
@@ -87,14 +89,17 @@ class Experiment(Ablations):
             The `sensors`, the `solver` and an `rf.Observed` for each of `train`, `unlabelled`,
             `validation` and `test`, or None. Its `fit_arguments()` are keywords for `rf.fit`.
         """
-        if any(set(split) != {"states"} for split in dataset.splits.values()):
+        if any(set(split) - {"states", "t0"} for split in dataset.splits.values()):
             raise ValueError(
                 "this data set's coefficients differ from trajectory to trajectory, "
                 "so only the method pino can learn from it"
             )
         sensors = self.sensors(dataset.solver.grid) if sensors is None else sensors
-        splits = {name: dataset.states(name) for name in ("train", *dataset.splits)}
-        seen = {name: Observed(sensors(states), states=states) for name, states in splits.items()}
+        seen = {}
+        for name in dict.fromkeys(("train", *dataset.splits)):
+            states = dataset.states(name)
+            times = frame_times(dataset.splits[name].get("t0", 0.0), states, dataset.solver.dt)
+            seen[name] = Observed(sensors(states), states=states, times=times)
         return self.degrade(sensors, dataset.solver, seen)
 
     def degrade(self, sensors: Sensors, solver: Solver, splits: Mapping[str, Observed]) -> Trial:
@@ -122,7 +127,7 @@ class Experiment(Ablations):
         clean = split.readings.masked_fill(hidden, math.nan)
         noisy = clean + self.noise * deviations[:, None] * torch.randn_like(clean)
         lost = torch.rand_like(clean) < self.missing
-        return Observed(noisy.masked_fill(lost, math.nan), clean, split.states)
+        return Observed(noisy.masked_fill(lost, math.nan), clean, split.states, split.times)
 
     def _labels(self, train: Observed) -> Tensor | None:
         if not self.state_labels:

@@ -12,12 +12,14 @@ from torch import Tensor, nn
 class Observed:
     """One split of the data as `rf.evaluate` takes it: in physical units, NaN where not known.
 
-    Indexing it selects the same trajectories and frames of all three arrays.
+    Indexing it selects the same trajectories and frames of all its arrays.
 
     Args:
         readings: (trajectory, time, field, sensor), as a model gets them.
         clean: the same without noise or gaps, if known. Forecasts are then scored against these.
         states: (trajectory, time, field, *grid), if known. Reconstructions are then scored too.
+        times: of the frames, (time,) or (trajectory, time), on the clock of the solver's `t0`. A
+            solver with a series, or anything else that reads the time, needs them.
 
     Example:
         >>> import torch, rplpo_fast as rf
@@ -30,6 +32,18 @@ class Observed:
     readings: Tensor
     clean: Tensor | None = None
     states: Tensor | None = None
+    times: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        if self.times is None:
+            return
+        times, shape = torch.as_tensor(self.times, dtype=torch.float64), self.readings.shape[:2]
+        if times.shape not in (shape, shape[1:]) or not times.isfinite().all():
+            raise ValueError(
+                f"times must be finite, and shaped {tuple(shape[1:])} or {tuple(shape)} like the "
+                f"readings; got {tuple(times.shape)}"
+            )
+        object.__setattr__(self, "times", times.cpu().expand(shape))
 
     def __getitem__(self, index: Any) -> "Observed":
         return Observed(**{k: v[index] for k, v in vars(self).items() if v is not None})
@@ -57,6 +71,19 @@ class Observed:
         return self, None
 
 
+def start_times(t0: Any, count: int) -> Tensor:
+    """`t0`, a number or one for each of `count` trajectories, as (count,) in float64."""
+    times = torch.as_tensor(t0, dtype=torch.float64).detach().cpu()
+    if times.shape not in ((), (1,), (count,)) or not times.isfinite().all():
+        raise ValueError(f"t0 must be a finite number, or one for each of {count}; got {t0!r:.80}")
+    return times.expand(count)
+
+
+def frame_times(t0: Any, frames: Tensor, dt: float) -> Tensor:
+    """The (trajectory, time) times of frames that start at `t0`."""
+    return start_times(t0, len(frames))[:, None] + dt * torch.arange(frames.shape[1]).double()
+
+
 class Windows(nn.Module):
     """Runs of `frames` consecutive frames of (trajectory, time, ...) data, `stride` apart.
 
@@ -66,8 +93,11 @@ class Windows(nn.Module):
     data: Tensor
     starts: Tensor
     span: Tensor
+    times: Tensor
 
-    def __init__(self, data: Tensor, frames: int, stride: int = 1) -> None:
+    def __init__(
+        self, data: Tensor, frames: int, stride: int = 1, times: Tensor | None = None
+    ) -> None:
         super().__init__()
         last = data.shape[1] - frames
         if last < 0:
@@ -76,6 +106,8 @@ class Windows(nn.Module):
         self.register_buffer("data", data, persistent=False)
         self.register_buffer("starts", starts, persistent=False)
         self.register_buffer("span", torch.arange(frames, device=data.device), persistent=False)
+        times = torch.zeros(data.shape[:2], dtype=torch.float64) if times is None else times
+        self.register_buffer("times", times.to(data.device)[:, starts].flatten(), persistent=False)
 
     def __len__(self) -> int:
         return len(self.data) * len(self.starts)
@@ -84,6 +116,10 @@ class Windows(nn.Module):
         """The windows numbered `index`, as (batch, frames, ...)."""
         trajectory, window = index // len(self.starts), index % len(self.starts)
         return self.data[trajectory[:, None], self.starts[window, None] + self.span]
+
+    def t0(self, index: Tensor) -> Tensor:
+        """The times of those windows' first frames."""
+        return self.times[index]
 
     def spread(self, most: int) -> Tensor:
         """The numbers of all the windows, or of a fixed draw of `most` of them, in order."""

@@ -8,14 +8,18 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from rplpo_fast.data.derived_solvers import check_covers, redriven
 from rplpo_fast.data.description import describe_sensors, rebuild_sensors, rebuild_solver
+from rplpo_fast.data.observed import Observed, frame_times, start_times
 from rplpo_fast.data.stored_model import TrainedModel
 from rplpo_fast.nn.arguments import check_steps
 from rplpo_fast.nn.solver import Solver
+from rplpo_fast.pde.boundary import BoundarySpec
 from rplpo_fast.sensing.sensors import Sensors
 
 # At a time, which bounds the memory of a large request.
 MOST_HISTORIES, MOST_CELLS = 64, 2**18
+USUAL_TIMES = 64
 
 
 class Prediction(NamedTuple):
@@ -42,6 +46,7 @@ class Forecaster(TrainedModel):
 
     mean: Tensor
     std: Tensor
+    usual_times: Tensor
 
     def __init__(self, sensors: Sensors, solver: Solver, settings: Any) -> None:
         super().__init__(solver, settings)
@@ -49,21 +54,31 @@ class Forecaster(TrainedModel):
         self.history: int = settings.history
         self.register_buffer("mean", torch.zeros(len(solver.fields)))
         self.register_buffer("std", torch.ones(len(solver.fields)))
+        times = torch.zeros(USUAL_TIMES, dtype=torch.float64)  # spread over the training data
+        self.register_buffer("usual_times", times, persistent=solver.driven)
 
-    def predict(self, history: Tensor, steps: int) -> Prediction:
-        """From a standardised history: `steps` readings, and `steps` + 1 states."""
+    def clock(self, t0: Tensor | int) -> dict[str, Tensor]:
+        """The solver's keywords for states at `t0`, or for so many at times like the data's."""
+        if not self.solver.driven:
+            return {}
+        return {"t0": t0 if isinstance(t0, Tensor) else self.usual_times.tile(t0)[:t0]}
+
+    def predict(self, history: Tensor, steps: int, t0: Tensor) -> Prediction:
+        """From standardised histories that begin at `t0`: `steps` readings, `steps` + 1 states."""
         raise NotImplementedError
 
-    def predict_readings(self, history: Tensor, steps: int) -> Tensor:
+    def predict_readings(self, history: Tensor, steps: int, t0: Tensor) -> Tensor:
         """The readings of `predict`, for a subclass to give at less cost."""
-        return self.predict(history, steps).readings
+        return self.predict(history, steps, t0).readings
 
-    def forecast(self, history: Any, steps: int = 1) -> Tensor:
+    def forecast(self, history: Any, steps: int = 1, *, t0: Any = None) -> Tensor:
         """Forecast the readings that follow a history.
 
         Args:
             history: (batch, history, field, sensor).
             steps: how many frames to forecast, each `solver.dt` after the last.
+            t0: the time of the history's first frame, a number or (batch,). A solver that reads
+                the time, such as one with an `rf.Series`, needs it.
 
         Returns:
             (batch, steps, field, sensor).
@@ -76,14 +91,15 @@ class Forecaster(TrainedModel):
             >>> model.forecast(trial.train.readings[:, -4:], steps=3).shape
             torch.Size([4, 3, 1, 16])
         """
-        return self._infer(history, steps, lambda *given: [self.predict_readings(*given)])[0]
+        return self._infer(history, steps, t0, lambda *given: [self.predict_readings(*given)])[0]
 
-    def rollout(self, history: Any, steps: int) -> Tensor:
+    def rollout(self, history: Any, steps: int, *, t0: Any = None) -> Tensor:
         """Forecast the state on the whole grid.
 
         Args:
             history: (batch, history, field, sensor).
             steps: how many frames to forecast.
+            t0: as for `forecast`.
 
         Returns:
             (batch, steps + 1, field, *grid), beginning with the state at the history's last frame.
@@ -96,9 +112,9 @@ class Forecaster(TrainedModel):
             >>> model.rollout(trial.train.readings[:, -4:], steps=3).shape
             torch.Size([4, 4, 1, 8, 8])
         """
-        return self.forecast_with_states(history, steps).states
+        return self.forecast_with_states(history, steps, t0=t0).states
 
-    def forecast_with_states(self, history: Any, steps: int) -> Prediction:
+    def forecast_with_states(self, history: Any, steps: int, *, t0: Any = None) -> Prediction:
         """Both `forecast` and `rollout`, with the same arguments, for the cost of one.
 
         Example:
@@ -110,13 +126,14 @@ class Forecaster(TrainedModel):
             >>> readings.shape[1], states.shape[1]
             (3, 4)
         """
-        return Prediction(*self._infer(history, steps, self.predict))
+        return Prediction(*self._infer(history, steps, t0, self.predict))
 
-    def reconstruct(self, history: Any) -> Tensor:
+    def reconstruct(self, history: Any, *, t0: Any = None) -> Tensor:
         """Estimate the state on the whole grid, fields that nobody measured included.
 
         Args:
             history: (batch, history, field, sensor).
+            t0: as for `forecast`.
 
         Returns:
             (batch, field, *grid), at the history's last frame.
@@ -129,7 +146,7 @@ class Forecaster(TrainedModel):
             >>> model.reconstruct(trial.train.readings[:, -4:]).shape
             torch.Size([4, 1, 8, 8])
         """
-        return self.rollout(history, 0)[:, 0]
+        return self.rollout(history, 0, t0=t0)[:, 0]
 
     def with_sensors(self, sensors: Sensors) -> Self:
         """This model reading another layout of sensors on its grid, without training again.
@@ -149,6 +166,31 @@ class Forecaster(TrainedModel):
         """
         raise ValueError("only a model trained with the transformer encoder can change its sensors")
 
+    def driven_by(self, boundary: BoundarySpec | None = None, **coefficients: Any) -> Self:
+        """This model under another drive, such as next week's tide, without training again.
+
+        Args:
+            boundary: as for `rf.Grid`: the rules that it was trained with, with other values.
+            coefficients: by name, in place of those that are an `rf.Series`.
+
+        Raises:
+            ValueError: if anything would change but a series, or a boundary's function.
+
+        Example:
+            >>> import torch, rplpo_fast as rf
+            >>> pond = rf.equation(lambda h, *, rain: rain - 0.1 * h)
+            >>> grid, rain = rf.Grid(8, 1.0, "wall"), rf.Series([0, 10, 20], [0, 1, 0])
+            >>> solver, sensors = rf.Solver(pond(rain=rain), grid, 1.0), rf.Sensors.regular(grid, 2)
+            >>> readings = sensors(solver.rollout(torch.rand(1, 1, 8), 20))
+            >>> model = rf.fit(readings, sensors, solver, "fno", width=4, epochs=1)
+            >>> storm = model.driven_by(rain=rf.Series([0, 10, 20, 30], [0, 1, 0, 2]))
+            >>> storm.forecast(readings[:, 17:], steps=10, t0=17.0).shape
+            torch.Size([1, 10, 1, 4])
+        """
+        other = copy.deepcopy(self)
+        other.solver = redriven(other.solver, boundary, coefficients).to(self.mean.device)
+        return other
+
     def standardise(self, values: Tensor, space_dims: int = 1) -> Tensor:
         """Physical values, whose field axis has `space_dims` axes after it, standardised."""
         mean, std = self._statistics(values, space_dims)
@@ -165,7 +207,7 @@ class Forecaster(TrainedModel):
 
     @torch.no_grad()
     def _infer(
-        self, history: Any, steps: int, predict: Callable[[Tensor, int], Sequence[Tensor]]
+        self, history: Any, steps: int, t0: Any, predict: Callable[..., Sequence[Tensor]]
     ) -> list[Tensor]:
         """Each of `predict`'s results, in physical units."""
         check_steps(steps)
@@ -175,16 +217,47 @@ class Forecaster(TrainedModel):
                 f"a history has {self.history} frames, not {history.shape[1]}; "
                 f"pass the latest, as readings[:, -{self.history}:]"
             )
+        t0 = self._start_times(t0, len(history), steps).to(self.mean.device)
         was_training = self.training
         self.eval()
         at_once = min(MOST_HISTORIES, math.ceil(MOST_CELLS / math.prod(self.sensors.grid.shape)))
         batches = self.standardise(history).to(self.mean).split(at_once)
         results = [
-            [self.physical(part.to(history), part.ndim - 3) for part in predict(batch, steps)]
-            for batch in batches
+            [self.physical(part.to(history), part.ndim - 3) for part in predict(batch, steps, at)]
+            for batch, at in zip(batches, t0.split(at_once), strict=True)
         ]
         self.train(was_training)
         return [torch.cat(parts) for parts in zip(*results, strict=True)]
+
+    def _start_times(self, t0: Any, count: int, steps: int) -> Tensor:
+        if t0 is None and self.solver.driven:
+            raise ValueError(
+                "this model's equation or boundary changes in time, so give t0, the time of the "
+                "history's first frame"
+            )
+        t0 = start_times(0.0 if t0 is None else t0, count)
+        last = float(t0.max()) + (self.history - 1 + steps) * self.solver.dt
+        remedy = "check t0, or give the model a longer series with `driven_by`"
+        check_covers(self.solver, float(t0.min()), last, "history and forecast run", remedy)
+        return t0
+
+    def times_of(self, data: Observed, name: str) -> Tensor:
+        """The (trajectory, time) times of some data, once they are known to fit this model."""
+        if not self.solver.driven:
+            return frame_times(0.0, data.readings, self.solver.dt)
+        if (times := data.times) is None:
+            raise ValueError(
+                f"the equation or boundary changes in time, so give {name} as "
+                "rf.Observed(readings, times=...), with the time of each frame"
+            )
+        even = frame_times(times[:, 0], data.readings, dt := self.solver.dt)
+        if (times - even).abs().max() > 0.01 * dt:
+            raise ValueError(
+                f"the times of {name} must be dt={dt:g} apart, and large ones kept in float64"
+            )
+        remedy = "check their start time, t0, or give a longer series"
+        check_covers(self.solver, float(even.min()), float(even.max()), f"{name} run", remedy)
+        return even
 
     def checked(self, readings: Any, name: str, first_axis: str = "trajectory") -> Tensor:
         """`readings` as a floating-point tensor, once they are known to fit this model."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from rplpo_fast.data.observed import Windows
 
 BATCH = 64
-Forecast = Callable[[Tensor, int], Tensor]
+Forecast = Callable[..., Tensor]  # of histories, steps and, where frames have times, t0
 
 
 def misfit(prediction: Tensor, truth: Tensor) -> Tensor:
@@ -35,12 +35,23 @@ def step_name(steps: int) -> str:
 
 
 def forecast_error(
-    forecast: Forecast, readings: Tensor, truth: Tensor, history: int, steps: int, most: int
+    forecast: Forecast,
+    readings: Tensor,
+    truth: Tensor,
+    history: int,
+    steps: int,
+    most: int,
+    times: Tensor | None = None,
 ) -> float:
     """The error `steps` steps ahead, over up to `most` of the histories that have a frame there."""
-    inputs, targets = Windows(readings, history + steps), Windows(truth, history + steps)
-    index = inputs.spread(most)
-    ahead = [forecast(inputs(batch)[:, :history], steps)[:, -1] for batch in index.split(BATCH)]
+    inputs, targets = (
+        Windows(readings, history + steps, times=times),
+        Windows(truth, history + steps),
+    )
+    index, ahead = inputs.spread(most), []
+    for batch in index.split(BATCH):
+        clock = {} if times is None else {"t0": inputs.t0(batch)}
+        ahead.append(forecast(inputs(batch)[:, :history], steps, **clock)[:, -1])
     return mean_error(torch.cat(ahead), targets(index)[:, -1])
 
 

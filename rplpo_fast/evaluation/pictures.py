@@ -35,10 +35,11 @@ def plot_results(model: Any, data: Observed, steps: int, folder: Path) -> None:
     start, solver = model.history, model.solver
     readings = data.readings[:1, : start + steps]
     steps = readings.shape[1] - start
-    forecast = model.forecast(readings[:, :start], steps)
+    t0 = model.times_of(data, "the test readings")[0, 0]
+    forecast = model.forecast(readings[:, :start], steps, t0=t0)
     plot_forecast(readings[0], forecast[0], solver.dt, solver.fields, folder / "forecast.png")
     if data.states is not None:
-        states = data.states[0, start - 1], model.reconstruct(readings[:, :start])[0]
+        states = data.states[0, start - 1], model.reconstruct(readings[:, :start], t0=t0)[0]
         title = f"Reconstructed from {len(model.sensors)} sensors"
         path = folder / "states.png"
         plot_states(*states, solver.grid, solver.fields, path, model.sensors.positions, title)

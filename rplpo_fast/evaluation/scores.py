@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from rplpo_fast.data.observed import Observed, Windows
+from rplpo_fast.data.observed import Observed, Windows, frame_times
 from rplpo_fast.evaluation import baselines, metrics
 from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.nn.solver import Solver
-from rplpo_fast.pde.equation import equation
+from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.vocabulary import dx, dy
 from rplpo_fast.sensing.interpolation import fill_gaps
 from rplpo_fast.stencil.graph import Node
@@ -28,7 +28,8 @@ def evaluate(
 
     Args:
         model: from `rf.fit` or `rf.load`.
-        test: the readings to forecast. If it has states, reconstructions are scored too.
+        test: the readings to forecast. If it has states, reconstructions are scored too. If
+            the model's solver reads the time, it must have times.
         train: the training readings, to which the baseline "ridge" is fitted.
         steps: the longer horizon, cut to what `test` holds.
 
@@ -61,23 +62,26 @@ def evaluate(
     steps = min(steps, readings.shape[1] - model.history)
     truth = readings if test.clean is None else test.clean.cpu()
     inputs, targets = model.standardise(readings.double()), model.standardise(truth.double())
+    times = model.times_of(test, "the test readings")
     scores = {
-        name: _forecast_scores(forecast, inputs, targets, model.history, steps)
+        name: _forecast_scores(
+            forecast, inputs, targets, model.history, steps, times if name == "model" else None
+        )
         for name, forecast in _forecasters(model, train).items()
     }
     if test.states is not None:
         states = test.states.cpu()
-        extra = [_reconstruction_scores(model, readings, states)]
+        extra = [_reconstruction_scores(model, readings, states, times)]
         if model.solver.equation.name in FLOWS and model.sensors.grid.ndim == 2 and steps > 1:
-            extra.append(_flow_scores(model, readings, states, steps))
+            extra.append(_flow_scores(model, readings, states, times, steps))
         for name, row in (item for table in extra for item in table.items()):
             scores.setdefault(name, {}).update(row)
     return scores
 
 
 def _forecasters(model: Forecaster, train: Observed | None) -> dict[str, metrics.Forecast]:
-    def forecast(history: Tensor, steps: int) -> Tensor:
-        return model.standardise(model.forecast(model.physical(history), steps))
+    def forecast(history: Tensor, steps: int, t0: Tensor) -> Tensor:
+        return model.standardise(model.forecast(model.physical(history), steps, t0=t0))
 
     ways: dict[str, metrics.Forecast] = {
         "model": forecast,
@@ -95,27 +99,36 @@ def _forecasters(model: Forecaster, train: Observed | None) -> dict[str, metrics
 
 
 def _forecast_scores(
-    forecast: metrics.Forecast, inputs: Tensor, targets: Tensor, history: int, steps: int
+    forecast: metrics.Forecast,
+    inputs: Tensor,
+    targets: Tensor,
+    history: int,
+    steps: int,
+    times: Tensor | None,
 ) -> dict[str, float]:
     return {
         metrics.step_name(horizon): metrics.forecast_error(
-            forecast, inputs, targets, history, horizon, MOST_HISTORIES
+            forecast, inputs, targets, history, horizon, MOST_HISTORIES, times
         )
         for horizon in sorted({1, steps})
     }
 
 
-def _windows(readings: Tensor, states: Tensor, history: int, steps: int) -> tuple[Tensor, Tensor]:
-    """Histories, and the states from each one's last frame to `steps` later."""
-    inputs = Windows(readings, history + steps)
+def _windows(
+    readings: Tensor, states: Tensor, times: Tensor, history: int, steps: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Histories, their start times, and the states from each one's last frame to `steps` later."""
+    inputs = Windows(readings, history + steps, times=times)
     truths = Windows(states[:, history - 1 :], steps + 1)
     affordable = MOST_STATE_VALUES // (states[0, 0].numel() * (steps + 1))
     index = inputs.spread(min(MOST_HISTORIES, max(affordable, 1)))
-    return inputs(index)[:, :history], truths(index)
+    return inputs(index)[:, :history], inputs.t0(index), truths(index)
 
 
-def _reconstruction_scores(model: Forecaster, readings: Tensor, states: Tensor) -> Scores:
-    histories, truths = _windows(readings, states, model.history, 0)
+def _reconstruction_scores(
+    model: Forecaster, readings: Tensor, states: Tensor, times: Tensor
+) -> Scores:
+    histories, t0, truths = _windows(readings, states, times, model.history, 0)
     truth, ndim = truths[:, 0], model.sensors.grid.ndim
     latest = fill_gaps(model.standardise(histories))[:, -1]
 
@@ -126,28 +139,41 @@ def _reconstruction_scores(model: Forecaster, readings: Tensor, states: Tensor) 
             "epsilon_physical": metrics.mean_error(estimate, truth),
         }
 
-    rows = {"model": scores(model.reconstruct(histories))}
+    rows = {"model": scores(model.reconstruct(histories, t0=t0))}
     for name, interpolate in baselines.interpolations(model.sensors).items():
         rows[name] = scores(model.physical(interpolate(latest), ndim))
     return rows
 
 
-@equation
-def _divergence(u: Node, v: Node) -> tuple[Node, Node]:
-    return dx(u) + dy(v), 0 * v
+def _divergence(solver: Solver) -> Solver:
+    """A solver whose every tendency is the divergence of (u, v)."""
+    fields = solver.fields
+
+    def terms(*values: Node) -> list[Node]:
+        return [dx(values[fields.index("u")]) + dy(values[fields.index("v")])] * len(fields)
+
+    equation = Equation(terms, fields=fields, vectors=solver.equation.vectors)
+    return Solver(equation, solver.grid, solver.dt, order=solver.order, backend="torch")
 
 
-def _flow_scores(model: Forecaster, readings: Tensor, states: Tensor, steps: int) -> Scores:
+def _flow_scores(
+    model: Forecaster, readings: Tensor, states: Tensor, times: Tensor, steps: int
+) -> Scores:
     """Mean absolute divergence, and the errors of turbulent energy and of its spectrum."""
-    histories, truths = _windows(readings, states, model.history, steps)
+    histories, t0, truths = _windows(readings, states, times, model.history, steps)
     solver = model.solver
     velocity = [solver.fields.index(name) for name in ("u", "v")]
-    truth, forecast = truths[:, 1:, velocity], model.rollout(histories, steps)[:, 1:, velocity]
-    stencil = Solver(_divergence, solver.grid, solver.dt, order=solver.order, backend="torch")
+    truth, forecast = truths[:, 1:], model.rollout(histories, steps, t0=t0)[:, 1:]
+    stencil = _divergence(solver)
+    clock = model.clock(frame_times(t0 + model.history * solver.dt, truth, solver.dt).flatten())
 
     def divergence(frames: Tensor) -> dict[str, float]:
-        return {"divergence": float(stencil.tendency(frames.flatten(0, 1))[:, 0].abs().mean())}
+        values = stencil.tendency(frames.flatten(0, 1), **clock)[:, velocity[0]]
+        return {"divergence": float(values.abs().mean())}
 
     statistics = {"energy": metrics.turbulent_energy, "spectrum": metrics.energy_spectrum}
-    errors = {name: metrics.mean_error(of(forecast), of(truth)) for name, of in statistics.items()}
+    errors = {
+        name: metrics.mean_error(of(forecast[:, :, velocity]), of(truth[:, :, velocity]))
+        for name, of in statistics.items()
+    }
     return {"model": {**divergence(forecast), **errors}, "truth": divergence(truth)}

@@ -19,6 +19,7 @@ from rplpo_fast.methods.pino.model import BasinOperator
 from rplpo_fast.methods.sensor_data import SensorData
 from rplpo_fast.methods.settings import method_settings
 from rplpo_fast.nn.solver import Solver
+from rplpo_fast.pde.series import Series
 from rplpo_fast.sensing.sensors import Sensors
 from rplpo_fast.training.loop import train
 from rplpo_fast.training.processes import choose_device
@@ -48,6 +49,7 @@ def fit(
     solver: Solver,
     method: str = "rplpo",
     *,
+    t0: Any = 0.0,
     folder: str | Path | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -63,6 +65,8 @@ def fit(
         solver: the equation, grid and time step. Coefficients that are `nn.Parameter`s are learned,
             in place.
         method: "rplpo", "assimilation", or the baselines "fno", "fno-star", "pino-star", "pidl".
+        t0: the time of each trajectory's first frame, a number or (trajectory,), for a solver that
+            reads the time. `validation` and `unlabelled` are then `rf.Observed`, with `times`.
         folder: where to keep the model, checkpoint, metrics and curves. One run at a time may
             use it.
         resume: go on from the checkpoint in `folder`, with the same data, physics and settings.
@@ -93,7 +97,7 @@ def fit(
         >>> model.forecast(readings[:, :4], steps=3).shape
         torch.Size([4, 3, 1, 16])
     """
-    task = make_task(readings, sensors, solver, method, **options)
+    task = make_task(readings, sensors, solver, method, t0=t0, **options)
     train(task, folder, resume=resume, overwrite=overwrite, progress=progress)
     return task.model
 
@@ -107,6 +111,7 @@ def make_task(
     unlabelled: Any = None,
     validation: Any = 0.1,
     states: Any = None,
+    t0: Any = 0.0,
     **options: Any,
 ) -> Task:
     """The untrained model of `fit`, with its data and its losses."""
@@ -114,14 +119,16 @@ def make_task(
     settings = method_settings(method, **{k: v for k, v in options.items() if k not in parts})
     if method not in SENSOR_METHODS:
         raise ValueError(f"{method} learns from full states; train it with `rplpo-fast train`")
-    if sensors.grid != solver.grid:
+    if not sensors.lie_on(solver.grid):
         raise ValueError(f"the sensors are on {sensors.grid}, but the solver is on {solver.grid}")
+    if solver.driven and "t0" in solver.equation.coefficient_names:
+        raise ValueError("t0 is the time that a call starts at; rename that coefficient")
     pairs = count_pairs(readings, settings.history)
     check_memory(settings, solver.grid.shape, len(solver.fields), pairs)
     make_model, task_of = SENSOR_METHODS[method]
     with seeded(settings.seed):
         model = make_model(sensors, _physical_solver(solver), settings, **parts).cpu()
-        return task_of(model, SensorData(model, readings, unlabelled, validation, states))
+        return task_of(model, SensorData(model, readings, unlabelled, validation, states, t0))
 
 
 def load(run: str | Path, device: str | torch.device = "cpu", **parts: nn.Module) -> Any:
@@ -162,6 +169,7 @@ def load(run: str | Path, device: str | torch.device = "cpu", **parts: nn.Module
 def _physical_solver(solver: Solver) -> Solver:
     """The same solver for physical (batch, field, x, y) states, which is ours to move."""
     for name, value in solver.equation.coefficients.items():
+        value = value.values[0] if isinstance(value, Series) else value
         if getattr(value, "ndim", 0) not in (0, solver.grid.ndim) and len(value) > 1:
             raise ValueError(
                 f"the coefficient {name} differs from sample to sample, but a model learns one "

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rplpo_fast.data.derived_solvers import lenient_rollout
-from rplpo_fast.data.observed import Observed
+from rplpo_fast.data.derived_solvers import extended, lenient_rollout
+from rplpo_fast.data.observed import Observed, frame_times
 from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.evaluation.metrics import Forecast, forecast_error, step_name
 from rplpo_fast.sensing.interpolation import fill_gaps, kriged
@@ -16,6 +16,7 @@ from rplpo_fast.training.task import Arrays
 
 TRIAL_FRAMES = 64  # frames that are interpolated to learn the flow's speeds and sizes
 TRIAL_STEPS = 10
+CLOCK_CYCLE = 997  # frames; a prime, so that no round shift of t0 goes unseen
 PEAK_MARGIN = 1.25  # sensors miss the peaks between them
 
 
@@ -26,29 +27,51 @@ class SensorData(Arrays):
     unlabelled: Tensor | None
     validation: Tensor | None
     states: Tensor | None
+    times: Tensor
+    unlabelled_times: Tensor | None
+    validation_times: Tensor | None
 
     def __init__(
-        self, model: Forecaster, readings: Any, unlabelled: Any, validation: Any, states: Any
+        self,
+        model: Forecaster,
+        readings: Any,
+        unlabelled: Any,
+        validation: Any,
+        states: Any,
+        t0: Any = 0.0,
     ) -> None:
         readings = _checked(model, readings, "readings", model.history + 1)
-        train = Observed(readings, states=_labels(model, states, readings))
+        times = frame_times(t0, readings, model.solver.dt)
+        train = Observed(readings, states=_labels(model, states, readings), times=times)
         if isinstance(validation, Real):
-            train, held_out = train.split(float(validation), model.history)
-            validation = held_out and held_out.readings
+            train, validation = train.split(float(validation), model.history)
+        unlabelled = _further(model, unlabelled, "unlabelled", model.history)
+        validation = _further(model, validation, "validation", model.history + 1)
         given = {
             "readings": train.readings,
-            "unlabelled": _checked(model, unlabelled, "unlabelled", model.history),
-            "validation": _checked(model, validation, "validation", model.history + 1),
+            "unlabelled": unlabelled and unlabelled.readings,
+            "validation": validation and validation.readings,
             "states": train.states,
         }
+        clocks = {
+            "times": model.times_of(train, "the readings"),
+            "unlabelled_times": unlabelled and unlabelled.times,
+            "validation_times": validation and validation.times,
+        }
+        model.usual_times.copy_(_spread(clocks["times"][:, :-1], len(model.usual_times)))
         _fit_units(model, train.readings)
         self.given = {name: values for name, values in given.items() if values is not None}
         held = {name: model.standardise(v, v.ndim - 3).float() for name, v in self.given.items()}
-        super().__init__(**given | held)
+        super().__init__(**given | held, **clocks)
+        self.clocks = {  # wrapped, since a clock's size would hide a shift
+            name: times[:, 0] / model.solver.dt % CLOCK_CYCLE
+            for name, times in clocks.items()
+            if model.solver.driven and times is not None
+        }
         self.fields, self.history = model.solver.fields, model.history
 
     def as_given(self) -> dict[str, Tensor]:
-        return {
+        return self.clocks | {
             f"{field} in the {name}": of_field
             for name, values in self.given.items()
             for field, of_field in zip(self.fields, values.unbind(2), strict=True)
@@ -59,16 +82,16 @@ class SensorData(Arrays):
         """A fixed number of substeps for these data, which spares each step the host's decision."""
         if isinstance(model.solver.substeps, int):
             return model.solver.substeps
-        return model.solver.stable_substeps(trial_states(model, PEAK_MARGIN * self.readings))
+        states = trial_states(model, PEAK_MARGIN * self.readings)
+        return model.solver.stable_substeps(states, **model.clock(len(states)))
 
     def validation_error(self, forecast: Forecast, steps: int, histories: int) -> dict[str, float]:
         """The error `steps` ahead, or as far as the held-out readings go, if there are any."""
         if (held := self.validation) is None:
             return {}
         steps = min(steps, held.shape[1] - self.history)
-        return {
-            step_name(steps): forecast_error(forecast, held, held, self.history, steps, histories)
-        }
+        windows = self.history, steps, histories, self.validation_times
+        return {step_name(steps): forecast_error(forecast, held, held, *windows)}
 
 
 def trial_states(model: Forecaster, readings: Tensor) -> Tensor:
@@ -80,9 +103,22 @@ def trial_states(model: Forecaster, readings: Tensor) -> Tensor:
     return model.physical(states, model.sensors.grid.ndim).to(model.mean.device)
 
 
-def _checked(model: Forecaster, readings: Any, name: str, frames: int) -> Any:
-    if readings is None and name != "readings":
+def _spread(times: Tensor, count: int) -> Tensor:
+    """Some of the times, in an order in which any first few are spread over all."""
+    shares = torch.quasirandom.SobolEngine(1).draw(count)[:, 0]
+    return times.flatten()[(shares * times.numel()).long()]
+
+
+def _further(model: Forecaster, data: Any, name: str, frames: int) -> Observed | None:
+    """Readings besides the training's, given bare or as an `Observed`, with their times."""
+    if data is None:
         return None
+    readings, times = (data.readings, data.times) if isinstance(data, Observed) else (data, None)
+    data = Observed(_checked(model, readings, name, frames), times=times)
+    return Observed(data.readings, times=model.times_of(data, f"the {name} readings"))
+
+
+def _checked(model: Forecaster, readings: Any, name: str, frames: int) -> Tensor:
     readings = model.checked(readings, name).cpu()
     if readings.shape[1] < frames:
         raise ValueError(
@@ -132,7 +168,9 @@ def _fit_units(model: Forecaster, readings: Tensor) -> None:
     # trials counts. What they share is mostly spurious: interpolated depths, for one, are out of
     # balance with a bed that the sensors do not resolve.
     starts = trial_states(model, model.standardise(readings).float())
-    frames = lenient_rollout(model.solver, starts, TRIAL_STEPS)[:, 1:]
+    frames = lenient_rollout(
+        extended(model.solver), starts, TRIAL_STEPS, **model.clock(len(starts))
+    )[:, 1:]
     for field in unmeasured:
         model.std[field] = frames[:, :, field].var(0).mean().sqrt()
         if not 0 < model.std[field] < math.inf:

@@ -165,6 +165,11 @@ class EquationModule(Holder):
         return self._fields
 
     @property
+    def driven(self) -> bool:
+        """Whether results depend on `t0`: by a series, `rf.time()` or a boundary's function."""
+        return self._main.problem.timed or any(isinstance(x, Series) for x in self.children())
+
+    @property
     def options(self) -> dict[str, Any]:
         """The keywords that make another module like this one."""
         return dict(self._options)

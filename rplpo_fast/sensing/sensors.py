@@ -133,6 +133,11 @@ class Sensors(nn.Module):
     def extra_repr(self) -> str:
         return f"{len(self)} on {self.grid.shape}"
 
+    def lie_on(self, grid: Grid) -> bool:
+        """Whether a grid has the same points as theirs, whatever values its sides are given."""
+        parts = ("shape", "extent", "origin", "periodic", "inset")
+        return all(getattr(self.grid, part) == getattr(grid, part) for part in parts)
+
     def forward(self, states: Any) -> Tensor:
         readings = self.sample(states)
         if self.unmeasured is None:

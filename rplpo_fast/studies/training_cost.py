@@ -145,7 +145,9 @@ def _training(task: Any) -> Work:
 def _inference(task: Any) -> Work:
     pairs = task.pairs[0]
     histories = pairs(torch.arange(len(pairs.runs), device=task.model.mean.device)).inputs
-    return _without_gradients(partial(task.model.eval().predict, steps=1), histories, _bytes(task))
+    return _without_gradients(
+        partial(task.model.eval().predict, steps=1, t0=0.0), histories, _bytes(task)
+    )
 
 
 def _without_gradients(function: Any, inputs: Tensor, resident: int = 0) -> Work:

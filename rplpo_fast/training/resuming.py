@@ -70,7 +70,8 @@ def _close(old: Tensor, new: Tensor, size: float | Tensor) -> bool:
 
 def _other_fingerprint(numbers: list[float], task: Task) -> Iterator[str]:
     """Checkpoints up to release 0.2.0 hold one number for each array, from a sample of it."""
-    for (name, data), old in zip(task.data.named_buffers(), numbers, strict=False):
+    arrays = [item for item in task.data.named_buffers() if not item[0].endswith("times")]
+    for (name, data), old in zip(arrays, numbers, strict=False):
         values = data.flatten()[:: 1 + data.numel() // 100_003].double().cpu().nan_to_num()
         new = float(values @ torch.arange(len(values), dtype=torch.float64).cos())
         if not math.isclose(old, new, rel_tol=1e-3, abs_tol=1e-2):

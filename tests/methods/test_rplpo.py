@@ -44,17 +44,20 @@ class Algorithm2:
 
     def base_terms(self, frames):
         h, h_next = self.encode(frames[:-1]), self.encode(frames[1:])
-        predicted = self.model.advance(h)
+        predicted = self.model.advance(h, None)
         yield ENCODER_GAMMA * self.pde_loss(h, h_next), self.theta
         yield TRANSITION_GAMMA * self.pde_loss(h, predicted), self.phi
         yield self.data_loss(predicted, frames[-1]), self.theta + self.phi
 
     def transition_terms(self, frames):
         h = self.encode(frames)
-        yield TRANSITION_GAMMA * self.pde_loss(h, self.model.advance(h)), self.phi
+        yield TRANSITION_GAMMA * self.pde_loss(h, self.model.advance(h, None)), self.phi
 
     def encoder_terms(self, frames):
-        yield self.data_loss(self.model.advance(self.encode(frames[:-1])), frames[-1]), self.theta
+        yield (
+            self.data_loss(self.model.advance(self.encode(frames[:-1]), None), frames[-1]),
+            self.theta,
+        )
 
     def gradients(self, terms, readings, length):
         self.adam.zero_grad()
@@ -172,7 +175,7 @@ def test_state_labels_are_matched_to_each_history_and_only_where_given():
 def test_the_other_data_losses(name, power):
     task = make_task(**tiny("fno-star", data_loss=name, run_length=1)).eval()
     frames = task.data.readings[:1, :5]
-    expected = (task.model.predict(frames[:, :4], 1).readings - frames[:, 4:]).abs() ** power
+    expected = (task.model.predict(frames[:, :4], 1, 0).readings - frames[:, 4:]).abs() ** power
     torch.testing.assert_close(
         task.stage(0).losses(torch.tensor([0]), None)["loss"], expected.mean()
     )

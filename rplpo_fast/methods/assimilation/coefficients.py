@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from rplpo_fast.data.derived_solvers import lenient_rollout
+from rplpo_fast.data.derived_solvers import extended, lenient_rollout
 from rplpo_fast.methods.assimilation.descent import Descent
 from rplpo_fast.methods.assimilation.model import Assimilator
 from rplpo_fast.methods.assimilation.search import Fits
@@ -23,7 +23,8 @@ LEAST_GAIN = 0.25  # nats for each window, below which a leap is not taken
 def coefficient_scale(model: Assimilator, value: Tensor, states: Tensor) -> float:
     """The size of a guess or, if that is more, of a change that shows in physical `states`."""
     size = float(value.detach().abs().mean())
-    last = lenient_rollout(model.solver, states, PROBED_FRAMES)[:, -1]
+    solver = extended(model.solver, learning=True)
+    last = lenient_rollout(solver, states, PROBED_FRAMES, **model.clock(len(states)))[:, -1]
     last = model.standardise(last, model.solver.grid.ndim)
     probes = torch.randn(PROBES, *last.shape).to(last) / math.sqrt(PROBES * last.numel())
     slopes = [torch.autograd.grad(last, value, probe, retain_graph=True)[0] for probe in probes]

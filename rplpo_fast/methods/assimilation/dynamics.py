@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rplpo_fast.data.derived_solvers import changed, lenient_rollout, with_added_terms
+from rplpo_fast.data.derived_solvers import changed, extended, lenient_rollout, with_added_terms
 from rplpo_fast.methods.assimilation.modes import Modes
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.equation import Equation
@@ -73,12 +73,13 @@ class Dynamics:
 
     Gradients reach the coefficients only if `learning`: the search has no use for them.
     Training is `lenient`, since it must go on when one of its states blows up.
+    `t0` is the time of each start. Without it, they are trials at times like the training data's.
     """
 
     def __init__(
         self, model: Any, substeps: int | str, learning: bool = False, lenient: bool = False
     ) -> None:
-        given, self.model = model.solver, model
+        given, self.model = extended(model.solver, learning), model
         self.rollout: Any = lenient_rollout if lenient else Solver.rollout
         equation, coefficients = given.equation, given.equation.coefficients
         if model.corrects:
@@ -91,18 +92,20 @@ class Dynamics:
         self.solver = changed(given, equation, substeps=substeps)
         self.projection = _projection(given) if equation.incompressible else None
 
-    def states(self, starts: Tensor, first: int, count: int) -> Tensor:
+    def states(self, starts: Tensor, first: int, count: int, t0: Tensor | None = None) -> Tensor:
         """`count` frames, from the one that comes `first` steps after `starts`."""
-        return self.model.standardise(self._frames(starts, first, count), self.solver.grid.ndim)
+        return self.model.standardise(self._frames(starts, first, count, t0), self.solver.grid.ndim)
 
-    def readings(self, starts: Tensor, first: int, count: int) -> Tensor:
+    def readings(self, starts: Tensor, first: int, count: int, t0: Tensor) -> Tensor:
         """The same frames at the sensors."""
-        readings = self.model.sensors.sample(self._frames(starts, first, count))
+        readings = self.model.sensors.sample(self._frames(starts, first, count, t0))
         return self.model.standardise(readings) + self.model.offset
 
-    def _frames(self, starts: Tensor, first: int, count: int) -> Tensor:
-        solver = self.solver
+    def _frames(self, starts: Tensor, first: int, count: int, t0: Tensor | None) -> Tensor:
+        solver, clock = self.solver, self.model.clock(len(starts) if t0 is None else t0)
         starts = self.model.physical(starts, solver.grid.ndim)
         if self.projection is not None:
-            starts = self.projection.tendency(starts)
-        return self.rollout(solver, starts, first + count - 1, **self.coefficients)[:, first:]
+            starts = self.projection.tendency(starts, **clock)
+        return self.rollout(solver, starts, first + count - 1, **self.coefficients, **clock)[
+            :, first:
+        ]

@@ -18,9 +18,10 @@ def settled(dynamics: Dynamics, readings: Tensor) -> Tensor:
     """
     solver, level = dynamics.solver, _level(dynamics, readings)
     vectors = [solver.fields.index(name) for vector in solver.equation.vectors for name in vector]
-    state = level[None]
+    state, times = level[None], DRAWS if solver.driven else 1
     for _ in range(SETTLING_ROUNDS):
-        state = dynamics.states(state, 0, SETTLING_FRAMES).mean(1)
+        frames = dynamics.states(state.expand(times, *level.shape), 0, SETTLING_FRAMES)
+        state = frames.mean(1).mean(0, keepdim=True)
         state[0, vectors] = level[vectors]  # or the large first waves would leave eddies behind
     return state[0]
 

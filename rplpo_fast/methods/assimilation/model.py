@@ -81,16 +81,21 @@ class Assimilator(Forecaster):
         count, solver = int(self.substeps), self.solver
         if self.unknowns() and solver.substeps == "auto":
             typical = self.physical(self.flow.mean[None], solver.grid.ndim)
-            count = max(count, solver.stable_substeps(typical))
+            count = max(count, solver.stable_substeps(typical, **self.clock(1)))
         return Dynamics(self, count, learning)
 
     def choose_substeps(self, states: Tensor) -> None:
         """Take the fewest substeps that advance nearly all of these states as the solver does."""
         given, ndim = self.solver.substeps, self.solver.grid.ndim
         physical = self.physical(states, ndim)
-        most = self.solver.stable_substeps(physical) if given == "auto" else given
+        most = (
+            self.solver.stable_substeps(physical, **self.clock(len(states)))
+            if given == "auto"
+            else given
+        )
         # Smooth states are slow to show an instability, so the bound at their mean is a floor.
-        count = min(most, self.solver.stable_substeps(physical.mean(0, keepdim=True)))
+        mean = physical.mean(0).expand_as(physical[: None if self.solver.driven else 1])
+        count = min(most, self.solver.stable_substeps(mean, **self.clock(len(mean))))
         exact = Dynamics(self, most).states(states, TRIAL_STEPS, 1)
         while count < most:
             errors = relative_error(Dynamics(self, count).states(states, TRIAL_STEPS, 1), exact)
@@ -101,21 +106,25 @@ class Assimilator(Forecaster):
 
     @torch.inference_mode(False)  # the search needs gradients, whoever calls it
     @torch.no_grad()
-    def assimilate(self, history: Tensor) -> Tensor:
+    def assimilate(self, history: Tensor, t0: Tensor) -> Tensor:
         """The standardised states at a standardised history's frames."""
         hypotheses = [Hypothesis(self.flow, 0)]
         if self.has_start:
             hypotheses += [Hypothesis(self.start, lead) for lead in range(self.settings.lead + 1)]
-        return likeliest_states(self.dynamics(), hypotheses, history, self.settings.iterations)
+        return likeliest_states(self.dynamics(), hypotheses, history, t0, self.settings.iterations)
 
-    def uncorrected(self, history: Tensor, steps: int, lenient: bool) -> tuple[Tensor, Tensor]:
+    def uncorrected(
+        self, history: Tensor, steps: int, t0: Tensor, lenient: bool
+    ) -> tuple[Tensor, Tensor]:
         """The misfits that are left in a history, and the states from its last frame on."""
-        fitted = self.assimilate(history)
+        fitted = self.assimilate(history, t0)
         dynamics = Dynamics(self, self.solver.substeps, lenient=lenient)
-        return fill_gaps(history - self.read(fitted)), dynamics.states(fitted[:, -1], 0, steps + 1)
+        now = t0 + (self.history - 1) * self.solver.dt
+        states = dynamics.states(fitted[:, -1], 0, steps + 1, now)
+        return fill_gaps(history - self.read(fitted)), states
 
-    def predict(self, history: Tensor, steps: int, lenient: bool = False) -> Prediction:
-        misfits, states = self.uncorrected(history, steps, lenient)
+    def predict(self, history: Tensor, steps: int, t0: Tensor, lenient: bool = False) -> Prediction:
+        misfits, states = self.uncorrected(history, steps, t0, lenient)
         readings = self.read(states[:, 1:])
         weights = self.residual_weights[:, :steps]
         readings[:, :CORRECTED_STEPS] += torch.einsum("bhfs,fkh->bkfs", misfits, weights)

@@ -7,7 +7,9 @@ from torch import Tensor, nn
 
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.boundary import Dirichlet, Rule, rule_for
-from rplpo_fast.plans.rules import normal_axes
+from rplpo_fast.pde.series import Series
+from rplpo_fast.plans.rules import TracedValue, normal_axes
+from rplpo_fast.stencil.graph import TIME, walk
 
 
 class Modes(nn.Module):
@@ -63,4 +65,7 @@ def _waves(solver: Solver, field: str, axis: int) -> tuple[Tensor, Tensor]:
 def _is_held(rule: Rule, field: str, normal: bool) -> bool:
     """Whether a field has the same value on this side in every state."""
     rule = rule_for(rule, field)
-    return isinstance(rule, Dirichlet) or (normal and rule == "wall")
+    if not isinstance(rule, Dirichlet):
+        return normal and rule == "wall"
+    moves = isinstance(rule.value, TracedValue) and TIME in set(walk([rule.value.expression]))
+    return not (moves or isinstance(rule.value, Series))

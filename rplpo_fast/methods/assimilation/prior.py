@@ -117,21 +117,21 @@ class Prior(nn.Module):
         used = presence.flatten() > 0
         scale = (presence.sqrt() / self.noise[:, None]).flatten()[used]
         hessians = around.new_zeros(frames, self.rank, self.rank, dtype=torch.float64)
-        for state in around:
-            jacobian = (self._jacobian(dynamics, state, frames)[..., used] * scale).double()
+        for state, t0 in zip(around, dynamics.model.usual_times, strict=False):
+            jacobian = (self._jacobian(dynamics, state, frames, t0)[..., used] * scale).double()
             hessians += jacobian @ jacobian.mT / len(around)
         for window, (lead, count) in enumerate(self.windows):
             curvature, axes = torch.linalg.eigh(hessians[lead : lead + count].sum(0))
             self.curvature[window] = curvature.flip(0).clamp(min=0)
             self.axes[window] = axes.T.flip(0)
 
-    def _jacobian(self, dynamics: Dynamics, state: Tensor, frames: int) -> Tensor:
+    def _jacobian(self, dynamics: Dynamics, state: Tensor, frames: int, t0: Tensor) -> Tensor:
         """How readings change with the weights, as (frame, weight, reading)."""
         size = NUDGE * state[0].numel() ** 0.5
-        unmoved, changes = dynamics.readings(state[None], 0, frames), []
+        unmoved, changes = dynamics.readings(state[None], 0, frames, t0), []
         for modes in self.active.split(NUDGES_AT_ONCE):
             nudges = size * nn.functional.one_hot(modes, len(self.variance)).to(state)
             moved = state + self.modes.states(nudges)
-            changes.append(dynamics.readings(moved, 0, frames) - unmoved)
+            changes.append(dynamics.readings(moved, 0, frames, t0) - unmoved)
         slopes = torch.cat(changes).flatten(2).transpose(0, 1).nan_to_num(0, 0, 0) / size
         return slopes * self.variance[self.active, None].sqrt()

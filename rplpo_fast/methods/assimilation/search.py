@@ -34,25 +34,34 @@ class Hypothesis(NamedTuple):
     def starts(self, points: Tensor) -> Tensor:
         return self.prior.states(points @ self.axes)
 
-    def errors(self, dynamics: Dynamics, points: Tensor, readings: Tensor) -> Tensor:
+    def start_time(self, dynamics: Dynamics, t0: Tensor) -> Tensor:
+        """That of the start, for readings that begin at `t0`."""
+        return t0 - self.lead * dynamics.solver.dt
+
+    def errors(self, dynamics: Dynamics, points: Tensor, readings: Tensor, t0: Tensor) -> Tensor:
         """The errors at the sensors over each field's noise, and 0 where a reading is missing."""
-        fitted = dynamics.readings(self.starts(points), self.lead, readings.shape[1])
+        fitted = dynamics.readings(
+            self.starts(points), self.lead, readings.shape[1], self.start_time(dynamics, t0)
+        )
         return misfit(fitted, readings) / self.prior.noise[:, None]
 
 
 class Fits(NamedTuple):
-    """Windows of readings, and the points that fit them."""
+    """Windows of readings, the times at which they begin, and the points that fit them."""
 
     hypothesis: Hypothesis
     readings: Tensor
+    t0: Tensor
     points: Tensor
 
     def refitted(self, dynamics: Dynamics, iterations: int) -> Descent:
-        return Search(dynamics, [self.hypothesis], self.readings, self.points).descend(iterations)
+        return Search(dynamics, [self.hypothesis], self.readings, self.t0, self.points).descend(
+            iterations
+        )
 
 
 class Search:
-    """Fits every hypothesis to each of the (batch, frame, field, sensor) `readings`.
+    """Fits every hypothesis to each of the (batch, frame, field, sensor) `readings` from `t0`.
 
     The fits start from `points`, or from the priors' means, and are cooled for `cooling` steps.
     """
@@ -62,11 +71,13 @@ class Search:
         dynamics: Dynamics,
         hypotheses: Sequence[Hypothesis],
         readings: Tensor,
+        t0: Tensor,
         points: Tensor | None = None,
         cooling: int = 0,
     ) -> None:
         self.dynamics, self.hypotheses, self.batch = dynamics, hypotheses, len(readings)
         self.readings = readings.repeat_interleave(len(hypotheses), 0)
+        self.t0 = t0.repeat_interleave(len(hypotheses))
         self.hypothesis = torch.arange(len(hypotheses), device=readings.device).repeat(self.batch)
         present = ~self.readings.isnan()
         count = present.flatten(1).sum(1)
@@ -114,12 +125,14 @@ class Search:
         states = points.new_empty(len(points), frames, *self.hypotheses[0].prior.mean.shape)
         for hypothesis, rows in self._groups():
             starts = hypothesis.starts(points[rows])
-            states[rows] = self.dynamics.states(starts, hypothesis.lead, frames)
+            t0 = hypothesis.start_time(self.dynamics, self.t0[rows])
+            states[rows] = self.dynamics.states(starts, hypothesis.lead, frames, t0)
         return states
 
     def _keep(self, rows: Tensor) -> None:
         self.descent, self.readings = self.descent[rows], self.readings[rows]
         self.hypothesis, self.log_noise = self.hypothesis[rows], self.log_noise[rows]
+        self.t0 = self.t0[rows]
 
     def _groups(self) -> Iterator[tuple[Hypothesis, Tensor]]:
         for number in self.hypothesis.unique().tolist():
@@ -130,7 +143,7 @@ class Search:
         for hypothesis, rows in self._groups():
             with torch.enable_grad():
                 moved = points[rows].requires_grad_()
-                errors = hypothesis.errors(self.dynamics, moved, self.readings[rows])
+                errors = hypothesis.errors(self.dynamics, moved, self.readings[rows], self.t0[rows])
                 value = errors.square().flatten(1).sum(1) / 2
                 (slopes[rows],) = torch.autograd.grad(value.sum(), moved)
             values[rows] = value.detach()
@@ -138,7 +151,11 @@ class Search:
 
 
 def likeliest_states(
-    dynamics: Dynamics, hypotheses: Sequence[Hypothesis], readings: Tensor, iterations: int
+    dynamics: Dynamics,
+    hypotheses: Sequence[Hypothesis],
+    readings: Tensor,
+    t0: Tensor,
+    iterations: int,
 ) -> Tensor:
     """The (batch, frame, field, *grid) states at the readings' frames, in at most `iterations`.
 
@@ -146,7 +163,7 @@ def likeliest_states(
     """
     rounds = [(round(part * min(iterations, OPENING)), kept) for part, kept in ROUNDS]
     cooling = sum(steps for steps, _ in rounds)
-    search = Search(dynamics, hypotheses, readings, cooling=cooling)
+    search = Search(dynamics, hypotheses, readings, t0, cooling=cooling)
     for steps, kept in rounds:
         search.descend(steps)
         search.keep_likeliest(kept)

@@ -41,10 +41,12 @@ class AssimilationTask(Task):
         trajectories, frames = data.readings.shape[:2]
         longest = min(frames, model.history + max(self.settings.lead, model.history))
         anywhere = min(longest, max(model.history, frames // 2) + 1)
-        self.starts = Windows(data.readings[:, :longest], longest)
-        self.flows = Windows(data.readings, anywhere)
+        self.starts = Windows(data.readings[:, :longest], longest, times=data.times)
+        self.flows = Windows(data.readings, anywhere, times=data.times)
         more = data.unlabelled
-        self.histories = None if more is None else Windows(more, model.history)
+        self.histories = (
+            None if more is None else Windows(more, model.history, times=data.unlabelled_times)
+        )
         model.start.windows[TRAINING_WINDOW] = (0, longest)
         model.flow.windows[TRAINING_WINDOW] = (0, anywhere)
         model.has_start.fill_(trajectories >= LEAST_STARTS and self.settings.start_prior)
@@ -93,8 +95,8 @@ class AssimilationTask(Task):
     def validate(self) -> dict[str, float]:
         """Ten steps ahead, since one hardly depends on the state between the sensors."""
 
-        def forecast(history: Tensor, steps: int) -> Tensor:
-            return self.model.predict(history, steps, lenient=True).readings
+        def forecast(history: Tensor, steps: int, t0: Tensor) -> Tensor:
+            return self.model.predict(history, steps, t0, lenient=True).readings
 
         return self.data.validation_error(forecast, 10, HISTORIES)
 
@@ -104,13 +106,13 @@ class AssimilationTask(Task):
         At a best fit, moving the state gains nothing to first order, so the gradient need not pass
         through the search.
         """
-        model, (hypothesis, readings, points) = self.model, self.fits
-        readings, points = readings[index % len(readings)], points[index % len(points)]
+        model, (hypothesis, *windows) = self.model, self.fits
+        readings, t0, points = (part[index % len(part)] for part in windows)
         with torch.no_grad():
-            descent = Fits(hypothesis, readings, points).refitted(model.dynamics(), REFITS)
+            descent = Fits(hypothesis, readings, t0, points).refitted(model.dynamics(), REFITS)
         sound = descent.misfit.isfinite()
         points = descent.point.where(sound[:, None], 0)
-        errors = hypothesis.errors(model.dynamics(learning=True), points, readings)
+        errors = hypothesis.errors(model.dynamics(learning=True), points, readings, t0)
         squares = (errors * hypothesis.prior.noise[:, None]).square().flatten(1).sum(1)
         misfit = (squares / descent.count.clamp(min=1)).sqrt().mean()
         # In each window's own noise level, so that one failed fit cannot outweigh the rest.
@@ -135,13 +137,13 @@ class AssimilationTask(Task):
     def _approach_coefficients(self) -> None:
         model = self.model
         prior, windows = (model.start, self.starts) if model.has_start else (model.flow, self.flows)
-        whole, readings = Hypothesis(prior, TRAINING_WINDOW), self._draw(windows, LEAPING_WINDOWS)
-        approach(model, self.scales, Fits(whole, readings, self._fit(whole, readings).point))
+        whole, drawn = Hypothesis(prior, TRAINING_WINDOW), self._draw(windows, LEAPING_WINDOWS)
+        approach(model, self.scales, Fits(whole, *drawn, self._fit(whole, *drawn).point))
 
-    def _fit(self, hypothesis: Hypothesis, readings: Tensor) -> Descent:
+    def _fit(self, hypothesis: Hypothesis, readings: Tensor, t0: Tensor) -> Descent:
         """Fits that cool almost to the end, as a prior would learn what a cold fit gets wrong."""
         model, steps = self.model, min(max(self.settings.iterations // 2, 1), OPENING)
-        search = Search(model.dynamics(), [hypothesis], readings, cooling=steps - 2)
+        search = Search(model.dynamics(), [hypothesis], readings, t0, cooling=steps - 2)
         descent = search.descend(steps)
         if not descent.misfit.isfinite().all():
             raise ValueError(
@@ -153,35 +155,39 @@ class AssimilationTask(Task):
     def _learn_prior(self, prior: Prior, windows: Windows, more: Windows | None = None) -> Fits:
         """Move a prior towards the fits to some `windows`, and to some `more` of one history."""
         hypothesis, dynamics = Hypothesis(prior, TRAINING_WINDOW), self.model.dynamics()
-        readings = self._draw(windows, self.settings.pieces)
-        descent = self._fit(hypothesis, readings)
+        readings, t0 = self._draw(windows, self.settings.pieces)
+        descent = self._fit(hypothesis, readings, t0)
         starts = hypothesis.starts(descent.point)
-        squares = hypothesis.errors(dynamics, descent.point, readings).square().sum((1, 3))
+        squares = hypothesis.errors(dynamics, descent.point, readings, t0).square().sum((1, 3))
         free = (~readings.isnan()).sum((1, 3)) * (descent.freedom() / descent.count)[:, None]
         noise = prior.noise * (squares / free).nanmedian(0).values.sqrt()
         fits = [(hypothesis, descent)]
         if more is not None:
             short = Hypothesis(prior, 0)
-            fits.append((short, self._fit(short, self._draw(more, self.settings.pieces))))
+            fits.append((short, self._fit(short, *self._draw(more, self.settings.pieces))))
         weights = torch.cat([fit.point @ source.axes for source, fit in fits])
         certainty = torch.cat([fit.certainty() @ source.axes.square() for source, fit in fits])
         prior.update(weights, certainty.mean(0), noise)
         prior.linearise(dynamics, starts[:LINEARISED])
-        return Fits(hypothesis, readings, prior.weights(starts) @ hypothesis.axes.T)
+        return Fits(hypothesis, readings, t0, prior.weights(starts) @ hypothesis.axes.T)
 
-    def _draw(self, windows: Windows, count: int) -> Tensor:
-        return windows(torch.randperm(len(windows))[:count].to(self.data.readings.device))
+    def _draw(self, windows: Windows, count: int) -> tuple[Tensor, Tensor]:
+        """Some windows of readings, and the times at which they begin."""
+        index = torch.randperm(len(windows))[:count].to(self.data.readings.device)
+        return windows(index), windows.t0(index)
 
     def _refine_offsets(self) -> None:
         """Move the offsets, where a field has any, by the misfit that is left on average."""
-        model, (hypothesis, readings, points) = self.model, self.fits
-        fitted = model.dynamics().readings(hypothesis.starts(points), 0, readings.shape[1])
+        model, (hypothesis, readings, t0, points) = self.model, self.fits
+        fitted = model.dynamics().readings(hypothesis.starts(points), 0, readings.shape[1], t0)
         model.offset += (readings - fitted).nanmean((0, 1)).nan_to_num() * (model.offset != 0)
 
     def _shared_misfit(self) -> Tensor:
         """The part of the squared misfit that is the same in every window, beyond chance."""
-        hypothesis, readings, points = self.fits
-        errors = hypothesis.errors(self.model.dynamics(), points, readings).flatten(1).nan_to_num()
+        hypothesis, readings, t0, points = self.fits
+        errors = (
+            hypothesis.errors(self.model.dynamics(), points, readings, t0).flatten(1).nan_to_num()
+        )
         return functional.normalize(errors).mean(0).square().sum() - 1 / len(errors)
 
     def _learn_residual_correction(self) -> None:
@@ -189,8 +195,10 @@ class AssimilationTask(Task):
         model, history = self.model, self.model.history
         after_the_end = (0, 0, 0, 0, 0, CORRECTED_STEPS - 1)
         padded = functional.pad(self.data.readings, after_the_end, value=torch.nan)
-        windows = self._draw(Windows(padded, history + CORRECTED_STEPS), HISTORIES)
-        misfits, states = model.uncorrected(windows[:, :history], CORRECTED_STEPS, lenient=True)
+        windows, t0 = self._draw(
+            Windows(padded, history + CORRECTED_STEPS, times=self.data.times), HISTORIES
+        )
+        misfits, states = model.uncorrected(windows[:, :history], CORRECTED_STEPS, t0, lenient=True)
         errors = (windows[:, history:] - model.read(states[:, 1:])).double()
         misfits, known = misfits.double(), errors.abs() < WILD
         normal = torch.einsum("bhfs,bifs,bkfs->fkhi", misfits, misfits, known.double())

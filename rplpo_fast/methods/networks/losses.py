@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rplpo_fast.evaluation.metrics import misfit, relative_error
 from rplpo_fast.methods.networks.models import EncoderTransition, StepModel, lattice_of
@@ -14,21 +14,21 @@ from rplpo_fast.training.task import Losses
 
 def readings_only(model: StepModel, batch: Batch, pde: Any) -> Losses:
     """The data loss of a model without full states."""
-    return {"loss": _data_loss(model, model.next_readings(batch.inputs), batch)}
+    return {"loss": _data_loss(model, model.next_readings(batch.inputs, batch.now), batch)}
 
 
 def supervised(model: EncoderTransition, batch: Batch, pde: Any) -> Losses:
     """The data loss, and the encoder's error on any states that are known."""
     before = model.encode(batch.inputs)
-    return _on_known_values(model, batch, before, model.advance(before))
+    return _on_known_values(model, batch, before, model.advance(before, batch.now))
 
 
 def supervised_with_lattice_pde(model: EncoderTransition, batch: Batch, pde: PDELoss) -> Losses:
     """The same, plus a PDE loss that takes the sensors' lattice for the grid."""
     before = model.encode(batch.inputs)
-    after = model.advance(before)
+    after = model.advance(before, batch.now)
     losses = _on_known_values(model, batch, before, after)
-    coarse = pde(on_lattice(model, before), on_lattice(model, after))
+    coarse = pde(on_lattice(model, before), on_lattice(model, after), **model.clock(batch.now))
     return losses | {"loss": losses["loss"] + model.settings.gamma * coarse, "pde": coarse}
 
 
@@ -38,9 +38,12 @@ def routed(model: EncoderTransition, batch: Batch, pde: PDELoss, with_data: bool
     before = states[:, :-1].flatten(0, 1)
     # The cut here keeps the transition's PDE loss from the encoder.
     start = before.detach().requires_grad_()
-    after = model.advance(start)
+    after = model.advance(start, batch.now)
     data = _data_loss(model, model.sensors.sample(after), batch)
-    pdes = {"encoder_pde": pde.trajectory(states), "transition_pde": _step_pde(pde, start, after)}
+    pdes = {
+        "encoder_pde": pde.trajectory(states, **model.clock(batch.times[:, 0])),
+        "transition_pde": _step_pde(pde, start, after, model.clock(batch.now)),
+    }
     labels = _label_loss(batch, before)
     loss = _gamma(model, "encoder") * pdes["encoder_pde"]
     loss = loss + _gamma(model, "transition") * pdes["transition_pde"]
@@ -55,7 +58,8 @@ def routed(model: EncoderTransition, batch: Batch, pde: PDELoss, with_data: bool
 def unlabelled(model: EncoderTransition, batch: Batch, pde: PDELoss) -> Losses:
     """The transition's PDE loss from every history, for which no target is needed."""
     before = model.encode(batch.histories.flatten(0, 1))
-    loss = _step_pde(pde, before, model.advance(before))
+    now = batch.times.flatten()
+    loss = _step_pde(pde, before, model.advance(before, now), model.clock(now))
     return {"loss": _gamma(model, "transition") * loss, "transition_pde": loss}
 
 
@@ -80,11 +84,11 @@ def _label_loss(batch: Batch, before: Tensor) -> Losses:
     return {} if batch.states is None else {"states": relative_error(before, batch.states).mean()}
 
 
-def _step_pde(pde: PDELoss, before: Tensor, after: Tensor) -> Tensor:
+def _step_pde(pde: PDELoss, before: Tensor, after: Tensor, clock: dict[str, Tensor]) -> Tensor:
     """The PDE loss as a target for `after` alone, which must not bend a learned coefficient."""
-    coefficients = pde.equation.coefficients.items()
-    held = {name: c.detach() for name, c in coefficients if isinstance(c, nn.Parameter)}
-    return pde(before.detach(), after, **held)
+    if held := {name: value.detach() for name, value in pde.named_parameters()}:
+        return torch.func.functional_call(pde, held, (before.detach(), after), clock)
+    return pde(before.detach(), after, **clock)
 
 
 def _gamma(model: StepModel, network: str) -> float:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rplpo_fast.evaluation.forecaster import Forecaster, Prediction
+from rplpo_fast.methods.networks.drive import Drive
 from rplpo_fast.models import FNO, TransformerEncoder, UNetEncoder
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.sensing.interpolation import fill_gaps, spline
@@ -19,6 +20,7 @@ class StepModel(Forecaster):
 
     Attributes:
         change: each field's typical change in a step, in standardised units.
+        drive: if the solver reads the time, what that adds to each step.
     """
 
     change: Tensor
@@ -28,6 +30,7 @@ class StepModel(Forecaster):
         super().__init__(sensors, solver, settings)
         self.register_buffer("change", torch.ones(len(solver.fields)))
         self.register_buffer("measured", torch.ones(len(solver.fields), 1, dtype=torch.bool))
+        self.drive = Drive((len(solver.fields), *solver.grid.shape)) if solver.driven else None
 
     def fit_scales(self, readings: Tensor) -> None:
         """Learn from standardised readings which fields are measured, and how fast they change."""
@@ -40,30 +43,34 @@ class StepModel(Forecaster):
         """The full state at the history's last frame."""
         raise NotImplementedError
 
-    def step(self, history: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The next readings and the next full state, from a history and its encoded state."""
+    def step(self, history: Tensor, state: Tensor, now: Tensor) -> tuple[Tensor, Tensor]:
+        """The next readings and full state, from a history that ends `now` and its encoding."""
         raise NotImplementedError
 
-    def next_readings(self, history: Tensor) -> Tensor:
-        return self.step(history, self.encode(history))[0]
+    def next_readings(self, history: Tensor, now: Tensor) -> Tensor:
+        return self.step(history, self.encode(history), now)[0]
 
-    def predict(self, history: Tensor, steps: int) -> Prediction:
+    def predict(self, history: Tensor, steps: int, t0: Tensor) -> Prediction:
         history = self._as_measured(history)
         readings, states = [history[:, :0]], [self.encode(history)]
         for step in range(steps):
-            following, state = self.step(history, self.encode(history) if step else states[0])
+            state = self.encode(history) if step else states[0]
+            following, state = self.step(history, state, self._now(t0, step))
             readings.append(following[:, None])
             states.append(state)
             history = self._moved_on(history, readings[-1])
         return Prediction(torch.cat(readings, 1), torch.stack(states, 1))
 
-    def predict_readings(self, history: Tensor, steps: int) -> Tensor:
+    def predict_readings(self, history: Tensor, steps: int, t0: Tensor) -> Tensor:
         history = self._as_measured(history)
         readings = [history[:, :0]]
-        for _ in range(steps):
-            readings.append(self.next_readings(history)[:, None])
+        for step in range(steps):
+            readings.append(self.next_readings(history, self._now(t0, step))[:, None])
             history = self._moved_on(history, readings[-1])
         return torch.cat(readings, 1)
+
+    def _now(self, t0: Tensor, steps_taken: int) -> Tensor:
+        return t0 + (self.history - 1 + steps_taken) * self.solver.dt
 
     def _moved_on(self, history: Tensor, frame: Tensor) -> Tensor:
         return torch.cat([history[:, 1:], self._as_measured(frame)], 1)
@@ -95,19 +102,20 @@ class EncoderTransition(StepModel):
     def encode(self, history: Tensor) -> Tensor:
         return self.sensors.overwrite(self.encoder(fill_gaps(history)), history[:, -1])
 
-    def advance(self, state: Tensor) -> Tensor:
-        """The state one step later."""
+    def advance(self, state: Tensor, now: Tensor) -> Tensor:
+        """The state one step after the time `now`."""
         change = self.change.view(-1, *[1] * self.sensors.grid.ndim)
-        return state.addcmul(change, self.transition(state))
+        after = state.addcmul(change, self.transition(state))
+        return after if self.drive is None else after + self.drive(self, now)
 
-    def step(self, history: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        after = self.advance(state)
+    def step(self, history: Tensor, state: Tensor, now: Tensor) -> tuple[Tensor, Tensor]:
+        after = self.advance(state, now)
         return self.sensors.sample(after), after
 
     def with_sensors(self, sensors: Sensors) -> Self:
         if not isinstance(self.encoder, TransformerEncoder):
             return super().with_sensors(sensors)
-        if sensors.grid != self.sensors.grid:
+        if not sensors.lie_on(self.solver.grid):
             raise ValueError(f"the sensors must be on the model's {self.sensors.grid}")
         moved = type(self)(sensors, self.solver, self.settings, transition=self.transition)
         layout = moved.encoder.get_submodule("interpolation")
@@ -128,16 +136,17 @@ class LatticeFno(StepModel):
         inputs = self.history * len(solver.fields)
         self.transition = transition or _make_fno(self, inputs, self.lattice)
 
-    def next_readings(self, history: Tensor) -> Tensor:
+    def next_readings(self, history: Tensor, now: Tensor) -> Tensor:
         history = fill_gaps(history)
         change = self.transition(history.flatten(1, 2).unflatten(-1, self.lattice)).flatten(2)
-        return history[:, -1] + self.change[:, None] * change
+        after = history[:, -1] + self.change[:, None] * change
+        return after if self.drive is None else after + self.sensors.sample(self.drive(self, now))
 
     def encode(self, history: Tensor) -> Tensor:
         return spline(self.sensors, fill_gaps(history)[:, -1])
 
-    def step(self, history: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        readings = self.next_readings(history)
+    def step(self, history: Tensor, state: Tensor, now: Tensor) -> tuple[Tensor, Tensor]:
+        readings = self.next_readings(history, now)
         return readings, spline(self.sensors, readings)
 
 

@@ -5,15 +5,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from rplpo_fast.methods.networks import losses
 from rplpo_fast.methods.networks.models import EncoderTransition, StepModel, lattice_of
 from rplpo_fast.methods.networks.pairs import Batch, Pairs
-from rplpo_fast.methods.sensor_data import SensorData
+from rplpo_fast.methods.sensor_data import SensorData, trial_states
 from rplpo_fast.nn.loss import PDELoss
+from rplpo_fast.pde.boundary import map_values
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
+from rplpo_fast.pde.series import Series
 from rplpo_fast.training.task import Losses, Stage, Task
 
 VALIDATION_HISTORIES = 512
@@ -33,6 +36,8 @@ class StepTask(Task):
     def __init__(self, model: StepModel, data: SensorData, *phases: Phase) -> None:
         super().__init__(model, data)
         model.fit_scales(data.readings)
+        if model.drive is not None:
+            model.drive.fit(model, trial_states(model, data.readings), data.substeps(model))
         self.phases = phases
         self.pairs = nn.ModuleList(phase.pairs for phase in phases)  # to follow it to the device
         self.pde: PDELoss | None = None
@@ -71,8 +76,8 @@ def rplpo(model: EncoderTransition, data: SensorData) -> StepTask:
     """Base training and, where there are unlabelled data, the two stages of fine-tuning in turn."""
     settings, pairs = model.settings, _labelled(model, data)
     phases = [Phase(losses.routed, pairs, epochs=settings.base_epochs)]
-    if data.unlabelled is not None:
-        more = Pairs(settings, data.unlabelled, targets=False)
+    if data.unlabelled is not None and data.unlabelled_times is not None:
+        more = Pairs(settings, data.unlabelled, data.unlabelled_times, targets=False)
         phases += [
             Phase(losses.unlabelled, more, "transition", settings.transition_epochs, model.encoder),
             Phase(losses.supervised, pairs, "encoder", settings.encoder_epochs, model.transition),
@@ -94,12 +99,27 @@ def fno_star(model: EncoderTransition, data: SensorData) -> StepTask:
 def pino_star(model: EncoderTransition, data: SensorData) -> StepTask:
     """FNO* with a PDE loss on the sensors' lattice, which is biased on purpose."""
     grid, equation = model.solver.grid, model.solver.equation
-    coarse = dataclasses.replace(grid, shape=lattice_of(model))
-    fields = {
-        name: losses.on_lattice(model, value.detach().expand(1, *grid.shape))[0]
-        for name, value in equation.coefficients.items()
-        if isinstance(value, Tensor) and value.numel() > 1
-    }
+
+    def sampled(value: Any) -> Any:
+        if isinstance(value, Series) and value.values[0].numel() > 1:
+            frames = [sampled(frame) for frame in value.values]
+            return Series(value.times, torch.stack(frames))
+        if isinstance(value, Tensor) and value.numel() > 1:
+            return losses.on_lattice(model, value.detach().expand(1, *grid.shape))
+        return value
+
+    def uniform(value: Any) -> Any:
+        at_a_time = value.values[0] if isinstance(value, Series) else value
+        if isinstance(at_a_time, Tensor) and at_a_time.numel() > 1:
+            raise ValueError(
+                "pino-star takes the sensors for its grid, so a boundary value that varies along "
+                "a side must be a function of (t, x, ...), not an array"
+            )
+        return value
+
+    boundary = map_values(grid.boundary, uniform)
+    coarse = dataclasses.replace(grid, shape=lattice_of(model), boundary=boundary)
+    fields = {name: sampled(value) for name, value in equation.coefficients.items()}
     task = StepTask(model, data, Phase(losses.supervised_with_lattice_pde, _labelled(model, data)))
     try:
         return task.with_pde(equation(**fields), coarse)
@@ -115,4 +135,4 @@ def fno(model: StepModel, data: SensorData) -> StepTask:
 
 
 def _labelled(model: StepModel, data: SensorData) -> Pairs:
-    return Pairs(model.settings, data.readings, data.states)
+    return Pairs(model.settings, data.readings, data.times, data.states)
