@@ -37,7 +37,7 @@ def captured(call, stream):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=stream):
         call()
-    return graph.replay
+    return lambda inputs=call: graph.replay()  # it reads the tensors that only `call` holds
 
 
 def test_launches(record, device):

@@ -19,19 +19,9 @@ void check(cudaError_t status) {
   throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
 }
 
-class OnDevice {
- public:
-  explicit OnDevice(int device) : device_(device) {
-    check(cudaGetDevice(&previous_));
-    if (previous_ != device_) check(cudaSetDevice(device_));
-  }
-  ~OnDevice() {
-    if (previous_ != device_) cudaSetDevice(previous_);
-  }
-
- private:
-  int device_, previous_ = 0;
-};
+// The caller holds torch's device guard, which undoes this. Going back to device 0 from here would
+// make a context on it.
+void use(int device) { check(cudaSetDevice(device)); }
 
 unsigned blocks_for(int64_t items) { return std::min((items + THREADS - 1) / THREADS, MAX_BLOCKS); }
 
@@ -65,7 +55,7 @@ __global__ void __launch_bounds__(THREADS) face_kernel(Wall wall, T* cells, T* f
 
 template <typename T>
 void launch(const Ghosts& g, T* data, int device, void* stream) {
-  const OnDevice on(device);
+  use(device);
   const auto start = [&](unsigned blocks, int first_pass, int end_pass) {
     const dim3 grid(blocks, g.samples, g.fields);
     ghost_kernel<<<grid, THREADS, 0, cudaStream_t(stream)>>>(g, data, first_pass, end_pass);
@@ -79,7 +69,7 @@ void launch(const Ghosts& g, T* data, int device, void* stream) {
 
 template <typename T>
 void launch(const Wall& wall, T* cells, T* faces, int device, void* stream) {
-  const OnDevice on(device);
+  use(device);
   const int64_t items = wall.size[0] * wall.size[1] * wall.size[2] * wall.size[3];
   face_kernel<<<blocks_for(items), THREADS, 0, cudaStream_t(stream)>>>(wall, cells, faces, items);
   check(cudaGetLastError());
@@ -88,7 +78,7 @@ void launch(const Wall& wall, T* cells, T* faces, int device, void* stream) {
 // The driver may be older than the toolkit that built this, or the GPU of another family.
 std::string cuda_obstacle(int device) {
   try {
-    const OnDevice on(device);
+    use(device);
     cudaFuncAttributes attributes;
     check(cudaFuncGetAttributes(&attributes, ghost_kernel<float>));
     return "";

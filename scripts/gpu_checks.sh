@@ -5,7 +5,7 @@
 #
 # OUT     the folder for logs and results (default: runs/gpu)
 # PYTHON  the interpreter that has torch (default: python)
-# WHEELS  a folder of wheels that it lacks; `build` unpacks them under build/
+# WHEELS  the wheels that it lacks (default: build/wheelhouse, which gpu_wheels.sh fills)
 set -uo pipefail
 
 STAGES=(build tests large memcheck racecheck benchmarks tuning memory)
@@ -13,11 +13,11 @@ LIMIT_SECONDS=580 # for each stage
 
 OUT=${OUT:+$(realpath -m "$OUT")} WHEELS=${WHEELS:+$(realpath -m "$WHEELS")}
 cd "$(dirname "$0")/.." || exit
-export OUT=${OUT:-$PWD/runs/gpu} PYTHON=${PYTHON:-python} WHEELS
+export OUT=${OUT:-$PWD/runs/gpu} PYTHON=${PYTHON:-python} WHEELS=${WHEELS:-$PWD/build/wheelhouse}
 export PYTHONPATH=$PWD:$PWD/build/wheels${PYTHONPATH:+:$PYTHONPATH}
 
 stage_build() {
-  if [[ $WHEELS ]]; then
+  if [[ -d $WHEELS ]]; then
     "$PYTHON" -m pip install --no-index --no-deps --upgrade --target build/wheels "$WHEELS"/*.whl
   fi
   "$PYTHON" setup.py egg_info build_ext --inplace
@@ -39,11 +39,12 @@ stage_large() {
 }
 
 # Without torch's caching each tensor is an allocation of its own, whose ends the tool knows.
+# But a graph cannot then be captured.
 sanitize() {
   PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$1" --error-exitcode 1 \
     --target-processes all --report-api-errors no \
     "$PYTHON" -m pytest -q -n 8 tests/backends/test_triton_values.py tests/backends/test_wall_extension.py \
-    -k "cuda and not more_samples and not builds and not compiles_whole"
+    -k "cuda and not more_samples and not builds and not compiles_whole and not graph"
 }
 
 stage_memcheck() {

@@ -29,8 +29,10 @@ def check(device: torch.device) -> None:
     """Raise `UnavailableError` unless the extension runs on `device`, as a tensor names it."""
     if device.type not in ("cpu", "cuda"):
         raise UnavailableError(f"it has no kernels for {device.type} devices")
-    if reason := load().obstacle(HOST if device.type == "cpu" else device.index):
-        raise UnavailableError(reason)
+    index = HOST if device.type == "cpu" else device.index
+    with torch.cuda.device(index if torch.cuda.is_available() else HOST):
+        if reason := load().obstacle(index):
+            raise UnavailableError(reason)
 
 
 @cache
@@ -43,7 +45,7 @@ def serves(device: torch.device) -> bool:
 
 
 def device_and_stream(tensor: Tensor) -> tuple[int, int]:
-    """Where work on `tensor` belongs."""
+    """Where work on `tensor` belongs. Launch it within `torch.cuda.device` of that device."""
     device = tensor.get_device()
     return device, 0 if device == HOST else raw_stream(device)
 

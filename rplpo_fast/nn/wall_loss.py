@@ -151,5 +151,7 @@ def _visit_walls(
         nearest = field * strides[field_axis] + high * (shape[axis] - 1) * strides[axis]
         inward = -strides[axis] if high else strides[axis]
         cell = frames.data_ptr() + nearest * itemsize
-        extension.load().discharge(*task, cell, face, sizes, [strides[a] for a in along], inward)
+        steps = [strides[a] for a in along]
+        with torch.cuda.device(task[0]):
+            extension.load().discharge(*task, cell, face, sizes, steps, inward)
         face += math.prod(sizes) * itemsize

@@ -54,10 +54,9 @@ def test_the_large_form(case, take_form, device):
     assert_loss_agrees(CASES[case], "triton", device, batch=2)
 
 
-@pytest.mark.parametrize("case", ["open", "3-D"])
+@pytest.mark.parametrize("problem", [CHEAP.but(boundary=CORNERS), BOX.but(order=2)], ids=["2", "3"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_the_extension_changes_no_bit(case, dtype, take_form, device):
-    problem = CASES[case]
+def test_the_extension_changes_no_bit(problem, dtype, take_form, device):
     pair = problem.pair(batch=1)
     if not extension.serves(pair[0].to(device).device):
         pytest.skip("the extension is not built for this device")
