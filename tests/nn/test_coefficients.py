@@ -147,3 +147,42 @@ def test_a_copy_has_parameters_of_its_own(duplicate, backend, device):
     assert_close([loss, loss_fn(*moved)], [BURGERS.loss(*pair, nu=0.2), BURGERS.loss(*pair)])
     assert twin_nu.grad != 0
     assert nu.grad is None
+
+
+@pytest.mark.parametrize("batch", [9, 3])
+def test_a_column_is_never_read_as_a_field_by_chance(batch):
+    loss_fn, pair = BURGERS.loss_fn("torch"), BURGERS.pair(batch)
+    nu = 0.03 + noise(batch, 1) / 10
+    with pytest.raises(ValueError, match=rf"\({batch}, 1\)"):
+        loss_fn(*pair, nu=nu)
+    assert_close(loss_fn(*pair, nu=nu[:, 0]), BURGERS.loss(*pair, nu=nu[:, :, None]))
+
+
+def test_a_field_as_a_network_emits_it():
+    pair, nu = BURGERS.pair(), 0.03 + noise(3, 1, *SHAPE) / 10
+    assert_close(BURGERS.loss_fn("torch")(*pair, nu=nu), BURGERS.loss(*pair, nu=nu[:, 0]))
+
+
+def test_an_assignment_works_or_is_an_error(backend, device):
+    loss_fn, pair = BURGERS.loss_fn(backend, device), BURGERS.pair()
+    for nu in (0.05, torch.tensor(0.07, dtype=torch.float64), 0.01):
+        loss_fn.coefficient_nu = nu
+        assert_close(loss_fn(*(x.to(device) for x in pair)), BURGERS.loss(*pair, nu=nu))
+    for name in ("scale", "dt", "substeps", "nu"):
+        with pytest.raises(AttributeError, match=name):
+            setattr(loss_fn, name, 2)
+
+
+def test_negative_weights_are_refused():
+    with pytest.raises(ValueError, match="negative"):
+        BURGERS.loss_fn("torch")(*BURGERS.pair(), weight=noise(*SHAPE))
+
+
+def test_a_bound_leaf_is_still_followed_after_a_cast():
+    nu, pair = torch.tensor(0.0625, requires_grad=True), BURGERS.pair()
+    loss_fn = BURGERS.but(coefficients={"nu": nu}).loss_fn("torch").double()
+    with torch.no_grad():
+        nu /= 2
+    loss = loss_fn(*pair)
+    assert_close(loss, BURGERS.loss(*pair, nu=0.03125))
+    assert torch.autograd.grad(loss, nu)[0] != 0

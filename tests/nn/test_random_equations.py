@@ -33,13 +33,28 @@ POINTWISE = [
     "({} ** 3)",
     "(-0.7 * {})",
 ]
+# Undefined beyond a guard that about half of the cells fail. In the reference `safe` moves those
+# cells' arguments into the domain, without which torch's `where` would itself pass NaN.
+GUARDED = [
+    "o.sqrt(o.maximum({0}, 0))",
+    "o.maximum({0}, 0) ** (2 / 3)",
+    "(-o.minimum({0}, 0)) ** 0.5",
+    "o.sqrt(o.where({0} > 0, {0}, 0))",
+    "o.log(o.maximum({0}, 0.01))",
+    "o.where({0} > 0.01, o.sqrt(safe({0} > 0.01, {0})), 0.3)",
+    "o.where({0} > 0.01, o.log(safe({0} > 0.01, {0})), {0})",
+    "o.where({0} < 0.01, 0, safe({0} > 0.01, {0}) ** -0.4)",
+    "o.where({0} > 0.02, 0.01 / safe({0} > 0.02, o.maximum({0}, 0)), 0)",
+    "o.where({0} > 0, o.exp(-9000 * safe({0} > 0, {0})), 1)",
+]
 SIDES = ["wall", "outflow", rf.Dirichlet(0.15), rf.Dirichlet({"u": -0.1})]
 
 
 def pytest_generate_tests(metafunc):
+    share = 2 if "guard" in metafunc.function.__name__ else 1  # those draws are less varied
     seeds = [
-        pytest.param(seed, marks=[pytest.mark.interpreted] * (seed < INTERPRETED_DRAWS))
-        for seed in range(metafunc.config.getoption("--draws"))
+        pytest.param(seed, marks=[pytest.mark.interpreted] * (share * seed < INTERPRETED_DRAWS))
+        for seed in range(metafunc.config.getoption("--draws") // share)
     ]
     metafunc.parametrize("seed", seeds)
 
@@ -180,3 +195,37 @@ def test_a_random_problem(seed, backend, device, monkeypatch):
     fused, plain = build(backend, device, **options), build("torch", **options)
     for states in (inputs, [0.9 * x for x in inputs]):  # a repeated call may take a shortcut
         assert_same(results(fused, device, states), results(plain, "cpu", states))
+
+
+def draw_guarded(rng, size, offset):
+    """Twins, for the package and for the reference, in fields of `offset` ± 0.2 `size`."""
+    u, v = (f"(({name} - {offset}) / {size})" for name in "uv")
+    operands = [u, v, f"({u} - {v})", f"(a * {v})", f"({u} + 0.1 * b - 0.05)"]
+    forms = iter(rng.sample(GUARDED, 6))
+
+    def term():
+        return next(forms).format(rng.choice(operands))
+
+    rates = (f"{size} * ({term()} * {own} + o.dx(b * {term()}) + a * {term()})" for own in (u, v))
+    text = f"lambda o, u, v, *, a, b: [{', '.join(rates)}]"
+    print(text)  # shown on failure
+    safely = {"safe": lambda inside, x: torch.where(inside, x, 1)}
+    return eval(text, {"safe": lambda inside, x: x}), eval(text, safely)
+
+
+def test_a_guard_passes_no_gradient_at_any_size_and_offset(seed, every_backend, device):
+    rng = random.Random(seed)
+    size, offset = [(1.0, 0), (1e-120, 0), (1e120, 0), (1.0, 300)][seed % 4]
+    ours, theirs = draw_guarded(rng, size, offset)
+    scheme = rng.choice(["euler", "rk2", "crank_nicolson"])
+    problem = Problem(ours, (21,), (20.0,), rng.choice(["periodic", "wall"]), 1e-3, scheme)
+    states = [offset + size * state for state in problem.pair()]
+    learned = {"a": 1 + noise(3, 1), "b": 0.5 + noise(1, 21)}
+    loss_fn, twin = problem.loss_fn(every_backend, device, scale=size), problem.but(function=theirs)
+
+    def reference(*states, **learned):
+        return (twin.residual(*states, **learned) / size).square().mean()
+
+    expected = outcome(reference, *states, **learned)
+    assert all(x.isfinite().all() for x in expected)
+    assert_close(outcome(loss_fn, *states, device=device, **learned), expected, 1e-8)
