@@ -154,7 +154,9 @@ class End:
                 given = waves(incoming[1] + incoming[0], -self.outward * speed * incoming[0])[1]
                 cell = self.mirror(k)
                 mirrored = waves(self.at(level, cell), self.at(flow, cell))[1]
-                leaving, entering = (ZERO, given) if upwind else (leaving, 2 * given - mirrored)
+                # A node on the side is drawn to the given wave too, or a sawtooth would grow.
+                imposed = (3 if self.space.nodes else 2) * given - mirrored
+                leaving, entering = (ZERO, given) if upwind else (leaving, imposed)
             height = (leaving - entering) / (2 * speed)
             out = leaving + (current - speed) * height
             ghosts[h][self.number(-k)] = self.at(level, 0) - self.at(bed, self.mirror(k)) + height
