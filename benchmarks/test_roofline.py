@@ -10,7 +10,7 @@ import torch
 from cases import Case, Workload
 
 import rplpo_fast as rf
-from rplpo_fast.backends.cpp import codegen, compiler
+from rplpo_fast.backends.cpp import compiler, headers
 from rplpo_fast.plans import plan
 from rplpo_fast.stencil.graph import walk
 from rplpo_fast.stencil.lowering import expand
@@ -80,7 +80,7 @@ def test_roofline(record, size, pytestconfig):
     workload = Workload(Case("nswe", (size, size)), CPU)
     program, kernel = bare_kernel(workload)
     ceilings = Path(__file__).with_name("ceilings.cpp").read_text()
-    loops = compiler.load(codegen.vectors(torch.float32.itemsize) + ceilings)
+    loops = compiler.load(headers.vectors(torch.float32.itemsize) + ceilings)
     source, target = torch.ones(2, STREAMED_BYTES, dtype=torch.uint8).view(torch.float32)
     calls = {"kernel": kernel, "call": workload.fused()}
     calls["idle call"] = with_gradients(Idle.apply, *workload.inputs)

@@ -8,6 +8,8 @@ from rplpo_fast.stencil.derivatives import partials
 from rplpo_fast.stencil.fourier import Complex, stencil_symbol
 from rplpo_fast.stencil.graph import (
     ONE,
+    SUBSTEP,
+    TIME,
     ZERO,
     Node,
     dependents,
@@ -120,5 +122,10 @@ def jacobian_terms(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[Jaco
         JacobianTerm(row, column, chain, split_sign(scale)[1], rest)
         for row, output in enumerate(outputs)
         for (column, chain), factor in linear[output].items()
-        for scale, rest in [split_factor(factor)]
+        for scale, rest in [_split_constant(factor)]
     ]
+
+
+def _split_constant(node: Node) -> tuple[Node, Node]:
+    scale, rest = split_factor(node)
+    return (scale, rest) if {TIME, SUBSTEP}.isdisjoint(walk([scale])) else (ONE, node)

@@ -3,16 +3,18 @@
 import ctypes
 import math
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from rplpo_fast.backends.cpp import codegen, compiler
-from rplpo_fast.backends.cpp.spectrum import Spectrum
+from rplpo_fast.backends.cpp import compiler, headers
+from rplpo_fast.backends.cpp.spectrum import fastest
 
 SHAPES = {
-    np.float32: [(1,), (128,), (200,), (45,), (211,), (24, 32), (67, 18), (6, 1), (4, 5, 12)],
+    np.float32: [
+        *[(1,), (128,), (100,), (45,), (211,), (4608,)],
+        *[(24, 32), (67, 18), (6, 1), (4, 5, 12)],
+    ],
     np.float64: [(2,), (1, 60), (422,), (22, 7), (3, 1, 4), (6, 4, 3), (1031, 2)],
 }
 CASES = [(dtype, shape) for dtype, shapes in SHAPES.items() for shape in shapes]
@@ -28,13 +30,12 @@ def padded(shape, dtype):
 def plan(shape, dtype):
     sizes = padded(shape, dtype)
     strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(shape))]
-    return Spectrum(shape, strides, dtype().itemsize)
+    return fastest(shape, strides, dtype().itemsize)
 
 
 def source(shapes, dtype):
     """Functions that run each pass in `parts` ranges, last to first."""
-    header = Path(codegen.__file__).with_name("fourier.h").read_text()
-    lines = [codegen.vectors(dtype().itemsize), header]
+    lines = [headers.vectors(dtype().itemsize), headers.header("fourier.h")]
     for i, shape in enumerate(shapes):
         spectrum = plan(shape, dtype)
         lines += [f"namespace shape{i} {{", spectrum.declaration()]

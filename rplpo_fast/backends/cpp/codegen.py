@@ -1,18 +1,16 @@
 """Printing a program as C++: its control flow, around a function for each pass over the grid."""
 
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 
+from rplpo_fast.backends.cpp.headers import header, vectors
 from rplpo_fast.backends.cpp.layout import Layout
 from rplpo_fast.backends.cpp.passes import Context, PassWriter, can_join
 from rplpo_fast.backends.cpp.syntax import braces
 from rplpo_fast.backends.cpp.uniforms import Uniforms
-from rplpo_fast.stencil.operations import OPERATIONS
 from rplpo_fast.stencil.program import Array, Loop, Statement, When, places
 
 PARAMETERS = "Sample& w, const Counters& counters, long begin, long end"
 COUNTERS = "long &t = s.t, &n = s.n, frames = s.frames, substeps = s.substeps;"
-TYPES = {4: ("float", "name##f", "s"), 8: ("double", "name", "d")}  # by item size
 
 
 def generate(layout: Layout, interleaved: Mapping[str, int], wide: Collection[str]) -> str:
@@ -33,8 +31,8 @@ def generate(layout: Layout, interleaved: Mapping[str, int], wide: Collection[st
             f"constexpr long ROWS = {program.shape[0]}, HALO = {program.halo[0]};",
             f"constexpr long REACH = {program.reach[0]};",
             f"constexpr bool UNIFORMS_VARY = {int(program.gridded != set(program.arrays))};",
-            *map(_header, ("schedule.h", "workers.h")),
-            *([_header("fourier.h"), layout.spectrum.declaration()] if program.basis else []),
+            *map(header, ("schedule.h", "workers.h")),
+            *([header("fourier.h"), layout.spectrum.declaration()] if program.basis else []),
             *(
                 braces(f"__attribute__((noinline)) static void {name}({PARAMETERS})", [text])
                 for text, name in functions.items()
@@ -45,31 +43,6 @@ def generate(layout: Layout, interleaved: Mapping[str, int], wide: Collection[st
             ),
             braces("static void setup(Schedule& s)", setup),
             braces("static void body(Schedule& s)", [COUNTERS, *body]),
-        ]
-    )
-
-
-def _header(name: str) -> str:
-    return Path(__file__).with_name(name).read_text()
-
-
-def vectors(itemsize: int) -> str:
-    """vectors.h, after the definitions that it needs, and then the library's functions."""
-    real, libm, suffix = TYPES[itemsize]
-    functions = (
-        f"#if GLIBC >= {row.glibc or 999}\nFUNCTION_OF_{row.arity}({op}, VECTORISED)\n"
-        f"#else\nFUNCTION_OF_{row.arity}({op}, )\n#endif"
-        for op, row in OPERATIONS.items()
-        if not row.cpp
-    )
-    return "\n".join(
-        [
-            f"typedef {real} T;",
-            f"#define LIBM(name) {libm}",
-            f"#define AVX512(name) __builtin_ia32_##name##{suffix}512_mask",
-            f"#define AVX(name) __builtin_ia32_##name##p{suffix}256",
-            _header("vectors.h"),
-            *functions,
         ]
     )
 

@@ -13,7 +13,14 @@ constexpr long LINE = 64 / sizeof(T), QUAD = 16 / sizeof(T);
 constexpr long DENSEST = 61, STACK_BYTES = 1 << 18;  // as in spectrum.py
 constexpr long count(long cells, long each) { return (cells + each - 1) / each; }
 
-template <typename Part> struct Complex { Part re, im; };
+// It is copied part by part. GCC copies a plain struct in half vectors, and whole loads then stall.
+template <typename Part> struct Complex {
+  Part re, im;
+  Complex() = default;
+  METHOD constexpr Complex(Part re, Part im) : re(re), im(im) {}
+  METHOD constexpr Complex(const Complex& z) : re(z.re), im(z.im) {}
+  METHOD constexpr Complex& operator=(const Complex& z) { return re = z.re, im = z.im, *this; }
+};
 typedef Complex<V> C;
 INLINE C operator+(C a, C b) { return {a.re + b.re, a.im + b.im}; }
 INLINE C operator-(C a, C b) { return {a.re - b.re, a.im - b.im}; }
@@ -335,6 +342,99 @@ struct Direct {
       }
       if (M % 2 == 0) write(M, by_row(z[HALF], C{}));
       for (long i = LANES * HEIGHT; item == S::GROUPS - 1 && i % LINE; ++i) re[i] = im[i] = 0;
+    }
+  }
+};
+
+// A transform of the first L lanes of each vector, in Stockham's order. Runs of DONE are finished.
+template <int L, int DONE = 1> struct Across {
+  static constexpr int R = least_factor(L / DONE), RUN = DONE * R;
+  C twiddles[R];
+  Across<L, RUN> next;
+  Across() {
+    for (int j = 0; j < R; ++j)
+      for (int l = 0; l < W; ++l) set_lane(twiddles[j], l, root(j * l, RUN));
+  }
+  static constexpr int tap(int l, int j) { return (l / RUN * DONE + j * L / R + l % DONE) % W; }
+  template <int J> METHOD C terms(C z) const {
+    const C v{shuffle<tap, J>(z.re, z.re), shuffle<tap, J>(z.im, z.im)}, w = twiddles[J];
+    if constexpr (J == 0) {
+      return v;
+    } else {
+      const C rest = terms<J - 1>(z), sum{rest.re + v.re * w.re, rest.im + v.im * w.re};
+      return RUN == 2 ? sum : C{sum.re - v.im * w.im, sum.im + v.re * w.im};
+    }
+  }
+  // Stage by stage, so that the vectors hide each other's latency.
+  template <long N> METHOD void run(C (&z)[N]) const {
+    UNROLLED for (long k = 0; k < N; ++k) z[k] = terms<R - 1>(z[k]);
+    next.run(z);
+  }
+};
+template <int L> struct Across<L, L> {
+  METHOD void run(C*) const {}
+};
+
+// A line that is too short to fill the lanes of a transposed strip: PAIRS pairs of rows of L cells.
+// Entry k * L + l of its spectrum is mode k + 2 * PAIRS * l, for k up to PAIRS.
+template <long PAIRS, int L> struct Short {
+  static_assert(L <= W);
+  Transform<PAIRS> down;
+  Across<L> across;
+  Complex<T> untanglers[PAIRS / 2 + 1];
+  C twiddles[2][PAIRS + 1];  // the forward ones are halved
+
+  Short() {
+    for (long k = 0; k <= PAIRS / 2; ++k) untanglers[k] = root(2 * k + PAIRS, 4 * PAIRS);
+    for (long k = 0; k <= PAIRS; ++k) {
+      for (int l = 0; l < W; ++l) set_lane(twiddles[1][k], l, root(k * l, 2 * PAIRS * L));
+      twiddles[0][k] = twiddles[1][k] * T(0.5);
+    }
+  }
+
+  // Between the transform of paired rows and that of the real rows. Each way doubles.
+  METHOD void untangle(C* z, T way) const {
+    UNROLLED for (long k = 0; 2 * k < PAIRS; ++k) {
+      const Complex<T> w{untanglers[k].re, way * untanglers[k].im};
+      const C mirror = conjugate(z[PAIRS - k]), even = z[k] + mirror, gap = z[k] - mirror;
+      const C odd = k ? gap * w : C{way * gap.im, -way * gap.re};
+      z[k] = even + odd, z[PAIRS - k] = conjugate(even - odd);
+    }
+    if (PAIRS % 2 == 0) z[PAIRS / 2] = conjugate(z[PAIRS / 2]) * T(2);
+  }
+  // The first and last rows hold each mode and its opposite, which must be exact conjugates.
+  static constexpr int opposite(int lane, int last) { return (W * L - lane - last) % L; }
+  template <int LAST> INLINE C symmetric(C v) {
+    const C other{shuffle<opposite, LAST>(v.re, v.re), shuffle<opposite, LAST>(v.im, v.im)};
+    return (v + conjugate(other)) * T(0.5);
+  }
+
+  static constexpr long line_items = 1;
+  template <bool INVERSE> APART void line(T* field, T* re, T* im, T*, long, long) const {
+    C z[PAIRS + 1], room[PAIRS];
+    if constexpr (INVERSE) {
+      UNROLLED for (long k = 0; k <= PAIRS; ++k) z[k] = {load(im + k * L), load(re + k * L)};
+      across.run(z);
+      UNROLLED for (long k = 0; k <= PAIRS; ++k) z[k] = swapped(z[k] * twiddles[1][k]);
+      z[0].im = z[PAIRS].im = V{};
+      untangle(z, -1);
+      const auto write = LAMBDA(long j, C v) {
+        store(field + 2 * j * L, v.im, L), store(field + (2 * j + 1) * L, v.re, L);
+      };
+      down.run(LAMBDA(long k) { return swapped(z[k]); }, write, room);
+    } else {
+      const auto read = LAMBDA(long j) {
+        return C{load(field + 2 * j * L), load(field + (2 * j + 1) * L)};
+      };
+      down.run(read, LAMBDA(long k, C v) { z[k] = v; }, room);
+      z[PAIRS] = z[0];
+      untangle(z, 1);
+      UNROLLED for (long k = 0; k <= PAIRS; ++k) z[k] = z[k] * twiddles[0][k];
+      across.run(z);
+      z[0] = symmetric<0>(z[0]), z[PAIRS] = symmetric<1>(z[PAIRS]);
+      UNROLLED for (long k = 0; k <= PAIRS; ++k)
+        store(re + k * L, z[k].re, L), store(im + k * L, z[k].im, L);
+      for (long i = (PAIRS + 1) * L; i % LINE; ++i) re[i] = im[i] = 0;
     }
   }
 };

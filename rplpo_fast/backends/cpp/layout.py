@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rplpo_fast.backends.cpp.spectrum import CACHE_LINE, Spectrum
+from rplpo_fast.backends.cpp.spectrum import CACHE_LINE, fastest
 from rplpo_fast.backends.launch import row_major
 from rplpo_fast.stencil.program import Program, Transform
 
@@ -32,7 +32,7 @@ class Layout:
                     row_major(sizes),
                     math.prod(sizes) + self.line,
                 )
-            self.spectrum = Spectrum(period, self.period_strides, itemsize)
+            self.spectrum = fastest(period, self.period_strides, itemsize)
             self.first_field += self.spectrum.workspace
             volume = max(volume, self.origin + 2 * self.spectrum.cells)
         self.volume = volume + self.line * (volume // self.line % 2 == 0)  # as for the rows
