@@ -25,7 +25,9 @@ class _Frames:
         self.slope = p.buffers("slope")  # of frame t + low, if the residual before left it
         # The cotangents of the residuals before this one, the latest first.
         self.earlier = [p.buffers(f"earlier{j}") for j in range(self.last)]
-        self.both, self.direct = p.buffers("both"), p.buffers("direct")
+        alone = self.low == self.high and not p.problem.pins
+        self.both = self.earlier[0] if alone else p.buffers("both")  # the tendency's cotangent
+        self.direct = p.buffers("direct")
         self.pending = p.buffers("pending")  # frame t's gradient through its tendency, if low is 1
 
     def place(self, t: str, j: int) -> tuple[str, str]:
@@ -75,33 +77,38 @@ class _Frames:
             return [*statements, head.storing(stores)]
         if p.problem.pins:
             stores |= assign(p.buffers("held"), combine((-1, cotangent)))
-        statements.append(head.storing(stores | self.gather(cotangent)))
+        statements.append(head.storing(stores | self.gather(cotangent, "t", 0)))
         statements += p.unpin(p.buffers("held"), self.time("t", self.last))
         return statements + self.gradient("t", 0, True)
 
-    def gather(self, cotangent: Sequence[Node]) -> Stores:
-        """What the residuals so far hand to frame t directly, and to the tendency of t + low."""
+    def gather(self, cotangent: Sequence[Node], t: str, j: int) -> Stores:
+        """What the residuals so far hand to frame t + j, and to the tendency `low` frames on."""
         p = self.p
         history = [list(cotangent), *map(reads, self.earlier)]
         both = combine(*zip(self.shares, history, strict=False))
         direct = p.unless_pinned(combine(*zip(self.a, history, strict=True)), history[-1])
         stores = assign(self.both, p.unless_pinned(both, p.zeros))
-        stores |= assign(self.direct, combine((1, direct), (self.low, reads(self.pending))))
+        if self.low:  # its own tendency's part was found a residual ago
+            name, frame = self.place(t, j)
+            stores |= p.gradient(name, combine((1, direct), (1, reads(self.pending))), frame)
+        else:
+            stores |= assign(self.direct, direct)
         for buffers, values in zip(self.earlier, history, strict=False):
             stores |= assign(buffers, values)
         return stores
 
     def gradient(self, t: str, j: int, through_tendency: bool) -> list[Statement]:
-        """Hand over that of frame t + j."""
+        """Add the tendency's part: to that of frame t + j, or to what is pending for the next."""
         p, (name, frame), direct = self.p, self.place(t, j), reads(self.direct)
         if not through_tendency:
-            return [p.sweep(p.gradient(name, direct, frame) | assign(self.pending, p.zeros))]
+            done = assign(self.pending, p.zeros) if self.low else p.gradient(name, direct, frame)
+            return [p.sweep(done)]
         state, time = self.state(t, j + self.low), self.time(t, j + self.low)
         gradient, sweep = p.adjoint(state, combine((self.b[self.low], reads(self.both))), time)
         wanted = bool(self.low) or name in p.variant.gradients
         first, sweep, gradient = p.folded(sweep, gradient, state, time, wanted)
-        stores = p.gradient(name, combine((1, direct), (1 - self.low, gradient)), frame)
-        stores |= assign(self.pending, gradient) if self.low else {}
+        total = p.gradient(name, combine((1, direct), (1, gradient)), frame)
+        stores = assign(self.pending, gradient) if self.low else total
         again = p.coefficients.refresh(time) if self.low < self.high else []
         return [p.fill_cotangent(self.both), *again, *first, sweep.storing(stores)]
 
@@ -109,7 +116,7 @@ class _Frames:
         """The last frames, which start no residual."""
         statements: list[Statement] = []
         for j in range(1, self.last + 1):
-            statements.append(self.p.sweep(self.gather(self.p.zeros)))
+            statements.append(self.p.sweep(self.gather(self.p.zeros, "frames - 1", j)))
             statements += self.gradient("frames - 1", j, j + self.low <= self.high)
         return statements
 

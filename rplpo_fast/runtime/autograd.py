@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rplpo_fast.runtime.call import Call, RolloutCall, prepare
-from rplpo_fast.runtime.gradients import Gradients
+from rplpo_fast.runtime.gradients import Gradients, spread
 from rplpo_fast.runtime.request import Numbers, Request
 from rplpo_fast.runtime.unfused import Unfused
 from rplpo_fast.torch_internals import bare_apply, is_batched, is_transformed
@@ -65,8 +65,12 @@ class _Fused(torch.autograd.Function):
         if gradients is None:
             call = prepare(call.request, tensors, ctx.needs_input_grad[2:])  # hooks may copy them
             gradients = call.backward(tensors, numbers, value, counts, seed)
-        if call.fuses_gradients:
-            call.backend.scale([g for g in gradients if g is not None], seed)
+        present = [g for g in gradients if g is not None]
+        if call.fuses_gradients and seed.dim():
+            for gradient in present:
+                gradient.mul_(spread(seed, gradient))
+        elif call.fuses_gradients:
+            call.backend.scale(present, seed)
         return None, None, *gradients
 
 

@@ -53,7 +53,7 @@ def prepare(request: Request, tensors: Sequence[Tensor], needs: tuple[bool, ...]
 class Result(NamedTuple):
     value: Tensor
     counts: list[int]  # each frame's substeps
-    gradients: Gradients | None  # of a scalar loss, from the same kernel
+    gradients: Gradients | None  # if the same kernel gave them
 
 
 class Call:
@@ -71,10 +71,7 @@ class Call:
         self.solving = isinstance(task, Step | Rollout)
         own = Variant(Step() if self.solving else task, request.kinds, request.substeps == 1)
         back = own._replace(task=task, gradients=self.gradients.wanted)
-        self.fuses_gradients = self.differentiates and task.reduction in (
-            Reduction.MEAN,
-            Reduction.SUM,
-        )
+        self.fuses_gradients = request.fuses_gradients(needs)
         self.variants = {
             "rates": Variant(Rates(), request.kinds),
             "forward": (back if self.fuses_gradients else own)._replace(
@@ -127,6 +124,8 @@ class Call:
         """The value and any gradients with a number of substeps, and the peaks if it is watched."""
         numbers, reduction = self.numbers(given, substeps, elapsed), self.task.reduction
         if self.fuses_gradients:
+            if reduction == Reduction.EACH:
+                arrays["seed"] = arrays["before"].new_ones(())
             self.gradients.allocate(arrays)
             (value,), gradients, peaks = self.gradients.run(
                 self.kernel("forward", arrays, substeps), arrays, numbers
@@ -153,9 +152,10 @@ class Call:
         counts: list[int],
         seed: Tensor,
     ) -> Gradients:
-        """The gradients of `sum(seed * value)`; for a scalar loss, those of the loss."""
+        """The gradients of `sum(seed * value)`; if they are fused, of `sum(value)`."""
         arrays, seed, (substeps,) = self.arrays(tensors), seed.resolve_neg(), counts
         each = self.task.reduction == Reduction.EACH
+        seed = torch.ones_like(seed) if each and self.fuses_gradients else seed
         arrays["seed"] = seed[(..., *[None] * self.problem.ndim)] if each else seed
         self.gradients.allocate(arrays)
         kernel = self.kernel("backward", arrays, substeps, self.frames, seed)

@@ -6,11 +6,16 @@ from torch import Tensor
 
 from rplpo_fast.backends.launch import Kernel
 from rplpo_fast.backends.memory import empty_state
-from rplpo_fast.plans.tasks import Kind, Rollout, Trajectory
+from rplpo_fast.plans.tasks import Kind, Reduction, Rollout, Trajectory
 from rplpo_fast.runtime.request import Numbers, Request
 
 Arrays = dict[str, Tensor]  # by their names in a program
 Gradients = list[Tensor | None]  # one for each of a call's tensors
+
+
+def spread(seed: Tensor, gradient: Tensor) -> Tensor:
+    """The seed of a scalar loss, or of one for each sample, as a factor of a fused gradient."""
+    return seed[(..., *[None] * (gradient.dim() - 2))] if seed.dim() else seed
 
 
 class GradientArrays:
@@ -41,7 +46,8 @@ class GradientArrays:
                 box = problem.shape if axis is None else given[name].shape[2:]
                 written_whole = kind == Kind.FIELD and axis is None and name in problem.used_names
                 self.fields[name] = (self.batch, times, knots, *box), written_whole
-        self.by_sample = any(given[name].dim() for name in self.scalars)
+        self.each = task.reduction == Reduction.EACH
+        self.by_sample = self.each or any(given[name].dim() for name in self.scalars)
 
     def allocate(self, arrays: Arrays, like: Tensor | None = None) -> None:
         """`like` gives the first state's geometry, if that array is not the call's."""
@@ -83,5 +89,6 @@ class GradientArrays:
         if self.trajectory and self.explicit:  # pairs run apart, and each frame is in two of them
             arrays["grad_before"][:, -1].zero_()
             arrays["grad_before"][:, 1:].add_(arrays["grad_after"])
-        sums = [total.sum() for total in sums] if self.by_sample else sums
+        if self.by_sample:
+            sums = [total[:, None] if self.each else total.sum() for total in sums]
         return sums, list(map(arrays.get, self.results)), peaks

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from rplpo_fast.backends.memory import empty_state
 from rplpo_fast.plans.problem import PROBLEMS
-from rplpo_fast.plans.tasks import SCALAR_LOSSES, TASKS, Kind, Reduction, Rollout
+from rplpo_fast.plans.tasks import TASKS, Kind, Reduction, Rollout
 from rplpo_fast.runtime.autograd import is_differentiated, pull_back_unfused
 from rplpo_fast.runtime.call import prepare
-from rplpo_fast.runtime.gradients import Gradients
+from rplpo_fast.runtime.gradients import Gradients, spread
 from rplpo_fast.runtime.request import Numbers, Request
 
 INPUTS = "Tensor[] tensors, bool[] needs, float[] numbers"
@@ -56,7 +56,7 @@ def _present(gradients: Gradients | None) -> list[Tensor]:
 def _forward(
     tensors: list[Tensor], needs: list[bool], numbers: Numbers, *parts: Any
 ) -> list[Tensor]:
-    """The value, a scalar loss's gradients, and each frame's substeps if they were chosen."""
+    """The value, any fused gradients, and each frame's substeps if they were chosen."""
     request = _request(*parts)
     value, counts, gradients = prepare(request, tensors, tuple(needs)).forward(tensors, numbers)
     chosen = [] if request.substeps else [torch.tensor(counts, dtype=torch.int64, device="cpu")]
@@ -67,9 +67,7 @@ def _fake_forward(
     tensors: list[Tensor], needs: list[bool], numbers: Numbers, *parts: Any
 ) -> list[Tensor]:
     request = _request(*parts)
-    gradients = (
-        _empty_gradients(request, tensors, needs) if request.task.reduction in SCALAR_LOSSES else []
-    )
+    gradients = _empty_gradients(request, tensors, needs) if request.fuses_gradients(needs) else []
     chosen = (
         [] if request.substeps else [torch.empty(request.steps, dtype=torch.int64, device="cpu")]
     )
@@ -129,8 +127,8 @@ def _differentiate(ctx: Any, seeds: list[Tensor]) -> tuple[Any, ...]:
         return pull_back_unfused(
             request, tensors, numbers, _counts(request, chosen), needs, seed
         ), *rest
-    if request.task.reduction in SCALAR_LOSSES:
-        found = iter([seed * gradient for gradient in saved[len(needs) :]])
+    if request.fuses_gradients(needs):
+        found = iter([spread(seed, gradient) * gradient for gradient in saved[len(needs) :]])
     else:
         operator = _backward_op if request.substeps else _backward_waiting_op
         found = iter(operator(tensors, needs, numbers, frames, chosen, seed, *ctx.parts))

@@ -9,7 +9,7 @@ from torch import Tensor
 from rplpo_fast.backends.memory import empty_state
 from rplpo_fast.pde.schemes import Exponential
 from rplpo_fast.plans.problem import Problem
-from rplpo_fast.plans.tasks import Kind, Reduction, Task
+from rplpo_fast.plans.tasks import SCALAR_LOSSES, Kind, Reduction, Task
 
 Numbers = Sequence[float]  # those of `Problem.numbers`, up to "share"
 
@@ -39,6 +39,13 @@ class Request(NamedTuple):
         if not varying or not isinstance(self.problem.scheme, Exponential):
             return self
         return self._replace(problem=self.problem.but(varying=varying))
+
+    def fuses_gradients(self, needs: Sequence[bool]) -> bool:
+        """Whether the value's kernel also gives the gradients, which a seed then only scales."""
+        if self.task.reduction == Reduction.EACH:  # if each loss has a sample to itself
+            shared = len(self.problem.fields) > 1 or any(needs[len(self.task.states) :])
+            return any(needs) and not shared
+        return any(needs) and self.task.reduction in SCALAR_LOSSES
 
     def share(self, state: Tensor) -> float:
         """What the reduction multiplies each square by."""

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rplpo_fast.stencil.differences import Margin, Widths, around, margins, widest, widths_of
+from rplpo_fast.stencil.fusion import fused
 from rplpo_fast.stencil.ghosts import Side
-from rplpo_fast.stencil.graph import CONDITIONS, Node, split_factor, substitute, walk
+from rplpo_fast.stencil.graph import CONDITIONS, ONE, Node, split_factor, substitute, walk
 from rplpo_fast.stencil.program import (
     Action,
     Buffer,
@@ -61,7 +62,10 @@ class _Lowering:
         self.stored, setup = {}, list(program.setup)
         for node, buffer in self.hoisted.items():
             setup += self.split(Sweep({buffer: node}, (), self.reach[buffer.name]))
-        setup, body = (self.share(mapped(part, self.widen)) for part in (setup, body))
+        setup, body = mapped(setup, self.widen), mapped(body, self.widen)
+        if any(isinstance(action, Transform) for action in flatten(body)):
+            setup, body = fused(setup, body)
+        setup, body = self.share(setup), self.share(body)
         halo = widths_of(widest(self.room, *self.reach.values()))
         self.lowered = replace(program, setup=setup, body=body, halo=halo)
 
@@ -103,8 +107,10 @@ class _Lowering:
         reads = {}
         for node in used + work.values:
             if node in fixed and node.op not in CONDITIONS and split_factor(node)[1].args:
+                # A multiplier's table also serves its transpose, which differs by a factor.
+                factor, table = split_factor(node) if node.spectral else (ONE, node)
                 fresh = Buffer(f"fixed{len(self.hoisted)}", part=0 if node.spectral else None)
-                reads[node] = read(self.hoisted.setdefault(node, fresh))
+                reads[node] = factor * read(self.hoisted.setdefault(table, fresh))
         return with_values(work, substitute(work.values, reads))
 
     def split(self, sweep: Sweep) -> list[Statement]:
