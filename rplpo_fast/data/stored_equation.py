@@ -6,6 +6,7 @@ A graph becomes compiled code, so reading one admits only known operations, symb
 import dataclasses
 import re
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 from rplpo_fast.equations import BUILT_IN
@@ -27,6 +28,7 @@ OPERATORS: dict[str, tuple[Sequence[int], Sequence[Any]]] = {
     "inverse_laplacian": ([1], [-1, 0, 1]),
     "mean": ([1], [None]),
     "at_speed": ([2, 3, 4], [None]),
+    "inset": ([2], list(product(range(3), (False, True), ("fed", "free")))),
     "long_waves": ([5, 7], [None]),
     "by_order": ([len(STORED_ORDERS)], [None]),
 }

@@ -1,12 +1,18 @@
 """Equations with shocks, by second-order finite volumes."""
 
+from itertools import product
+from typing import NamedTuple
+
 from rplpo_fast.pde.equation import equation
 from rplpo_fast.pde.fluxes import conservation_law, face_values, half_slope, larger, smaller
-from rplpo_fast.pde.vocabulary import at_speed, axes, between_faces, long_waves, spacing
-from rplpo_fast.stencil.graph import SUBSTEP, ZERO, Node, Operand, add_all, shifted, where
-from rplpo_fast.stencil.operations import sqrt
+from rplpo_fast.pde.vocabulary import at_speed, axes, between_faces, inset, long_waves, spacing
+from rplpo_fast.stencil.graph import SUBSTEP, ZERO, Node, Operand, add_all, shifted, value, where
+from rplpo_fast.stencil.operations import exp, log, sqrt
 
 MAX_FROUDE = 100
+# Of the depth. With more, a standing jump never settles, and the faces make steps in the bed that
+# dam a film, which then speeds up for ever.
+OVERLAP = 1 / 64
 TINY = 1e-30
 
 
@@ -34,34 +40,75 @@ def shock_burgers(u: Node, *, nu: Operand = 0) -> Node:
     return conservation_law(lambda axis, v: v**2 / 2, u) + nu * spread
 
 
-def _water_fluxes(
-    h: Node, surface: Node, velocity: list[Node], axis: int, g: Operand, least: Operand
-) -> list[Node]:
-    """Along an axis, the divergence of the fluxes of h and each discharge, with the bed's push.
+class _Water(NamedTuple):
+    """What the fluxes of `flood` are made from."""
 
-    The depths on a face are those above the higher of its two beds (Audusse's hydrostatic
-    reconstruction), and the flux is HLL's.
-    """
-    (hl, hr), (top_l, top_r), (ul, ur) = (
-        face_values(x, axis) for x in (h, surface, velocity[axis])
-    )
-    step = (top_r - top_l) - (hr - hl)
-    hl, hr = larger(hl - larger(step, 0), 0), larger(hr + smaller(step, 0), 0)
-    cl, cr = (sqrt(g * larger(x, least)) for x in (hl, hr))
-    slow, fast = smaller(smaller(ul - cl, ur - cr), 0), larger(larger(ul + cl, ur + cr), 0)
-    share = fast / (fast - slow)
-    forwards, backwards = share * hl * (ul - slow), (1 - share) * hr * (ur - fast)
-    mass, jump = forwards + backwards, g / 2 * ((hl - hr) * (hl + hr))
-    # The cells on either side each leave out their own pressure, which balances the bed.
-    pushed = forwards * ul + backwards * ur - (1 - share) * jump
-    own = (2 * g * (h * half_slope(surface, axis)) - jump) / spacing()[axis]
-    flows = [
-        between_faces(pushed, axis) + own
-        if a == axis
-        else between_faces(mass * where(mass > 0, *face_values(v, axis)), axis)
-        for a, v in enumerate(velocity)
-    ]
-    return [between_faces(mass, axis), *flows]
+    h: Node
+    flow: list[Node]
+    wet: Node  # the depth, if it is not below 0
+    velocity: list[Node]
+    friction: Node  # the rate at which it slows the flow
+    bed: Node
+    g: Operand
+    min_depth: Operand
+
+    def inset(self, axis: int, high: bool, kind: str) -> Node:
+        return inset(self.h, self.flow[axis], axis, high, kind)
+
+    def outflows(self, axis: int) -> list[Node]:
+        """The divergence of the fluxes of h and each discharge, with the bed's push.
+
+        The depths on a face are those above the higher of its two beds (Audusse's hydrostatic
+        reconstruction), and the flux is HLL's.
+        """
+        h, g, surface = self.wet, self.g, self.wet + self.bed
+        overlap = smaller(smaller(shifted(h, axis, -1), shifted(h, axis, 1)), h) * OVERLAP
+        tilt = self._at_outlets(half_slope(surface, axis, overlap), axis)
+        hl, hr = face_values(h, axis, half_slope(h, axis, overlap))
+        top_l, top_r = face_values(surface, axis, tilt)
+        ul, ur = face_values(self.velocity[axis], axis)
+        step = (top_r - top_l) - (hr - hl)
+        for high in False, True:
+            step = where(self.inset(axis, high, "free") == -high, 0, step)
+        up = larger(step, 0)  # taken once, so that a flat bed has a gradient
+        hl, hr = larger(hl - up, 0), larger(hr + (step - up), 0)
+        cl, cr = (sqrt(g * larger(x, self.min_depth)) for x in (hl, hr))
+        slow, fast = smaller(smaller(ul - cl, ur - cr), 0), larger(larger(ul + cl, ur + cr), 0)
+        share = fast / (fast - slow)
+        forwards, backwards = share * hl * (ul - slow), (1 - share) * hr * (ur - fast)
+        mass, jump = self._at_inlets(forwards + backwards, axis), g / 2 * ((hl - hr) * (hl + hr))
+        # The cells on either side each leave out their own pressure, which balances the bed.
+        pushed = forwards * ul + backwards * ur - (1 - share) * jump
+        own = (2 * g * (h * tilt) - jump) / spacing()[axis]
+        flows = [
+            between_faces(pushed, axis) + own
+            if a == axis
+            else between_faces(mass * where(mass > 0, *face_values(v, axis)), axis)
+            for a, v in enumerate(self.velocity)
+        ]
+        return [between_faces(mass, axis), *flows]
+
+    def _at_outlets(self, tilt: Node, axis: int) -> Node:
+        """A river's surface falls with its bed to an outflow, or it would pond. A lake's does not.
+
+        With twice the friction's slope as its limit, the flow there settles at its normal depth.
+        """
+        for high, outward in (False, -1), (True, 1):
+            rubbed = outward * self.friction * self.velocity[axis] * spacing()[axis] / self.g
+            fall = smaller((shifted(self.bed, axis, -outward) - self.bed) / 2, rubbed)
+            tilt = where(self.inset(axis, high, "free") == 0, -outward * larger(fall, 0), tilt)
+        return tilt
+
+    def _at_inlets(self, mass: Node, axis: int) -> Node:
+        """Just the discharge that a side holds passes it, but no more leaves than is critical."""
+        q = self.flow[axis]
+        for high, inward, ghost, cell in (False, 1, -1, 0), (True, -1, 0, -1):
+            near, far = shifted(q, axis, ghost), shifted(q, axis, ghost - inward)
+            h = shifted(self.wet, axis, cell)
+            most = h * sqrt(self.g * larger(h, self.min_depth))
+            given = inward * larger(inward * (near + (near - far) / 2), -most)
+            mass = where(self.inset(axis, high, "fed") == -high, given, mass)
+        return mass
 
 
 @equation(vectors=[("qx", "qy")], nonnegative=["h"], scheme="ssprk2", any_axes=True)
@@ -91,23 +138,27 @@ def flood(
         >>> solver = rf.Solver(equation, grid, dt=0.5)
     """
     plane = _plane("flood")
-    flow, wet, depth = [qx, qy][: len(plane)], larger(h, 0), larger(h, min_depth)
+    flow, wet, depth = [qx, qy][: len(plane)], where(h < 0, 0, h), larger(h, min_depth)
     celerity, discharge = sqrt(g * depth), sqrt(add_all(q**2 for q in flow) + TINY)
-    per_depth = 1 / larger(depth, discharge / (MAX_FROUDE * celerity))
+    froude, poured = value(MAX_FROUDE), ZERO
+    for axis, high in product(plane, (False, True)):
+        cells = inset(h, flow[axis], axis, high, "fed")
+        froude = where(cells < 0, 1, froude)  # or it would enter dry land as a jet
+        given = abs(shifted(flow[axis], axis, 1 if high else -1))
+        poured = where(cells == 0, sqrt(g * SUBSTEP / spacing()[axis] * given), poured)
+    per_depth = 1 / larger(depth, discharge / (froude * celerity))
     velocity = [q * per_depth for q in flow]
-    by_axis = [_water_fluxes(wet, wet + bed, velocity, axis, g, min_depth) for axis in plane]
-    rise, *forces = (-add_all(terms) for terms in zip(*by_axis, strict=True))
-    friction = g * manning**2 * (discharge * per_depth) * depth ** (-4 / 3)
+    friction = g * manning**2 * (discharge * per_depth) * exp(-4 / 3 * log(depth))
+    water = _Water(h, flow, wet, velocity, friction, value(bed), g, min_depth)
+    rise, *forces = (-add_all(terms) for terms in zip(*map(water.outflows, plane), strict=True))
     # Where friction acts within a substep, the step is Newton's towards the flow that it balances.
     damping = 1 / larger(2 * SUBSTEP * friction, 1)
-    shedding = where(
-        SUBSTEP > 0, 0.5 / SUBSTEP, 0
-    )  # of the discharge that a slowed film cannot carry
+    shedding = where(SUBSTEP > 0, 0.5 / SUBSTEP, 0)  # of what a slowed film cannot carry
     rates = [
         (k - friction * q) * damping - shedding * (q - wet * u)
         for k, q, u in zip(forces, flow, velocity, strict=True)
     ]
-    speeds = [abs(u) + celerity for u in velocity]
+    speeds = [abs(u) + larger(celerity, poured) for u in velocity]
     rise = long_waves(rise, h + bed, celerity, flow, [*velocity])
     return [*(at_speed(rate, *speeds) for rate in (rise, *rates)), ZERO][:3]
 

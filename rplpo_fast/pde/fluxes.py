@@ -30,16 +30,21 @@ def smaller(a: Operand, b: Operand) -> Node:
     return where(value(a) < b, a, b)
 
 
-def half_slope(u: Node, axis: int) -> Node:
-    """From a cell's centre to its high face, under the monotonised central limiter."""
+def half_slope(u: Node, axis: int, overlap: Node | None = None) -> Node:
+    """From a cell's centre to its high face, under the monotonised central limiter.
+
+    That can take a face beyond the midpoint to the neighbour's value, but by `overlap` at most.
+    """
     behind, ahead = u - shifted(u, axis, -1), shifted(u, axis, 1) - u
     least, central = where(abs(behind) < abs(ahead), behind, ahead), (behind + ahead) / 4
+    if overlap is not None:
+        least = least / 2 + larger(smaller(least / 2, overlap), -overlap)
     return where(behind * ahead > 0, where(abs(central) < abs(least), central, least), 0)
 
 
-def face_values(u: Node, axis: int) -> tuple[Node, Node]:
+def face_values(u: Node, axis: int, rise: Node | None = None) -> tuple[Node, Node]:
     """On each cell's low face: from the cell before, and from the cell itself."""
-    rise = half_slope(u, axis)
+    rise = half_slope(u, axis) if rise is None else rise
     return shifted(u + rise, axis, -1), u - rise
 
 

@@ -270,6 +270,15 @@ def between_faces(flux: Operand, axis: int) -> Node:
     return Node("between_faces", (value(flux),), axis)
 
 
+def inset(h: Node, q: Node, axis: int, high: bool, kind: str) -> Node:
+    """How many cells lie between each and a side, if that is of a kind; otherwise a large number.
+
+    A side is "fed" if it holds the discharge `q` across it but not the depth `h`, and "free" if it
+    is an outflow for both.
+    """
+    return Node("inset", (h, q), (axis, high, kind))
+
+
 def long_waves(
     rate: Node, level: Node, admittance: Operand, flow: list[Node], drift: list[Operand]
 ) -> Node:

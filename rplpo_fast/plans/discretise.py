@@ -8,19 +8,21 @@ from torch import Tensor
 
 from rplpo_fast.pde.boundary import AXES, Dirichlet, Robin, named_fields, rule_for
 from rplpo_fast.pde.equation import Equation, coefficient_symbol, field_symbol
-from rplpo_fast.pde.grid import Grid
+from rplpo_fast.pde.grid import MAX_CELLS, Grid
 from rplpo_fast.pde.schemes import Exponential, Scheme
 from rplpo_fast.pde.series import Series
 from rplpo_fast.pde.space import Signs, Space
 from rplpo_fast.plans.problem import Problem, Projection
 from rplpo_fast.plans.rules import Rules, normal_axes
-from rplpo_fast.stencil.graph import Node, rewrite, symbol, walk
+from rplpo_fast.stencil.graph import Node, const, index, rewrite, symbol, walk
 from rplpo_fast.stencil.linearity import linear_symbol
 from rplpo_fast.stencil.numeric import evaluate
 from rplpo_fast.stencil.operations import ODD
 from rplpo_fast.stencil.parity import parities
 
 STORED_ORDERS = (2, 4, 6)  # of the graphs of a "by_order" node, which old files give
+
+SHUT = ("wall", Dirichlet(0))
 
 
 class Discretisation:
@@ -144,6 +146,8 @@ class Discretisation:
                     return space.inverse_laplacian(u, node.data or self._poisson_signs(u))
                 case "mean", (u,):
                     return space.mean(u)
+                case "inset", (h, q):
+                    return self._inset(h, q, *node.data)
                 case "long_waves" | "radiating", (value, *_):
                     return value
                 case "by_order", graphs:
@@ -156,6 +160,15 @@ class Discretisation:
 
         return rewrite([rate], rule, space.leaves())[0]
 
+    def _inset(self, h: Node, q: Node, axis: int, high: bool, kind: str) -> Node:
+        side = self.grid.boundary[axis][high]
+        rules = {field_symbol(f): rule_for(side, name) for f, name in enumerate(self.fields)}
+        depth, flow = rules.get(h), rules.get(q)
+        fed = isinstance(flow, Dirichlet) and not isinstance(depth, Dirichlet)
+        if not (fed if kind == "fed" else depth == flow == "outflow"):
+            return const(MAX_CELLS)
+        return self.grid.shape[axis] - 1 - index(axis) if high else index(axis)
+
     def _closed(self, field: int, axis: int, flux: Node | None = None) -> tuple[bool, bool]:
         """The walls at which a field's flux must be stopped, unless their mirror stops it."""
         name, rules = self.fields[field], self.grid.boundary[axis]
@@ -163,6 +176,9 @@ class Discretisation:
         def is_closed(end: int) -> bool:
             if rule_for(rules[end], name) != "wall" or axis in normal_axes(self.equation, name):
                 return False
+            across = (f for f in self.fields if axis in normal_axes(self.equation, f))
+            if flux is None and any(rule_for(rules[end], f) not in SHUT for f in across):
+                return False  # an upwind flux goes with the flow that the side lets through
             signs = {field_symbol(f): own[axis][end] for f, own in enumerate(self.signs)}  # type: ignore[index]
             mirrors = flux is not None and rules[end] == "wall"
             return not (mirrors and parities([flux], signs, axis)[flux] == ODD)  # type: ignore[list-item, index]
