@@ -309,9 +309,8 @@ class Reference:
             cubic = through([0, 0.5, 1.5, 2.5], [face, *map(inside, range(3))], 0.5 - k)
             if self._is_linear(values):
                 return cubic
-            mirror = 2 * face - inside(k - 1)
-            room = 2 * (k - 0.5) ** 2 * sum((inside(j + 1) - inside(j)).abs() for j in range(2))
-            return cubic.clamp(mirror - room, mirror + room)
+            room = (k - 0.5) * (k + 3.5) * sum((inside(j + 1) - inside(j)).abs() for j in (1, 2))
+            return cubic.clamp(face - room, face + room)
         if face is not None:
             return 2 * face - inside(k - 1)
         vectors = VECTORS.get(self.function, self.vectors)

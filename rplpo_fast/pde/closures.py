@@ -67,7 +67,9 @@ class End:
         """The parabola through the first three cells, at a place counted in cells."""
         return _combined(_weights(range(3), place), [self.at(u, cell) for cell in range(3)])
 
-    def robin(self, u: Node, a: Node, b: Node, value: Node, depth: int, cubic: bool) -> Cells:
+    def robin(
+        self, u: Node, a: Node, b: Node, value: Node, depth: int, cubic: bool, limited: bool = False
+    ) -> Cells:
         """a u + b ∂u/∂n = value, by a cubic through the first cells or else by mirroring."""
         step, ghosts = self.space.spacing(self.axis), range(1, depth + 1)
         cells = [self.at(u, cell) for cell in range(4)]
@@ -94,24 +96,21 @@ class End:
         if b is not ZERO:
             face = inside[0] + (value - a * inside[0] + b / step * known) / (a - b / step * own)
         values = [face, *inside]
-        return held | {
-            self.number(-k): _combined(_weights(points, self.inset - k), values) for k in ghosts
-        }
+        for k in ghosts:
+            ghost = _combined(_weights(points, self.inset - k), values)
+            held[self.number(-k)] = self._limited(u, k, face, ghost) if limited else ghost
+        return held
 
-    def limited(self, u: Node, cubic: Cells, mirrored: Cells) -> Cells:
-        """A cubic's ghosts, no further from the mirror's than the cells inside give reason for.
+    def _limited(self, u: Node, ghost: int, face: Node, cubic: Node) -> Node:
+        """A cubic's ghost, no further from the side's value than the cells inside give reason for.
 
-        At a jump from the side's value a cubic overshoots tenfold, which a nonlinear term can turn
-        into a blow-up. No resolved state is limited.
+        At a jump from that value a cubic overshoots tenfold, which a nonlinear term can turn into a
+        blow-up. The first cell, which it would drive, has no say. No resolved state is limited.
         """
-        first, second, third = (self.at(u, cell + self.space.nodes) for cell in range(3))
-        variation, cells = abs(second - first) + abs(third - second), dict(cubic)
-        for k in range(1, len(cubic) + 1):
-            if (cell := self.number(-k)) in cubic:
-                room = 2 * (k - self.inset) ** 2 * variation
-                bend = minimum(maximum(cubic[cell] - mirrored[cell], -room), room)
-                cells[cell] = mirrored[cell] + bend
-        return cells
+        second, third, fourth = (self.at(u, cell + self.space.nodes) for cell in (1, 2, 3))
+        distance, variation = ghost - self.inset, abs(third - second) + abs(fourth - third)
+        room = distance * (4 + distance) * variation
+        return minimum(maximum(cubic, face - room), face + room)
 
     def inflow(self, u: Node, value: Node, depth: int) -> Cells:
         """Dirichlet for an upwind flux: a line through `value`, flattened at a jump."""

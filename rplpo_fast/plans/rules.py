@@ -4,7 +4,6 @@ import numbers
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -155,9 +154,8 @@ class Rules:
         if degree >= UPWIND and not b:
             self.cells[f] |= end.inflow(u, held / weights[0], depth)
         else:
-            robin = partial(end.robin, u, weights[0], weights[1], held, depth)
-            limited = cubic and a and self.nonlinear and not (b and self.space.nodes)
-            self.cells[f] |= end.limited(u, robin(True), robin(False)) if limited else robin(cubic)
+            limited = self.nonlinear and bool(a)
+            self.cells[f] |= end.robin(u, weights[0], weights[1], held, depth, cubic, limited)
         gain = value(CUBIC_GAIN if cubic else 1)
         if a and b and self.space.nodes:  # the boundary's node then relaxes at its own rate
             gain *= 1 + abs(weights[0] / weights[1]) * self.space.spacing(end.axis)
