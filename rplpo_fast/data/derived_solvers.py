@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rplpo_fast.nn.module import PREFIX
 from rplpo_fast.nn.solver import Solver
-from rplpo_fast.pde.boundary import Boundary, BoundarySpec, map_values
+from rplpo_fast.pde.boundary import Boundary, BoundarySpec, map_values, parse_boundary
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.series import Series
 from rplpo_fast.runtime.blow_up import BlowUp
@@ -56,7 +56,9 @@ def redriven(solver: Solver, boundary: BoundarySpec | None, series: dict[str, An
     def without_drives(rules: Boundary) -> Boundary:
         return map_values(rules, lambda value: 0.0 if callable(value) else value)  # a series too
 
-    grid = solver.grid if boundary is None else replace(solver.grid, boundary=boundary)
+    grid = solver.grid
+    if boundary is not None:
+        grid = replace(grid, boundary=parse_boundary(boundary, grid.ndim))
     other = Solver(solver.equation(**series), grid, solver.dt, **solver.options)
     same = without_drives(grid.boundary) == without_drives(solver.grid.boundary)
     if not same or other.driven != solver.driven:

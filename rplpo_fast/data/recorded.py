@@ -12,7 +12,7 @@ from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.readers import Field, Recording
 from rplpo_fast.readers.headings import matching
-from rplpo_fast.readers.spacing import first_uneven, mean_step
+from rplpo_fast.readers.spacing import TOLERANCE, first_uneven, mean_step
 from rplpo_fast.sensing.sensors import Sensors
 
 #: The coefficients that give a floor, each with the sign that makes it an elevation.
@@ -26,6 +26,7 @@ def grid_of(
     shape: Sequence[int] | None = None,
     extent: Sequence[float] | None = None,
     origin: Sequence[float] | None = None,
+    points: str | None = None,
 ) -> Grid:
     """The grid whose points are a recording's own.
 
@@ -35,6 +36,8 @@ def grid_of(
         shape: the cells along each axis, for sensor readings.
         extent: each axis's length, in place of what the coordinates give.
         origin: where each axis starts, in place of what the coordinates give, or 0.
+        points: "cells" or "nodes". By default it is "nodes" if the coordinates span the whole
+            `extent` or begin at the `origin`, on every bounded axis.
 
     Raises:
         ValueError: if the coordinates are needed and are absent, uneven or in degrees.
@@ -54,20 +57,54 @@ def grid_of(
         shape = own
     elif shape is None:
         raise ValueError(f"{recording.path}: it holds sensor readings; give the grid's --shape")
-    points = recording.coordinates or (None,) * len(shape)
+    coordinates = recording.coordinates or (None,) * len(shape)
+    periodic = Grid(shape, 1.0, boundary).periodic
+    points = points or _points(recording, periodic, extent, origin)
+    unit = Grid(shape, 1.0, boundary, points=points)
     extent = extent or [
-        size * _spacing(recording, name, axis)
-        for name, size, axis in zip("xyz", shape, points, strict=False)
+        round(1 / share) * _spacing(recording, name, axis)
+        for name, share, axis in zip("xyz", unit.spacing, coordinates, strict=False)
     ]
-    grid = Grid(shape, extent, boundary)
-    origin = origin or tuple(map(_origin, points, grid.spacing, grid.periodic))
-    return Grid(shape, extent, boundary, origin)
+    grid = replace(unit, extent=tuple(extent))
+    return replace(
+        grid, origin=tuple(origin or map(_origin, coordinates, grid.spacing, grid.inset))
+    )
+
+
+def _points(
+    recording: Recording,
+    periodic: Sequence[bool],
+    extent: Sequence[float] | None,
+    origin: Sequence[float] | None,
+) -> str:
+    """Nodes where the coordinates show them, and else cells."""
+    if recording.at_sensors or any(_in_degrees(recording, axis) for axis in "xyz"):
+        return "cells"
+    if extent is not None:
+        wrapping = "".join(axis for axis, wraps in zip("xyz", periodic, strict=False) if wraps)
+        return recording.points(extent, wrapping) or "cells"
+    return "nodes" if origin is not None and begins_at(recording, periodic, origin) else "cells"
+
+
+def begins_at(recording: Recording, periodic: Sequence[bool], origin: Sequence[float]) -> bool:
+    """Whether there are bounded axes, and the first point of each lies on `origin`."""
+    axes = zip(recording.coordinates, periodic, origin, strict=False)
+    found = [
+        x is not None and len(x) > 1 and abs(x[0] - start) < TOLERANCE * mean_step(x)
+        for x, wraps, start in axes
+        if not wraps
+    ]
+    return bool(found) and all(found)
+
+
+def _in_degrees(recording: Recording, axis: str) -> bool:
+    return recording.units.get(axis, "").lower().startswith("deg")
 
 
 def _spacing(recording: Recording, name: str, points: np.ndarray | None) -> float:
     if points is None or len(points) < 2:
         cause = f"it does not give the grid's spacing in {name}; give --extent"
-    elif recording.units.get(name, "").lower().startswith("deg"):
+    elif _in_degrees(recording, name):
         cause = f"{name} is in degrees, and the grid is flat; give its --extent as lengths"
     elif (index := first_uneven(points)) is not None:
         cause = f"{name} is unevenly spaced at index {index}; interpolate to a uniform grid"
@@ -76,11 +113,11 @@ def _spacing(recording: Recording, name: str, points: np.ndarray | None) -> floa
     raise ValueError(f"{recording.path}: {cause}")
 
 
-def _origin(points: np.ndarray | None, spacing: float, periodic: bool) -> float:
+def _origin(points: np.ndarray | None, spacing: float, inset: float) -> float:
     """The origin that puts the grid's first point where the file has it."""
     if points is None or len(points) < 2 or points[0] == points[-1]:
         return 0.0
-    cells = float(points[0]) / mean_step(points) - (0 if periodic else 0.5)
+    cells = float(points[0]) / mean_step(points) - inset
     return spacing * (round(cells) if math.isclose(cells, round(cells), abs_tol=1e-4) else cells)
 
 
@@ -111,9 +148,11 @@ def on_grid(field: Field, grid: Grid, like: Recording | None = None) -> torch.Te
     """
     values, names = field.values, "xyz"[: grid.ndim]
     if not field.coordinates or not set(field.coordinates) <= set(names):
-        return torch.from_numpy(values)
+        return torch.from_numpy(_without_ends(values, grid))
     absent = [axis - grid.ndim for axis, name in enumerate(names) if name not in field.coordinates]
     values = np.expand_dims(values, absent)
+    if all(points is None for points in field.coordinates.values()):
+        values = _without_ends(values, grid)
     if all(size in (1, n) for size, n in zip(values.shape[-grid.ndim :], grid.shape, strict=True)):
         return torch.from_numpy(values)
     theirs = like.coordinates if like and not like.at_sensors else (None,) * grid.ndim
@@ -122,6 +161,13 @@ def on_grid(field: Field, grid: Grid, like: Recording | None = None) -> torch.Te
             wanted = grid.coordinates()[axis].flatten().numpy() if wanted is None else wanted
             values = _interpolated(values, axis - grid.ndim, points, wanted, name)
     return torch.from_numpy(values)
+
+
+def _without_ends(values: np.ndarray, grid: Grid) -> np.ndarray:
+    """Less the last point of each periodic axis that has one too many, which repeats the first."""
+    sizes = zip(values.shape[::-1], grid.shape[::-1], grid.periodic[::-1], strict=False)
+    kept = [slice(n if wraps and size == n + 1 else None) for size, n, wraps in sizes]
+    return values[..., *kept[::-1]] if values.ndim >= grid.ndim else values
 
 
 def _interpolated(

@@ -139,7 +139,7 @@ class Recording:
         Args:
             periodic: the periodic axes, such as "xy".
             extent: the period, for all axes or for each. Give it if you know it: the two end
-                cells of a symmetric state also agree, and the coordinates then show them to be two.
+                cells of a symmetric state also agree, so without it such an axis stays whole.
 
         Returns:
             A recording without those points. An axis whose ends differ stays whole.
@@ -159,9 +159,10 @@ class Recording:
             kind = None if extent is None else placement(points, self._lengths(extent)[axis])
             if size < 3 or kind == "cells":
                 continue
-            first, before, last = (values.select(3 + axis, index) for index in (0, -2, -1))
-            jump, change = ((last - other).nan_to_num().abs().max() for other in (first, before))
-            if jump <= SAME_END * change and (change > 0 or kind == "nodes"):
+            first, second, before, last = (values.select(3 + axis, i) for i in (0, 1, -2, -1))
+            pairs = (last, first), (last, before), (second, before)
+            jump, change, skew = ((a - b).nan_to_num().abs().max() for a, b in pairs)
+            if jump <= SAME_END * change and (skew > SAME_END * change or kind == "nodes"):
                 values = values.narrow(3 + axis, 0, size - 1)
                 coordinates[axis] = None if points is None else points[:-1]
         return replace(self, values=values, coordinates=tuple(coordinates))

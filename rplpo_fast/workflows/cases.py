@@ -12,19 +12,20 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from rplpo_fast.data.experiment import Experiment
+from rplpo_fast.data.observed import Observed, frame_times
 from rplpo_fast.methods.memory import check_memory, count_pairs
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.readers import Recording
 from rplpo_fast.sensing.sensors import Sensors, counted_in_cells
 from rplpo_fast.workflows import physics
-from rplpo_fast.workflows.files import as_depths, describe, read_file, time_step
+from rplpo_fast.workflows.clock import SAME_STEP, first_times
+from rplpo_fast.workflows.files import as_depths, describe, on_axes, read_file, time_step
 from rplpo_fast.workflows.grids import make_grid
 from rplpo_fast.workflows.settings import Layout, Train
 
 notes = logging.getLogger(__name__)
 
 SAME_PLACE = 0.01  # in cells
-SAME_STEP = 1e-3
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,12 @@ class Case:
     #: The full frames, if the file has every field on the grid.
     states: Tensor | None
     recording: Recording
+    #: Of each trajectory's first frame, if the solver reads the time.
+    t0: Tensor | float
+
+    def observed(self) -> Observed:
+        times = frame_times(self.t0, self.readings, self.solver.dt)
+        return Observed(self.readings, states=self.states, times=times)
 
     def checksum(self) -> int:
         """A number that changes with any value that was read, and with their order."""
@@ -48,6 +55,7 @@ def observe(path: str | Path, options: Train, settings: Any) -> Case:
     equation = physics.load_equation(options.equation)
     recording = read_file(path, options, equation.fields)
     grid = make_grid(options, recording)
+    recording, equation = on_axes(recording, equation, grid), equation.on(grid.ndim)
     pairs = count_pairs(recording.values, settings.history)
     check_memory(settings, grid.shape, len(equation.fields), pairs)
     equation = equation(**physics.coefficients(options, equation, grid, recording))
@@ -70,7 +78,7 @@ def observe(path: str | Path, options: Train, settings: Any) -> Case:
         sensors = Sensors.regular(
             grid, options.sensor_stride or Experiment.stride, observed=observed
         )
-    case = _case(recording, sensors, solver)
+    case = _case(recording, sensors, solver, options)
     lacking = f"; no readings of {', '.join(absent)}" if absent else ""
     notes.info(f"{describe(recording, grid)}, {len(sensors)} sensors{lacking}")
     return case
@@ -80,7 +88,8 @@ def observe_like(
     path: str | Path, options: Layout, sensors: Sensors, solver: Solver, **overrides: Any
 ) -> Case:
     """A file matched to a model's fields, time step and sensors. A sensor that it lacks is NaN."""
-    recording = as_depths(read_file(path, options, solver.fields, **overrides), options, solver)
+    recording = read_file(path, options, solver.fields, **overrides)
+    recording = as_depths(on_axes(recording, solver.equation, solver.grid), options, solver)
     if recording.dt is not None and abs(recording.dt / solver.dt - 1) > SAME_STEP:
         raise ValueError(
             f"{path}: its frames are {recording.dt:g} apart, but the model's are {solver.dt:g}; "
@@ -88,7 +97,7 @@ def observe_like(
         )
     if recording.at_sensors:
         recording = _in_order_of(sensors, recording)
-    return _case(recording, sensors, solver)
+    return _case(recording, sensors, solver, options)
 
 
 def _in_order_of(sensors: Sensors, recording: Recording) -> Recording:
@@ -118,7 +127,7 @@ def _in_order_of(sensors: Sensors, recording: Recording) -> Recording:
     )
 
 
-def _case(recording: Recording, sensors: Sensors, solver: Solver) -> Case:
+def _case(recording: Recording, sensors: Sensors, solver: Solver, options: Layout) -> Case:
     values = recording.values.float()
     expected = (len(sensors),) if recording.at_sensors else sensors.grid.shape
     if values.shape[3:] != expected:
@@ -128,7 +137,8 @@ def _case(recording: Recording, sensors: Sensors, solver: Solver) -> Case:
         )
     if values.isinf().any():
         raise ValueError(f"{recording.path}: it has infinite values; store NaN for a bad reading")
+    t0 = first_times(recording, options.t0, solver.dt) if solver.driven else 0.0
     if recording.at_sensors:
-        return Case(values.contiguous(), sensors, solver, None, recording)
+        return Case(values.contiguous(), sensors, solver, None, recording, t0)
     states = None if values.isnan().any() else values
-    return Case(sensors(values), sensors, solver, states, recording)
+    return Case(sensors(values), sensors, solver, states, recording, t0)

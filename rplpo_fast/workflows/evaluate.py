@@ -16,6 +16,7 @@ from rplpo_fast.evaluation.scores import Scores, evaluate
 from rplpo_fast.methods.catalogue import load
 from rplpo_fast.training.run_folder import SCORES_FILE, read_metrics
 from rplpo_fast.workflows import files, trials
+from rplpo_fast.workflows.drives import with_drive
 from rplpo_fast.workflows.settings import Evaluate, Source
 
 notes = logging.getLogger(__name__)
@@ -29,12 +30,15 @@ def evaluate_run(run: str | Path, data: str | Path | None = None, **options: Any
     recorded = read_metrics(folder).get("source", {})
     if not (data or recorded):
         raise ValueError(f"{folder} does not say what it was trained on; name the data to score")
+    options |= {"units": files.units_of(request)} if "units" in options else {}
     source = Source.take({**options, "data": data} if data else recorded | options)
     out = request.out or folder
     if isinstance(model, Forecaster):
         model, then = _with_sensors(model, request, source), Source.take(dict(recorded))
+        train = _training_split(model, then) if data else None
+        model = with_drive(model, request, data)
         trial = trials.for_model(model, source, then if data else None)
-        train = _training_split(model, then) if data else trial.train
+        train = train if data else trial.train
         scores = score_into(out, model, getattr(trial, request.split), train, request.steps)
     else:
         scores = report_into(out, model, Dataset.load(str(source.data)), request.split)

@@ -1,5 +1,6 @@
 """Reading a user's file as its `Layout` says."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,12 +8,13 @@ import torch
 
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.data.recorded import levels_to_depths, on_grid
-from rplpo_fast.nn.loss import PDELoss
-from rplpo_fast.nn.solver import Solver
+from rplpo_fast.nn.module import EquationModule
+from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.readers import Recording, read, read_field
 from rplpo_fast.readers.units import Units, describe_units
 from rplpo_fast.workflows.settings import Layout
+from rplpo_fast.workflows.values import file_and_name
 
 
 def read_file(path: str | Path, options: Layout, fields: Any, **overrides: Any) -> Recording:
@@ -33,8 +35,7 @@ def read_file(path: str | Path, options: Layout, fields: Any, **overrides: Any) 
 
 def read_on_grid(text: str, grid: Grid, like: Recording | None, units: Units) -> torch.Tensor:
     """The array that FILE or FILE:VARIABLE names."""
-    file, _, variable = text.rpartition(":")
-    file, name = (file, variable) if Path(file).is_file() else (text, None)
+    file, name = file_and_name(text)
     field = read_field(file, name, like=like, units=units)
     try:
         return on_grid(field, grid, like)
@@ -42,17 +43,30 @@ def read_on_grid(text: str, grid: Grid, like: Recording | None, units: Units) ->
         raise ValueError(f"{file}: {error}") from None
 
 
-def units_of(options: Layout, coefficient: str | None = None) -> Units:
+def units_of(options: Any, coefficient: str | None = None) -> Units:
     """What --units says of the data, or of the array for a coefficient."""
-    if not isinstance(declared := options.units, dict):
+    if not isinstance(declared := getattr(options, "units", None), dict):
         return declared
     if coefficient:
         return {"values": declared[coefficient]} if coefficient in declared else "si"
-    coefficients = getattr(options, "set", None) or {}
+    coefficients = [*(getattr(options, "set", None) or {}), "boundary"]
     return {name: unit for name, unit in declared.items() if name not in coefficients}
 
 
-def as_depths(recording: Recording, options: Layout, model: Solver | PDELoss) -> Recording:
+def on_axes(recording: Recording, equation: Equation, grid: Grid) -> Recording:
+    """Less the components that the equation has only on more axes, and any repeated end points."""
+    fields, values = equation.on(grid.ndim).fields, recording.values
+    if fields != equation.fields:
+        values = values[:, :, [recording.fields.index(name) for name in fields]]
+        recording = replace(recording, values=values, fields=fields)
+    sizes = zip("xyz", values.shape[3:], grid.shape, grid.periodic, strict=False)
+    longer = "".join(axis for axis, size, n, wraps in sizes if wraps and size == n + 1)
+    if recording.at_sensors or not longer:
+        return recording
+    return recording.without_repeated_ends(longer, grid.extent)
+
+
+def as_depths(recording: Recording, options: Layout, model: EquationModule) -> Recording:
     """The recording with --datum applied."""
     if options.datum is None:
         return recording
@@ -88,8 +102,9 @@ def describe(recording: Recording, grid: Grid) -> str:
     """What a file was taken to hold, so that a misreading shows."""
     trajectories, frames = recording.available
     extent = " × ".join(f"{length:g}" for length in grid.extent)
+    step = f"dt {recording.dt:g}, " if recording.dt else ""
     return (
         f"{recording.path}: {len(recording.trajectories)} of {trajectories} trajectories, "
-        f"{len(recording.frames)} of {frames} frames, dt {recording.dt:g}, "
-        f"{' × '.join(map(str, grid.shape))} cells over {extent}"
+        f"{len(recording.frames)} of {frames} frames, {step}"
+        f"{' × '.join(map(str, grid.shape))} {grid.points} over {extent}"
     ) + (f"; {describe_units(recording.units)}" if recording.units else "")

@@ -1,8 +1,6 @@
 """The equation, the coefficients and the stepping that `Physics` names."""
 
-import importlib.util
-import sys
-import traceback
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +9,10 @@ import torch
 from rplpo_fast import equations
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
-from rplpo_fast.readers import Recording
+from rplpo_fast.readers import Recording, is_log
 from rplpo_fast.workflows import files
-from rplpo_fast.workflows.settings import Check, Physics, Train
+from rplpo_fast.workflows.settings import Drive, Physics
+from rplpo_fast.workflows.values import file_and_name, run_file, series_in
 
 
 def load_equation(name: str | None) -> Equation:
@@ -25,37 +24,25 @@ def load_equation(name: str | None) -> Equation:
         known = ", ".join(equations.BUILT_IN)
         got = f", not {name!r}" if name else ""
         raise ValueError(f"--equation must be my_pde.py:name or one of {known}{got}")
-    defined = {k: v for k, v in _run_file(Path(file)).items() if isinstance(v, Equation)}
+    defined = {k: v for k, v in run_file(Path(file)).items() if isinstance(v, Equation)}
     if attribute not in defined:
         found = ", ".join(defined) or "none"
         raise ValueError(f"{file} has no @rf.equation named {attribute!r}; it has {found}")
     return defined[attribute]
 
 
-def _run_file(path: Path) -> dict[str, Any]:
-    specification = importlib.util.spec_from_file_location(path.stem, path)
-    if not (path.is_file() and specification and specification.loader):
-        raise FileNotFoundError(f"{path}: there is no such file")
-    module = importlib.util.module_from_spec(specification)
-    sys.path.append(str(path.resolve().parent))  # so that it can import the files beside it
-    try:
-        specification.loader.exec_module(module)
-    except Exception as error:
-        stack = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {at.lineno}" for at in stack if at.filename == specification.origin]
-        raise ValueError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
-    return vars(module)
-
-
 def coefficients(
-    options: Check | Train, equation: Equation, grid: Grid, like: Recording | None = None
+    options: Physics | Drive, equation: Equation, grid: Grid, like: Recording | None = None
 ) -> dict[str, Any]:
     """The values of --set. An array that is stored like the frames is turned as they were."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, given in (options.set or {}).items():
         if name not in equation.coefficient_names:
             known = ", ".join(equation.coefficient_names) or "none"
             raise ValueError(f"{equation.name} has no coefficient {name!r}; it has {known}")
+        if isinstance(given, str) and is_log(file_and_name(given)[0]):
+            values[name] = series_in(given, name, options)
+            continue
         if isinstance(given, str):
             value = files.read_on_grid(given, grid, like, files.units_of(options, name))
         else:
@@ -64,10 +51,18 @@ def coefficients(
             raise ValueError(f"--set {name}={given}: a coefficient must be finite, with no gaps")
         if grid.ndim == 1 and value.ndim == 1:
             value = value[None] if value.shape == grid.shape else value[:, None]
+        elif value.ndim == grid.ndim and value.numel() == len(value):  # a profile along x
+            value = value[None]
         values[name] = value.item() if value.numel() == 1 else value
     return values
 
 
 def stepping(options: Physics) -> dict[str, Any]:
     """The options of `PDELoss` and `Solver` that were given."""
-    return options.given("scheme", "order", "substeps", "backend")
+    given = options.given("scheme", "order", "dealias", "substeps", "backend")
+    if isinstance(share := options.dealias, str):
+        try:
+            given["dealias"] = float(Fraction(share))
+        except (ValueError, ZeroDivisionError):
+            raise ValueError(f"--dealias takes a share, such as 2/3, not {share}") from None
+    return given

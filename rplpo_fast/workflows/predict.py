@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rplpo_fast.data.derived_solvers import check_covers
 from rplpo_fast.data.outputs import claimed, writing
 from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.methods.catalogue import load
@@ -16,6 +17,7 @@ from rplpo_fast.readers import Recording, is_log
 from rplpo_fast.readers.spacing import later
 from rplpo_fast.workflows import physics
 from rplpo_fast.workflows.cases import Case, observe_like
+from rplpo_fast.workflows.drives import with_drive
 from rplpo_fast.workflows.forecast_files import Forecast, writers
 from rplpo_fast.workflows.settings import Predict
 
@@ -41,6 +43,11 @@ def predict_file(
         is_whole = options.frames is not None or is_log(options.readings)
         part = {} if is_whole else {"frames": slice(-model.history, None)}
         case = observe_like(options.readings, options, model.sensors, model.solver, **part)
+        if model.solver.driven and options.t0 is None and case.recording.start is None:
+            raise ValueError(
+                f"{options.readings}: it has no times, and the model's physics changes in time; "
+                "give the time of its first frame, as --t0"
+            )
         forecast = _forecast(model, case, options.steps)
         for path, write in outputs.items():  # none takes its place until all are written
             write(forecast, drafts.enter_context(writing(path)))
@@ -53,9 +60,9 @@ def _load(options: Predict) -> Forecaster:
         raise ValueError(f"{options.run}: its method, {model.method}, does not work from sensors")
     if options.equation:
         given, own = physics.load_equation(options.equation), model.solver.equation
-        if (given.name, given.fields) != (own.name, own.fields):
+        if (given.name, given.on(model.solver.grid.ndim).fields) != (own.name, own.fields):
             raise ValueError(f"{options.run} was trained on {own.name}, not on {given.name}")
-    return model
+    return with_drive(model, options, options.readings)
 
 
 def _forecast(model: Forecaster, case: Case, steps: int) -> Forecast:
@@ -68,7 +75,8 @@ def _forecast(model: Forecaster, case: Case, steps: int) -> Forecast:
         )
     names = recording.trajectory_names or tuple(map(str, recording.trajectories))
     history, last = _latest(case.readings, model.history, recording, names)
-    measured, states = model.forecast_with_states(history, steps)
+    t0 = _history_times(model, case, last, steps)
+    measured, states = model.forecast_with_states(history, steps, t0=t0)
     if not states.isfinite().all():
         raise ValueError(
             f"{recording.path}: the forecast blew up; ask for fewer --steps, "
@@ -87,6 +95,16 @@ def _forecast(model: Forecaster, case: Case, steps: int) -> Forecast:
         readings.numpy(),
         states.numpy(),
     )
+
+
+def _history_times(model: Forecaster, case: Case, last: np.ndarray, steps: int) -> Tensor:
+    """When the histories begin that end at the `last` frames, if the series reach far enough."""
+    dt = model.solver.dt
+    now = case.t0 + dt * torch.from_numpy(last).double()
+    t0, end = now - (model.history - 1) * dt, float(now.max()) + steps * dt
+    remedy = "give a series that does with --set or --boundary, or see --steps and --t0"
+    check_covers(model.solver, float(t0.min()), end, "the history and the forecast run", remedy)
+    return t0
 
 
 def _times(recording: Recording, frames: np.ndarray, dt: float) -> np.ndarray:

@@ -9,6 +9,10 @@ from rplpo_fast.data.settings import Ablations
 from rplpo_fast.settings import Settings, setting
 
 PICTURES = (".png", ".pdf", ".svg", ".jpg")
+RULES = (
+    "periodic, wall, outflow, interior, dirichlet:VALUE, neumann:VALUE, robin:A:B:VALUE or "
+    "incoming:VALUE[:still=LEVEL]"
+)
 DEVICE = "cpu, cuda, cuda:N, or auto for a GPU if there is one"
 
 
@@ -30,6 +34,12 @@ class Layout(Settings):
         None, "the ones to read, as a Python slice", at_least=-inf, metavar="A:B"
     )
     dt: float | None = setting(None, "the time between frames, if not the file's")
+    t0: float | str | None = setting(
+        None,
+        "the time or date of the file's first frame, on the clock of any series, if not the file's",
+        at_least=-inf,
+        metavar="TIME",
+    )
     resample: float | None = setting(None, "interpolate an uneven log to this step")
     units: Literal["si", "keep"] | dict[str, str] | None = setting(
         None, "si converts stated units, keep leaves them; or state them: h=ft,t=min"
@@ -49,10 +59,14 @@ class Domain(Settings):
     origin: tuple[float, ...] | None = setting(
         None, "where each axis starts, if not where the file says, or 0", at_least=-inf, spaced=True
     )
+    points: Literal["cells", "nodes"] | None = setting(
+        None, "nodes include both ends; by default what the file's coordinates show, or cells"
+    )
     boundary: str | dict[str, str] | None = setting(
         None,
-        "periodic, wall, outflow, interior or dirichlet:VALUE; "
-        "or by axis and side, as in x=periodic,y=wall/dirichlet:0",
+        f"{RULES}. A VALUE is a number, a series as FILE.csv[:COLUMN], an array along the side or "
+        "my.py:function. By axis and side: x=periodic,y=wall/dirichlet:0. By field: "
+        "dirichlet:u=0:v=1, or h=dirichlet:tide.csv+qx=outflow",
     )
 
 
@@ -61,14 +75,29 @@ class Physics(Settings):
 
     equation: str | None = setting(None, "a built-in one, such as burgers, or my_pde.py:name")
     set: dict[str, float | str] | None = setting(
-        None, "a coefficient: a number, or an array as FILE or FILE:VARIABLE"
+        None,
+        "a coefficient: a number, an array as FILE[:VARIABLE] or a series as FILE.csv[:COLUMN]",
     )
     scheme: str | None = setting(
-        None, "rk4 (default), euler, rk2, rk3, rk5; in check, crank_nicolson"
+        None,
+        "rk4 (most equations' default), euler, rk2, rk3, rk5, ssprk2, ssprk3, and for stiff ones "
+        "etdrk2, etdrk4; in check, also crank_nicolson and central",
     )
-    order: int | str | None = setting(None, "of the central differences: 4 (default), 2 or 6")
+    order: int | str | None = setting(
+        None, "of the central differences: 4 (default), 2 or 6; or spectral"
+    )
+    dealias: float | str | None = setting(
+        None, "the share of the modes that the nonlinear terms keep, such as 2/3", metavar="SHARE"
+    )
     substeps: int | str | None = setting(None, "steps in each dt, or auto (default)")
     backend: str | None = setting(None, "auto (default), cpp, triton or torch")
+
+
+class Drive(Settings):
+    """Other series than those of training, such as next week's tide"""
+
+    set: dict[str, float | str] | None = setting(None, "a coefficient's series: FILE.csv[:COLUMN]")
+    boundary: str | dict[str, str] | None = setting(None, "as in training, with other series")
 
 
 class Placement(Settings):
@@ -112,6 +141,7 @@ class Check(Layout, Domain, Physics):
     tolerance: float = setting(0.05, "exit 1 unless the residual is under this share of the change")
     plot: Path | None = setting(None, "draw where the residual lies", suffixes=PICTURES)
     mask: str | None = setting(None, "an array that is 0 in cells to leave out", metavar="FILE")
+    steady: bool = setting(False, "the states are steady: test that the equation gives 0")
     all: bool = setting(False, "read all of a large file, in place of a sample")
 
 
@@ -141,7 +171,7 @@ class Train(Layout, Domain, Physics, Placement, Ablations):
     learn: list[str] | None = setting(None, "a coefficient to learn")
 
 
-class Evaluate(Layout, Placement, Ablations):
+class Evaluate(Layout, Drive, Placement, Ablations):
     """Score a trained model beside the cheap baselines."""
 
     run: Path = setting(MISSING, "a run's folder, or its model.pt", metavar="RUN")
@@ -154,7 +184,7 @@ class Evaluate(Layout, Placement, Ablations):
     device: str = setting("auto", DEVICE)
 
 
-class Predict(Layout):
+class Predict(Layout, Drive):
     """Forecast and reconstruct from sensor readings."""
 
     run: Path = setting(MISSING, "a run's folder, or its model.pt", metavar="RUN")

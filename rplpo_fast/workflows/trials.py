@@ -15,6 +15,7 @@ from rplpo_fast.data.settings import Ablations
 from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.grid import Grid
+from rplpo_fast.pde.series import Series
 from rplpo_fast.readers import read_positions
 from rplpo_fast.sensing.sensors import Sensors
 from rplpo_fast.workflows import physics
@@ -56,9 +57,11 @@ def for_training(request: Train, settings: Any) -> tuple[Trial, dict[str, Any]]:
     splits = _split(case, settings.history)
     if request.unlabelled_data is not None:
         more = observe_like(request.unlabelled_data, request, case.sensors, case.solver)
+        if request.t0 is not None and case.solver.driven:
+            raise ValueError("--t0 cannot time two files; store their times in them")
         if more.checksum() == case.checksum():
             raise ValueError("--unlabelled-data must be other than DATA, which holds the test data")
-        splits["unlabelled"] = Observed(more.readings)
+        splits["unlabelled"] = replace(more.observed(), states=None)
     trial = plan.degrade(case.sensors, _learning(case.solver, request), splits)
     return trial, record(request, case.checksum())
 
@@ -85,7 +88,7 @@ def for_model(model: Forecaster, source: Source, trained_on: Source | None = Non
     elif trained_on:
         if then.data and Path(path).resolve() == Path(then.data).resolve():
             notes.warning("These scores may include frames that the model learned from")
-        splits = dict.fromkeys(("train", "test"), Observed(case.readings, states=case.states))
+        splits = dict.fromkeys(("train", "test"), case.observed())
     else:
         raise ValueError(
             f"what is read from {path} is not what the run was trained on, so its held-out "
@@ -107,7 +110,7 @@ def _experiment(options: Train | Evaluate | Source) -> Experiment:
 
 
 def _split(case: Case, history: int) -> dict[str, Observed]:
-    rest, test = Observed(case.readings, states=case.states).split(HELD_OUT, history)
+    rest, test = case.observed().split(HELD_OUT, history)
     train, validation = rest.split(HELD_OUT, history)
     splits = {"train": train, "validation": validation, "test": test}
     return {name: split for name, split in splits.items() if split is not None}
@@ -118,6 +121,7 @@ def _with_physics(solver: Solver, options: Train) -> Solver:
     equation, stepping = solver.equation, physics.stepping(options)
     if options.equation is not None:
         known, equation = equation.coefficients, physics.load_equation(options.equation)
+        equation = equation.on(solver.grid.ndim)
         if len(equation.fields) != len(solver.fields):
             raise ValueError(
                 f"{equation.name} needs a field for each of {', '.join(solver.fields)}"
@@ -134,5 +138,10 @@ def _learning(solver: Solver, options: Train) -> Solver:
     """The solver with the coefficients of --learn as parameters."""
     names, guesses = options.learn or [], solver.equation.coefficients
     solver.equation.check_names(dict.fromkeys(names))
-    learned = {name: torch.nn.Parameter(torch.as_tensor(guesses[name]).float()) for name in names}
-    return changed(solver, solver.equation(**learned))
+
+    def learned(guess: Any) -> Any:
+        if isinstance(guess, Series):
+            return Series(guess.times, learned(guess.values))
+        return torch.nn.Parameter(torch.as_tensor(guess).float())
+
+    return changed(solver, solver.equation(**{name: learned(guesses[name]) for name in names}))

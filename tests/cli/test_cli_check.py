@@ -185,3 +185,34 @@ def test_a_bed_from_an_esri_grid(check, basin):
     header = "ncols 12\nnrows 10\nxllcorner -3\nyllcenter 1\ndx 0.5\ndy 0.4"
     np.savetxt("bed.asc", 100 * BED.T[::-1], header=header, comments="")
     assert check(basin("maps.nc"), "--set bed=bed.asc --units bed=cm --tolerance 1e-6")[0] == 0
+
+
+def test_every_rule_and_kind_of_value_has_a_spelling(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/sea.csv").write_text("t,level,flow\n0,1,5\n2,,6\n4,3,7\n")
+    (tmp_path / "my.py").write_text("def ramp(t, x, y):\n    return t * y\n")
+    np.save("profile.npy", [1.0, 2.0, 3.0])
+    level, flow = rf.Series([0, 4], [1, 3]), rf.Series([0, 2, 4], [5, 6, 7])
+    spellings = {
+        "neumann:1e+3/robin:1:0.5:in/sea.csv:flow": (rf.Neumann(1e3), rf.Robin(1, 0.5, flow)),
+        "incoming:in/sea.csv:level:still=2/wall": (rf.Incoming(level, still=2), "wall"),
+        "neumann:u=in/sea.csv:flow:v=profile.npy": rf.Neumann({"u": flow, "v": [1, 2, 3]}),
+        "x=h=dirichlet:in/sea.csv:level+qx=outflow/qx=wall,y=periodic": {
+            "x": ({"h": rf.Dirichlet(level), "qx": "outflow"}, {"qx": "wall"}),
+            "y": "periodic",
+        },
+    }
+    for text, boundary in spellings.items():
+        assert grids.parse_boundary(text) == boundary
+    assert grids.parse_boundary("dirichlet:my.py:ramp").value(2, 0, 3) == 6
+    for text, cause in {
+        "robin:1:2": "robin:A:B:VALUE",
+        "incoming:1:still=deep": "still=LEVEL",
+        "dirichlet:in/sea.csv": "name one, as in in/sea.csv:level",
+        "dirichlet:tide.csv": "neither a number nor a file",
+        "dirichlet:my.py": "my.py:NAME",
+        "wall/open": "no rule 'wall/open'",
+    }.items():
+        with pytest.raises(ValueError, match=cause):
+            grids.parse_boundary(text)

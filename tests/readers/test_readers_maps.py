@@ -218,4 +218,4 @@ def test_only_a_repeated_periodic_end_is_dropped():
     assert trimmed.coordinates[0].tolist() == closed[:-1].tolist()
     symmetric = plane(centres, closed, lambda x, y: np.cos(x) + 0 * y)
     assert symmetric.without_repeated_ends("xy", 2 * np.pi).values.shape[3:] == (8, 8)
-    assert symmetric.without_repeated_ends("y").values.shape[3:] == (8, 9)
+    assert symmetric.without_repeated_ends("xy").values.shape[3:] == (8, 9)
