@@ -35,7 +35,7 @@ def plan(shape, dtype):
 
 def source(shapes, dtype):
     """Functions that run each pass in `parts` ranges, last to first."""
-    lines = [headers.vectors(dtype().itemsize), headers.header("fourier.h")]
+    lines = [headers.vectors(dtype().itemsize), *map(headers.header, ["shuffles.h", "fourier.h"])]
     for i, shape in enumerate(shapes):
         spectrum = plan(shape, dtype)
         lines += [f"namespace shape{i} {{", spectrum.declaration()]

@@ -32,7 +32,8 @@ def generate(layout: Layout, interleaved: Mapping[str, int], wide: Collection[st
             f"constexpr long REACH = {program.reach[0]};",
             f"constexpr bool UNIFORMS_VARY = {int(program.gridded != set(program.arrays))};",
             *map(header, ("schedule.h", "workers.h")),
-            *([header("fourier.h"), layout.spectrum.declaration()] if program.basis else []),
+            *map(header, ("shuffles.h", "fourier.h") if program.basis else ()),
+            *([layout.spectrum.declaration()] if program.basis else []),
             *(
                 braces(f"__attribute__((noinline)) static void {name}({PARAMETERS})", [text])
                 for text, name in functions.items()

@@ -1,7 +1,6 @@
-// The Fourier transform of one real field. It follows vectors.h, and spectrum.py instantiates it.
+// The Fourier transform of one real field. It follows shuffles.h, and spectrum.py instantiates it.
 // Each lane of a vector holds a line of its own, so butterflies never shuffle. None is written for
 // the inverse, which is the forward transform between two swaps of real and imaginary parts.
-#define UNROLLED _Pragma("GCC unroll 32")
 #define ROLLED _Pragma("GCC unroll 1")
 #define LAMBDA(...) [&](__VA_ARGS__) __attribute__((always_inline))
 #define METHOD __attribute__((always_inline))
@@ -9,7 +8,6 @@
 #define APART __attribute__((noinline, optimize("no-schedule-insns")))
 
 namespace { namespace fourier {
-constexpr long LINE = 64 / sizeof(T), QUAD = 16 / sizeof(T);
 constexpr long DENSEST = 61, STACK_BYTES = 1 << 18;  // as in spectrum.py
 constexpr long count(long cells, long each) { return (cells + each - 1) / each; }
 
@@ -160,37 +158,12 @@ template <long N, long R> struct Transform<N, false, R> {
   }
 };
 
-// Lane i of the result is lane INDEX(i, HALF) of a followed by b.
-template <int (*INDEX)(int, int), int HALF, int... I> INLINE V shuffle(V a, V b) {
-  constexpr int NEXT = sizeof...(I);
-  if constexpr (NEXT < W) return shuffle<INDEX, HALF, I..., INDEX(NEXT, HALF)>(a, b);
-#if defined(__clang__)
-  else return __builtin_shufflevector(a, b, I...);
-#else
-  else return __builtin_shuffle(a, b, Lanes{I...});
-#endif
-}
-// Shuffles are quickest within a QUAD, so unzipping leaves pair `unzipped(i)` in lane i.
-template <int RUN = 1, int BLOCK = QUAD> constexpr int zip(int i, int half) {
-  return i / RUN % 2 * W + i - i % BLOCK + half * BLOCK / 2 + i % BLOCK / RUN / 2 * RUN + i % RUN;
-}
+// Unzipping within each QUAD leaves pair `unzipped(i)` in lane i.
 constexpr int unzip(int i, int half) {
   return i * 2 / QUAD % 2 * W + i - i % QUAD + i * 2 % QUAD + half;
 }
 constexpr int unzipped(int i) { return unzip(i, 0) / 2; }
 constexpr int neighbour(int i, int) { return i ^ 1; }
-
-template <int RUN, int BLOCK, int DONE = RUN> INLINE void transpose(V (&v)[W]) {
-  if constexpr (DONE < BLOCK) {
-    V old[W];
-    UNROLLED for (int i = 0; i < W; ++i) old[i] = v[i];
-    UNROLLED for (int i = 0; i < W; ++i) {
-      const V a = old[zip<RUN, BLOCK>(i, 0) % W], b = old[zip<RUN, BLOCK>(i, 1) % W];
-      v[i] = i / RUN % 2 ? shuffle<zip<RUN, BLOCK>, 1>(a, b) : shuffle<zip<RUN, BLOCK>, 0>(a, b);
-    }
-    transpose<RUN, BLOCK, 2 * DONE>(v);
-  }
-}
 
 // The workspace: PLANES x ROWS x COLUMNS complex numbers, in strips of W columns. If PAIRED, each
 // is two neighbouring cells. If FOLDED, the rows are pieces of one line (the four-step method).
@@ -230,7 +203,7 @@ template <long PLANES, long ROWS, long COLUMNS, bool PAIRED, bool FOLDED> struct
         V v[W], *const columns = (V*)(line + strip * W) + part;
         const long at = 2 * strip * STRIP + part;
         UNROLLED for (int l = 0; l < W; ++l) v[l] = BACK ? columns[2 * column(l)] : rows[l][at];
-        transpose<1, QUAD>(v), transpose<QUAD, W>(v);
+        transpose(v);
         UNROLLED for (int l = 0; l < W; ++l) (BACK ? rows[l][at] : columns[2 * column(l)]) = v[l];
       }
     if (!BACK) in_place(along, line, room);
@@ -496,7 +469,6 @@ template <long N, long ROWS, long COLUMNS, long WORKSPACE> struct Chirped {
   }
 };
 }}  // namespace fourier
-#undef UNROLLED
 #undef ROLLED
 #undef LAMBDA
 #undef METHOD
