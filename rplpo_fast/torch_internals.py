@@ -33,6 +33,11 @@ def can_look_at(tensor: Tensor) -> bool:
     return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
+def can_keep(like: Tensor) -> bool:
+    """Whether a tensor that is made now beside `like` could serve any later call."""
+    return like.is_cpu and can_look_at(like) and not torch.is_inference_mode_enabled()
+
+
 def untraced(function: F) -> F:
     """`torch.compiler.disable`, without the second that importing the compiler takes."""
 

@@ -62,7 +62,7 @@ class UnavailableError(RuntimeError, OSError):
 
 
 def addresses(tensors: Iterable[Tensor]) -> list[int]:
-    pointers = [t.data_ptr() for t in tensors]
+    pointers = [*map(Tensor.data_ptr, tensors)]
     if 0 in pointers:
         raise TypeError('a tensor has no memory of its own to read; use backend="torch" for it')
     return pointers

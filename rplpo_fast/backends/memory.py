@@ -19,14 +19,15 @@ _libc = ctypes.CDLL(None) if hasattr(mmap, "MADV_HUGEPAGE") else None
 
 def empty_state(like: Tensor, ndim: int, shape: Sequence[int] | None = None) -> Tensor:
     """A new tensor that any back end can write, its fields interleaved if those of `like` are."""
-    if not like.is_contiguous() and interleaving(like, ndim):
+    contiguous = like.is_contiguous()
+    if contiguous and shape is None:
+        state = torch.empty_like(like)
+    elif not contiguous and interleaving(like, ndim):
         shape = like.shape if shape is None else shape
         *lead, fields = shape[:-ndim]
         state = like.new_empty((*lead, *shape[-ndim:], fields)).movedim(-1, -ndim - 1)
-    elif shape is None:
-        state = torch.empty_like(like, memory_format=torch.contiguous_format)
     else:
-        state = like.new_empty(shape)
+        state = like.new_empty(like.shape if shape is None else shape)
     if type(state) is Tensor and state.nbytes >= 2 * HUGE_PAGE:  # a fake one has no memory
         _prefer_huge_pages(state)
     return state

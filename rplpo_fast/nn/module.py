@@ -37,6 +37,7 @@ from rplpo_fast.torch_internals import can_look_at
 
 R = TypeVar("R")
 Values = dict[str, Coefficient]  # the equation's coefficients, in its order
+ABSENT, NUMBER = Kind.ABSENT, Kind.NUMBER  # an enum's members are slow to look up
 PREFIX = "coefficient_"  # keeps a coefficient's name from hiding one of Module's
 FIXED = {"grid", "dt", "equation", "options", *LossOptions.__annotations__}
 
@@ -58,9 +59,12 @@ class EquationModule(Holder):
                 f"fields must be an ordering of {equation.fields}; got {options['fields']!r}"
             )
         self._traced = equation.trace(self._fields, grid.ndim)
-        self._dt, self._sizes = float(dt), (len(self._fields), *grid.shape)
+        self._dt, self._sizes = float(dt), [len(self._fields), *grid.shape]
         self._backend, self._channels_last = options["backend"], options["channels_last"]
-        self._interior = any("interior" in pair for pair in grid.boundary)
+        self._interior_sides = tuple(
+            (low == "interior", high == "interior") for low, high in grid.boundary
+        )
+        self._interior = any(map(any, self._interior_sides))
         self._choose_scheme(equation)
         self._per_field = self._units(equation)
         self._bind(equation)
@@ -96,7 +100,7 @@ class EquationModule(Holder):
     def _bind(self, equation: Equation) -> None:
         self._equation = equation()
         self._equation.coefficients = {}
-        self._numbers: dict[str, float] = {}  # the bound coefficients that are not tensors
+        self._numbers: dict[str, float] = {}  # the bound numbers, in the equation's order
         for name, value in equation.coefficients.items():
             setattr(self, PREFIX + name, value)
 
@@ -140,7 +144,8 @@ class EquationModule(Holder):
         if isinstance(value, float):
             if hasattr(self, name):
                 delattr(self, name)
-            self._numbers[own] = value
+            numbers = self._numbers | {own: value}
+            self._numbers = {own: numbers[own] for own in names if own in numbers}
         else:
             self.hold(name, value)
 
@@ -248,15 +253,16 @@ class EquationModule(Holder):
 
     def _state(self, tensor: Tensor, name: str, timed: bool = False) -> Tensor:
         """A caller's state, checked, as (batch, [time,] field, *grid)."""
-        state, lead = arguments.computable(tensor, name), 1 + timed
+        usual = type(tensor) is Tensor and tensor.dtype is torch.float32
+        state, lead = tensor if usual else arguments.computable(tensor, name), 1 + timed
         if self._channels_last and state.dim() > lead:
             state = state.movedim(-1, lead)
-        if state.shape[lead:] != self._sizes:
+        if (shape := [*state.shape])[lead:] != self._sizes:
             axes = ("batch", "time")[:lead]
             raise arguments.shape_error(
                 name, tensor.shape, axes, self._fields, self._grid.shape, self._channels_last
             )
-        if not state.numel():
+        if 0 in shape:
             raise ValueError(f"{name} is empty: its shape is {tuple(tensor.shape)}")
         return state
 
@@ -269,8 +275,10 @@ class EquationModule(Holder):
         if given:
             t0 = t0 if "t0" in names else given.pop("t0", t0)
             self._equation.check_names(given)
-        values: Values = {}
         numbers = self._numbers
+        if not given and len(numbers) == len(names):
+            return numbers, t0  # type: ignore[return-value]
+        values: Values = {}
         for name in names:
             if name in given:
                 values[name] = as_coefficient(given[name], name)
@@ -305,38 +313,43 @@ class EquationModule(Holder):
         """`states` are the task's, and then its weight."""
         on, state = on or self._main, states[0]
         problem = on.problem.strict if strict else on.problem
-        t0 = t0 if type(t0) is float and not t0 else as_start_time(t0, state, problem.ndim)
         tensors, kinds, numbers = [*states], [], [*on.constants]
-        given: Any = values.items()
-        optional = self._equation.optional
+        if type(t0) is not float or t0:
+            t0 = as_start_time(t0, state, problem.ndim)
         if on.boundary_values:
-            given = [
-                *given,
-                *(("the boundary", getattr(self, name)) for name in on.boundary_values),
-            ]
-        for (name, value), axis in zip(given, problem.side_axes, strict=False):
+            values = values | {name: getattr(self, name) for name in on.boundary_values}
+        value: Any
+        for name, value in values.items():
             if type(value) is float:
-                kinds.append(Kind.ABSENT if name in optional and value == 0 else Kind.NUMBER)
+                kinds.append(NUMBER if value or name not in self._equation.optional else ABSENT)
                 numbers.append(value)
                 continue
+            knots, axis = 0, problem.side_axes[len(kinds)]
             if isinstance(value, Series):
+                label = name if axis is None else "the boundary"
                 span = self._span(task, state, t0, steps)
-                kind, *placed = place_series(value, name, state, problem, axis, span)
+                kind, value, times = place_series(value, label, state, problem, axis, span)
+                tensors += value, times
+                knots = value.shape[1]
             elif axis is None:
-                kind, *placed = place_tensor(value, name, state, problem.shape, self._channels_last)
+                kind, value = place_tensor(value, name, state, problem.shape, self._channels_last)
+                tensors.append(value)
             else:
-                kind, *placed = place_side(value, state, problem, axis)
+                kind, value = place_side(value, state, problem, axis)
+                tensors.append(value)
             kinds.append(kind)
-            tensors += placed
-            numbers.append(float(placed[0].shape[1]) if len(placed) > 1 else 0.0)
+            numbers.append(float(knots))
         if extra:
             tensors += extra
             kinds += [Kind.FIELD] * len(extra)
             numbers += [0.0] * len(extra)
-        if isinstance(t0, Tensor):
+        if type(t0) is float or not isinstance(t0, Tensor):
+            kinds.append(NUMBER)
+            numbers += t0, share
+        else:
+            kinds.append(Kind.SCALAR)
+            numbers += 0.0, share
             tensors.append(t0)
-        kinds.append(Kind.SCALAR if isinstance(t0, Tensor) else Kind.NUMBER)
-        numbers += 0.0 if isinstance(t0, Tensor) else t0, share
         substeps = (self._substeps if substeps is None else substeps) if task.steps else 1
         device = "cpu" if state.is_cpu else state.device.type
         request = Request(

@@ -13,9 +13,9 @@ from rplpo_fast.nn.module import EquationModule, Values
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.pde.schemes import OneStep
-from rplpo_fast.plans.tasks import Reduction, Task, Trajectory
+from rplpo_fast.plans.tasks import TASKS, Reduction, Task, Trajectory
 from rplpo_fast.runtime.interpreted import by_field
-from rplpo_fast.torch_internals import can_look_at
+from rplpo_fast.torch_internals import can_keep, can_look_at
 
 REDUCTIONS = {"mean": Reduction.MEAN, "sum": Reduction.SUM, "none": Reduction.EACH}
 
@@ -32,6 +32,7 @@ class ResidualLoss(EquationModule):
         if clash := {"mask", "weight"} & set(self._equation.coefficient_names):
             raise ValueError(f"the loss takes {clash.pop()}= itself; rename that coefficient")
         self._reduction = REDUCTIONS[self._options["reduction"]]
+        self._tasks = {name: form(self._reduction) for name, form in TASKS.items()}
 
     def _evaluate(
         self, task: Task, states: Sequence[Tensor], values: Values, t0: Any, **options: Any
@@ -40,7 +41,7 @@ class ResidualLoss(EquationModule):
 
     def _residual(self, form: type[Task], states: list[Tensor], given: dict[str, Any]) -> Tensor:
         values, t0 = self._values(given)
-        cells, substeps = self._reached(form, states, values, t0)
+        cells, substeps, _ = self._reached(form, states, values, t0)
         residual = self._evaluate(form(), states, values, t0, substeps=substeps)
         residual = residual if cells is None else torch.where(cells != 0, residual, 0)
         if self._options.get("rate"):
@@ -53,8 +54,13 @@ class ResidualLoss(EquationModule):
         values, t0 = self._values(given)
         if mask is None and weight is None:
             if not self._interior:
-                return self._evaluate(form(self._reduction), states, values, t0)
-            return self._reduce(form, states, values, t0, *self._reached(form, states, values, t0))
+                return self._evaluate(self._tasks[form.name], states, values, t0)
+            cells, substeps, inside = self._reached(form, states, values, t0)
+            share = 1.0 if self._reduction == Reduction.SUM else 1 / inside
+            task = form(self._reduction, True)
+            return self._evaluate(
+                task, [*states, cells], values, t0, substeps=substeps, share=share
+            )
         state, layout = states[0], (self._grid.ndim, self._channels_last)
         simple = self._reduction == Reduction.MEAN and form is not Trajectory and not self._interior
         if simple and weight is None and _is_plain_mask(mask):
@@ -74,7 +80,7 @@ class ResidualLoss(EquationModule):
             if not _has_nan(loss):
                 return loss
         by_frame = weight = weights.combine(mask, weight, state, *layout)
-        cells, substeps = self._reached(form, states, values, t0)
+        cells, substeps, _ = self._reached(form, states, values, t0)
         if form is Trajectory and by_frame.shape[1] > 1:
             weight = weights.of_residuals(by_frame, self._scheme.span)  # type: ignore[union-attr]
         weight = weight if cells is None else weight * cells
@@ -149,17 +155,27 @@ class ResidualLoss(EquationModule):
 
     def _reached(
         self, form: type[Task], states: Sequence[Tensor], values: Values, t0: Any
-    ) -> tuple[Tensor | None, int | None]:
-        """The cells inside "interior" boundaries, and the substeps if they had to be decided."""
+    ) -> tuple[Any, int | None, float]:
+        """Any cells inside "interior" sides, the substeps that decide them, and their share."""
         if not self._interior:
-            return None, None
+            return None, None, 1.0
         substeps = stages = 1
         if isinstance(self._scheme, OneStep):
             starts = states[0][:, :-1] if form is Trajectory else states[0]
             substeps = self._substeps or self._count(starts, values, t0)
             stages = substeps * len(self._scheme.times)
-        reach = [stages * radius for radius in self._radius]
-        return weights.reached_cells(self._grid, reach, states[0]), substeps
+        reach, state = tuple([stages * radius for radius in self._radius]), states[0]
+        layout = (
+            self._grid.shape,
+            self._interior_sides,
+            reach,
+            state.dim(),
+            state.dtype,
+            state.device,
+        )
+        find = weights.recently_reached_cells if can_keep(state) else weights.reached_cells
+        cells, inside = find(*layout)
+        return cells, substeps, inside
 
     def _source(self, form: type[Task], states: list[Tensor], given: dict[str, Any]) -> str:
         return self._run(form(Reduction.MEAN), states, *self._values(given), run=runtime.source)

@@ -1,13 +1,13 @@
 """Which cells a loss counts, and how much: masks, weights, edges and missing values."""
 
-from collections.abc import Sequence
+import math
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rplpo_fast.nn import arguments
-from rplpo_fast.pde.grid import Grid
 from rplpo_fast.torch_internals import can_look_at
 
 
@@ -64,22 +64,29 @@ def place_weight(given: object, name: str, state: Tensor, ndim: int, channels_la
     return weight
 
 
-def reached_cells(grid: Grid, reach: Sequence[int], like: Tensor) -> Tensor:
-    """1 in the cells whose stencils, `reach` cells long, cross no "interior" edge, else 0."""
-    margins = [
-        [r * (rule == "interior") for rule in pair]
-        for pair, r in zip(grid.boundary, reach, strict=True)
-    ]
-    inner = [n - sum(pair) for n, pair in zip(grid.shape, margins, strict=True)]
+def reached_cells(
+    shape: tuple[int, ...],
+    interior: tuple[tuple[bool, bool], ...],
+    reach: tuple[int, ...],
+    rank: int,
+    dtype: torch.dtype,
+    device: torch.device,
+) -> tuple[Tensor, float]:
+    """1 in the cells whose stencils, `reach` long, cross no `interior` side, and their share."""
+    margins = [[r * side for side in pair] for pair, r in zip(interior, reach, strict=True)]
+    inner = [n - sum(pair) for n, pair in zip(shape, margins, strict=True)]
     if min(inner) < 1:
         raise ValueError(
             f'no cell is left inside the "interior" boundary: the stages reach {tuple(reach)} '
-            f"cells into a grid of {grid.shape}. Use a larger grid, a lower order, fewer substeps "
+            f"cells into a grid of {shape}. Use a larger grid, a lower order, fewer substeps "
             f'or scheme="crank_nicolson"'
         )
     padding = [m for pair in margins[::-1] for m in pair]
-    cells = torch.nn.functional.pad(like.new_ones(inner), padding)
-    return cells[(None,) * (like.dim() - grid.ndim)]
+    cells = torch.nn.functional.pad(torch.ones(inner, dtype=dtype, device=device), padding)
+    return cells[(None,) * (rank - len(shape))], math.prod(inner) / math.prod(shape)
+
+
+recently_reached_cells = lru_cache(maxsize=8)(reached_cells)
 
 
 def normalise(weight: Tensor, ndim: int, each: bool) -> Tensor:

@@ -47,12 +47,12 @@ class _Fused(torch.autograd.Function):
     def forward(ctx: Any, call: Call, numbers: Numbers, *tensors: Tensor) -> Tensor:
         value, counts, gradients = call.forward(tensors, numbers)
         ctx.held = [call, numbers, counts, gradients]
-        ctx.save_for_backward(value if type(call) is RolloutCall else None, *tensors)
+        ctx.save_for_backward(*tensors, value if type(call) is RolloutCall else None)
         return value
 
     @staticmethod
     def backward(ctx: Any, seed: Tensor) -> tuple[Tensor | None, ...]:
-        value, *tensors = ctx.saved_tensors
+        *tensors, value = ctx.saved_tensors
         call, numbers, counts, gradients = ctx.held
         if is_differentiated(seed):
             needs = ctx.needs_input_grad[2:]

@@ -64,6 +64,7 @@ class Call:
         problem, task, state = request.problem, request.task, tensors[0]
         self.backend, self.problem, self.task = backends.load(request.backend), problem, task
         self.names, self.share = request.names(), request.share(state)
+        self.trajectory = isinstance(task, Trajectory)
         self.negated = any(t.is_neg() for t in tensors)
         self.batch, (self.times, self.frames) = len(state), task.timeline(problem, state.shape)
         self.gradients = GradientArrays(request, tensors, needs, self.times)
@@ -83,8 +84,8 @@ class Call:
 
     def arrays(self, tensors: Sequence[Tensor]) -> Arrays:
         tensors = [t.resolve_neg() for t in tensors] if self.negated else tensors
-        arrays = dict(zip(self.names, tensors, strict=True))
-        if isinstance(self.task, Trajectory):
+        arrays = dict(zip(self.names, tensors))  # noqa: B905 (the keyword doubles its cost)
+        if self.trajectory:
             arrays["after"] = tensors[0][:, 1:]
         return arrays
 
@@ -92,7 +93,12 @@ class Call:
         self, role: str, arrays: Arrays, substeps: int, frames: int = 0, *others: Tensor
     ) -> Kernel:
         """`others` are the arrays whose geometry does not follow from the call's tensors."""
-        key = role, substeps, frames, *[(t.shape, t.stride()) for t in others]
+        key = (
+            role,
+            substeps,
+            frames,
+            tuple([(t.shape, t.stride()) for t in others]) if others else (),
+        )
         if kernel := self.kernels.get(key):
             return kernel
         launch = Launch(arrays, self.batch, self.times, frames or self.frames, substeps)
@@ -124,7 +130,7 @@ class Call:
         """The value and any gradients with a number of substeps, and the peaks if it is watched."""
         numbers, reduction = self.numbers(given, substeps, elapsed), self.task.reduction
         if self.fuses_gradients:
-            if reduction == Reduction.EACH:
+            if self.gradients.each:
                 arrays["seed"] = arrays["before"].new_ones(())
             self.gradients.allocate(arrays)
             (value,), gradients, peaks = self.gradients.run(

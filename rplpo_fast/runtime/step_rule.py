@@ -7,6 +7,7 @@ At the shortest that counts as smooth, it must leave it accurate.
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import le
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +59,7 @@ class StepRule:
                 self.transport[place] += gains[0]
         for row, factor in self.stiffness.crossings:  # an upwind difference's eigenvalues reach 2
             self.gains[0, row, row, factor] = self.transport[row, row, factor] = 2 * self.dt
+        self._known = 1, [0.0] * (shape[2] + 1), [0.0] * (shape[2] + 1)
         # Whether a count that suits a frame's start suits all of it, and every other frame.
         self.steady = not (self.stiffness.moving or self.stiffness.secants or self.exponential)
 
@@ -123,6 +125,25 @@ class StepRule:
             smooth = _radius(bounds[1])
         return Needs(stable, self.accurate(smooth + turning))
 
+    def count(self, factors: Sequence[float], turning: float) -> int:
+        """The substeps that `needs` asks for.
+
+        That takes as long as a small kernel. But it never falls as a factor rises, so it is the
+        same between any two lists of factors that ask for the same.
+        """
+        given = [*factors, turning]
+        count, low, high = self._known
+        if all(map(le, low, given)) and all(map(le, given, high)):
+            return count
+        low, high = [*map(min, low, given)], [*map(max, high, given)]
+        if self._count(high) != count or (count > 1 and self._count(low) != count):
+            count, low, high = self._count(given), given, given
+        self._known = count, low, high
+        return count
+
+    def _count(self, given: Sequence[float]) -> int:
+        return math.ceil(max(1, *self.needs(given[:-1], given[-1])))
+
     def accurate(self, radians: float) -> float:
         """The substeps for a mode that turns, or decays, by that much in a frame."""
         return radians * (self.constant * max(radians, 1) / TOLERANCE) ** (1 / self.order)
@@ -146,7 +167,8 @@ class StepRule:
         """The largest that each factor was, at a frame's start or in it."""
         grown = list(factors)
         for i, seen in zip(self.stiffness.moving, peaks[len(Outcome._fields) + 1 :], strict=False):
-            grown[i] = max(grown[i], seen)
+            if seen > grown[i]:
+                grown[i] = seen
         return grown
 
     def wanted(
@@ -162,12 +184,12 @@ class StepRule:
         )
         return (needed - SLACK[1]) / SLACK[0]
 
-    def is_unchanged(self, factors: Sequence[float], peaks: Sequence[float]) -> bool:
-        """Whether the frame was plainly no stiffer than its start, which is quick to tell."""
-        seen = peaks[len(Outcome._fields) + 1 :]
-        moving = self.stiffness.moving
-        return len(seen) <= len(moving) and all(
-            x <= SLACK[0] * factors[i] for i, x in zip(moving, seen, strict=False)
+    def plainly_suffices(
+        self, count: int, factors: Sequence[float], turning: float, peaks: Sequence[float]
+    ) -> bool:
+        """Whether the start's count served the whole frame, if that is quick to tell."""
+        return (
+            not self.stiffness.secants and self.count(self.grown(factors, peaks), turning) <= count
         )
 
 

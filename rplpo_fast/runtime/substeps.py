@@ -17,17 +17,16 @@ from rplpo_fast.runtime.frame import Frame, unmapped
 from rplpo_fast.runtime.step_rule import MAX_SUBSTEPS, TOLERANCE
 
 R = TypeVar("R")
+DRY = Outcome._fields.index("dry")
 GROWTH = 4  # the most that one try multiplies the count by: an unstable try's peaks mean little
 ROUNDINGS = 64  # a difference, or a depth below 0, within this many is none
 
 
 def first_count(frame: Frame, factors: Sequence[float], turning: float) -> tuple[int, bool]:
     """The count to try, and whether the bound vouches for it. If not, measuring costs less."""
-    stable, accurate = frame.rule.needs(factors, turning)
-    count = max(1, math.ceil(stable), math.ceil(accurate))
-    if count <= 4:
+    if (count := frame.rule.count(factors, turning)) <= 4:
         return count, True
-    least = frame.rule.least(factors)
+    (stable, accurate), least = frame.rule.needs(factors, turning), frame.rule.least(factors)
     if frame.rule.stiffness.secants and stable > GROWTH * least + 64:  # as near a root's zero
         stable = least
     elif count <= min(GROWTH * stable + 4, MAX_SUBSTEPS):
@@ -48,7 +47,7 @@ def settle(
     peaks = None
     if vouched:
         result, peaks = attempt(count)
-        if _suffices(frame, count, factors, turning, peaks, unchanged=True):
+        if _suffices(frame, count, factors, turning, peaks):
             return count, _wet(frame, result, peaks, solving)
         del result
     try:
@@ -61,7 +60,7 @@ def settle(
 
 
 def _wet(frame: Frame, result: R, peaks: Sequence[float], solving: bool) -> R:
-    if solving and Outcome(*peaks[: len(Outcome._fields)]).dry:
+    if solving and peaks[DRY]:
         raise blow_up.dried(frame)
     return result
 
@@ -96,18 +95,11 @@ def _starts_nonnegative(frame: Frame) -> bool:
 
 
 def _suffices(
-    frame: Frame,
-    count: int,
-    factors: Sequence[float],
-    turning: float,
-    peaks: Sequence[float],
-    unchanged: bool = False,
+    frame: Frame, count: int, factors: Sequence[float], turning: float, peaks: Sequence[float]
 ) -> bool:
-    rule = frame.rule
-    quick = unchanged and rule.is_unchanged(factors, peaks)
-    return (quick or rule.wanted(count, factors, turning, peaks) <= count) and _is_sound(
-        frame, count, peaks
-    )
+    rule, seen = frame.rule, (count, factors, turning, peaks)
+    enough = rule.plainly_suffices(*seen) or rule.wanted(*seen) <= count
+    return enough and _is_sound(frame, count, peaks)
 
 
 def _search(

@@ -5,6 +5,7 @@ import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 from torch import Tensor
 
@@ -86,13 +87,13 @@ class Kernel(common.Kernel):
         """The kernel reduces its own totals, which costs less than reducing a tensor of them."""
         totals, sums = self.overall_type(), self.program.sums
         self._launch(arrays, numbers, 0, ctypes.addressof(totals))
-        return [arrays["before"].new_full((), total) for total in totals[:sums]], totals[sums:]
+        return [*map(arrays["before"].new_full, [()] * sums, totals)], totals[sums:]
 
     def _launch(
         self, arrays: Mapping[str, Tensor], numbers: Sequence[float], totals: int, overall: int
     ) -> None:
-        tensors = [arrays[name] for name in self.names]
-        tensors = self._readable(tensors) if self.awkward else tensors
+        tensors: Any = map(arrays.__getitem__, self.names)
+        tensors = self._readable([*tensors]) if self.awkward else tensors
         pointers = addresses(tensors)
         scratch = cpu_scratch(self.scratch_bytes + self.totals_bytes)
         start = scratch.data_ptr()
