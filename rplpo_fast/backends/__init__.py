@@ -1,8 +1,9 @@
 """Choosing a back end.
 
-A fused back end is a module with four names: `check()` raises `UnavailableError` if it cannot run
+A fused back end is a module with five names: `check()` raises `UnavailableError` if it cannot run
 here, `Kernel(program, launch)` is a `launch.Kernel`, `source(program, launch)` returns the
-generated text, and `scale(tensors, factor)` multiplies in place, reading nothing if that is by 1.
+generated text, `scale(tensors, factor)` multiplies in place, reading nothing if that is by 1, and
+`reorder(source, target)` copies between two orders of axes.
 """
 
 import importlib

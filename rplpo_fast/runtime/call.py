@@ -16,6 +16,7 @@ from rplpo_fast.backends.launch import Kernel, Launch
 from rplpo_fast.plans import plan
 from rplpo_fast.plans.stiffness import Outcome
 from rplpo_fast.plans.tasks import Rates, Reduction, Rollout, Step, Trajectory, Variant
+from rplpo_fast.runtime.axis_order import AxisOrder, scattered_states
 from rplpo_fast.runtime.frame import Frame, series_turning
 from rplpo_fast.runtime.gradients import Arrays, GradientArrays, Gradients
 from rplpo_fast.runtime.request import Numbers, Request
@@ -66,6 +67,8 @@ class Call:
         self.names, self.share = request.names(), request.share(state)
         self.trajectory = isinstance(task, Trajectory)
         self.negated = any(t.is_neg() for t in tensors)
+        scattered = scattered_states(request, tensors)
+        self.order = AxisOrder(request, tensors, self.backend) if scattered else None
         self.batch, (self.times, self.frames) = len(state), task.timeline(problem, state.shape)
         self.gradients = GradientArrays(request, tensors, needs, self.times)
         self.differentiates = bool(self.gradients.wanted)
@@ -84,6 +87,7 @@ class Call:
 
     def arrays(self, tensors: Sequence[Tensor]) -> Arrays:
         tensors = [t.resolve_neg() for t in tensors] if self.negated else tensors
+        tensors = self.order.dense(tensors) if self.order else tensors
         arrays = dict(zip(self.names, tensors))  # noqa: B905 (the keyword doubles its cost)
         if self.trajectory:
             arrays["after"] = tensors[0][:, 1:]
@@ -122,6 +126,8 @@ class Call:
             (turning,) = series_turning(self.request, tensors, numbers)
             attempt = partial(self.attempt, arrays, numbers)
             count, (value, gradients) = settle(frame, attempt, turning, solving and self.solving)
+        if self.order and gradients:
+            self.order.restore(gradients, arrays)
         return Result(value, [count], gradients)
 
     def attempt(
@@ -165,7 +171,10 @@ class Call:
         arrays["seed"] = seed[(..., *[None] * self.problem.ndim)] if each else seed
         self.gradients.allocate(arrays)
         kernel = self.kernel("backward", arrays, substeps, self.frames, seed)
-        return self.gradients.run(kernel, arrays, self.numbers(numbers, substeps))[1]
+        gradients = self.gradients.run(kernel, arrays, self.numbers(numbers, substeps))[1]
+        if self.order:
+            self.order.restore(gradients, arrays)
+        return gradients
 
     def source(self, tensors: Sequence[Tensor]) -> str:
         arrays = self.arrays(tensors)

@@ -11,6 +11,7 @@ from rplpo_fast.backends.memory import empty_state
 from rplpo_fast.plans.problem import PROBLEMS
 from rplpo_fast.plans.tasks import TASKS, Kind, Reduction, Rollout
 from rplpo_fast.runtime.autograd import is_differentiated, pull_back_unfused
+from rplpo_fast.runtime.axis_order import scattered_states
 from rplpo_fast.runtime.call import prepare
 from rplpo_fast.runtime.gradients import Gradients, spread
 from rplpo_fast.runtime.request import Numbers, Request
@@ -99,13 +100,14 @@ def _fake_backward(tensors: list[Tensor], needs: list[bool], *arguments: Any) ->
 
 
 def _empty_gradients(request: Request, tensors: list[Tensor], needs: list[bool]) -> list[Tensor]:
-    return [
-        empty_state(t, request.problem.ndim)
-        if i < len(request.task.states)
-        else t.new_empty(t.shape)
-        for i, (t, needed) in enumerate(zip(tensors, needs, strict=False))
-        if needed
-    ]
+    states, scattered = len(request.task.states), scattered_states(request, tensors)
+
+    def empty(i: int, like: Tensor) -> Tensor:
+        if i in scattered:
+            return torch.empty_like(like)
+        return empty_state(like, request.problem.ndim) if i < states else like.new_empty(like.shape)
+
+    return [empty(i, like) for i, like in compress(enumerate(tensors), needs)]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:

@@ -13,6 +13,7 @@ from rplpo_fast.backends import launch as common
 from rplpo_fast.backends.cpp import compiler
 from rplpo_fast.backends.cpp.codegen import generate
 from rplpo_fast.backends.cpp.layout import Layout
+from rplpo_fast.backends.cpp.reordering import reorder as reorder
 from rplpo_fast.backends.cpp.sharing import share_out
 from rplpo_fast.backends.launch import Launch, addresses, array_strides, check_scratch, interleaving
 from rplpo_fast.backends.memory import cpu_scratch

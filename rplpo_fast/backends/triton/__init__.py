@@ -44,6 +44,10 @@ def check() -> None:
     compiler.current_target()
 
 
+def reorder(source: Tensor, target: Tensor) -> Tensor:
+    return target.copy_(source)
+
+
 def source(program: Program, launch: Launch) -> str:
     return _source(*_key(program, launch)).text()
 
