@@ -13,6 +13,7 @@ from torch import Tensor
 
 from rplpo_fast.plans.stiffness import Outcome
 from rplpo_fast.runtime import blow_up
+from rplpo_fast.runtime.budget import BUDGET
 from rplpo_fast.runtime.frame import Frame, unmapped
 from rplpo_fast.runtime.step_rule import MAX_SUBSTEPS, TOLERANCE
 
@@ -44,6 +45,9 @@ def settle(
     if dry and solving:
         raise blow_up.dry(frame)
     count, vouched = first_count(frame, factors, turning)
+    if budget := BUDGET.get():
+        budget.stable = frame.rule.needs(factors, turning).stable
+        budget.spend(count)
     peaks = None
     if vouched:
         result, peaks = attempt(count)
@@ -55,6 +59,8 @@ def settle(
     except blow_up.BlowUp as error:
         error.first_count = count
         raise
+    if budget:
+        budget.spend(count)
     result, peaks = attempt(count)
     return count, _wet(frame, result, peaks, solving)
 
@@ -118,6 +124,8 @@ def _search(
         count = math.ceil(min(max(wanted, count + 1), GROWTH * count, MAX_SUBSTEPS))
     coarser: tuple[int, Tensor] | None = None
     while True:
+        if budget := BUDGET.get():
+            budget.spend(count)
         end, peaks = frame.step(count)
         sound = _is_sound(frame, count, peaks)
         if sound and coarser and _agree(frame, coarser[1], end):
