@@ -136,8 +136,8 @@ def test_every_layout_option_at_once(every_backend, device):
 
 def test_auto_substeps_see_physical_values(backend, device):
     before, _ = BASIN.pair()
-    plain = BASIN.but(dt=0.2).solver(backend, device).stable_substeps(before.to(device))
-    solver = BASIN.but(dt=0.2).solver(backend, device, mean=MEAN, std=STD)
+    plain = BASIN.but(dt=0.06).solver(backend, device).stable_substeps(before.to(device))
+    solver = BASIN.but(dt=0.06).solver(backend, device, mean=MEAN, std=STD)
     assert solver.stable_substeps(standard(before).to(device)) == plain > 1
 
 

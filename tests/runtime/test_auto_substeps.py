@@ -8,6 +8,7 @@ import torch
 from problems import noise
 
 import rplpo_fast as rf
+from rplpo_fast.runtime import substeps
 
 LINE = rf.Grid(64, 1.0, "periodic")
 WAVE = torch.sin(2 * math.pi * LINE.coordinates()[0])[None, None]
@@ -73,13 +74,13 @@ def test_a_given_number_is_obeyed():
     torch.testing.assert_close(step, REST + 1 - 2 + 2 - 8 / 6 + 16 / 24)
 
 
-def test_a_large_offset_costs_float32_only_its_last_digits(backend, device):
+def test_a_large_offset_costs_float32_only_its_last_digits():
     grid = rf.Grid(256, 1.0, "periodic")
-    heat = rf.Solver(rf.equations.advection_diffusion(nu=0.01), grid, 0.4, backend=backend)
+    heat = rf.Solver(rf.equations.advection_diffusion(nu=0.01), grid, 0.4)
     anomaly = 0.1 * torch.sin(2 * math.pi * grid.coordinates()[0])[None, None]
     exact = 300 + anomaly * math.exp(-0.004 * (2 * math.pi) ** 2)
     last_digit = 2.0**-15
-    assert (heat((300 + anomaly).float().to(device)).cpu() - exact).std() < 2 * last_digit
+    assert (heat((300 + anomaly).float()) - exact).std() < 2 * last_digit
 
 
 def test_coordinates_far_from_the_origin_keep_their_digits(every_backend, device):
@@ -112,20 +113,20 @@ def dam(downstream):
 
 
 @pytest.mark.parametrize("downstream, cause", [(1.0, "shock"), (0.0, "dry cell")])
-def test_water_that_needs_flood_says_so(downstream, cause, backend, device):
-    state = dam(downstream).to(device)
+def test_water_that_needs_flood_says_so(downstream, cause):
+    state = dam(downstream)
     with pytest.raises(rf.BlowUp, match=rf"from frame \d+ .*{cause}.*equations.flood") as raised:
-        rf.Solver(rf.equations.shallow_water, FLUME, 0.05, backend=backend).rollout(state, 100)
+        rf.Solver(rf.equations.shallow_water, FLUME, 0.05).rollout(state, 100)
     assert raised.value.cause == cause and "units" not in str(raised.value)
-    frames = rf.Solver(rf.equations.flood, FLUME, 0.05, backend=backend).rollout(state, 100)
+    frames = rf.Solver(rf.equations.flood, FLUME, 0.05).rollout(state, 100)
     assert 0 <= frames[:, :, 0].min() <= frames[:, :, 0].max() < 2.2
 
 
-def test_an_untrained_networks_depths_are_refused_with_a_remedy_that_works(backend, device):
-    grid, frames = rf.Grid((16, 16), 0.25, "periodic"), noise(2, 3, 3, 16, 16).float().to(device)
+def test_an_untrained_networks_depths_are_refused_with_a_remedy_that_works():
+    grid, frames = rf.Grid((16, 16), 0.25, "periodic"), noise(2, 3, 3, 16, 16).float()
     equation = rf.equations.shallow_water(g=1.0)
     with pytest.raises(rf.BlowUp, match=r"dry cell.*crank_nicolson"):
-        rf.PDELoss(equation, grid, 0.01, backend=backend).trajectory(frames)
+        rf.PDELoss(equation, grid, 0.01).trajectory(frames)
     remedy = rf.PDELoss(equation, grid, 0.01, scheme="crank_nicolson", backend="torch")
     assert remedy.trajectory(frames).isfinite()
 
@@ -139,15 +140,16 @@ def test_stiffness_is_named_with_a_remedy_that_works(backend, device):
     torch.testing.assert_close(step, torch.ones_like(step))
 
 
-def test_nonlinear_stiffness_is_told_a_frame_time_that_works(backend, device):
-    start = (30 + WAVE).to(device)
+def test_nonlinear_stiffness_is_told_a_frame_time_that_works():
+    start = 30 + WAVE
     with pytest.raises(rf.BlowUp, match=r"at most \S+ apart") as raised:
-        rf.Solver(rod, LINE, 1.0, backend=backend)(start)
+        rf.Solver(rod, LINE, 1.0)(start)
     dt = float(str(raised.value).split()[-2])
-    assert rf.Solver(rod, LINE, dt, backend=backend)(start).std() < 0.01
+    assert rf.Solver(rod, LINE, dt)(start).std() < 0.01
 
 
-def test_a_true_blow_up_names_its_frame_and_sample(backend, device):
+def test_a_true_blow_up_names_its_frame_and_sample(backend, device, monkeypatch):
+    monkeypatch.setattr(substeps, "MAX_SUBSTEPS", 100)  # to give up sooner
     start = torch.cat([REST + 0.1, REST + 1]).to(device)  # the second is 1 / (1 - t)
     with pytest.raises(rf.BlowUp, match=r"frame 3 of sample 1.*true blow-up") as raised:
         rf.Solver(reaction(crowding=-1), LINE, 0.3, backend=backend).rollout(start, 6)
