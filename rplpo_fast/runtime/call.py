@@ -15,7 +15,7 @@ from rplpo_fast import backends
 from rplpo_fast.backends.launch import Kernel, Launch
 from rplpo_fast.plans import plan
 from rplpo_fast.plans.stiffness import Outcome
-from rplpo_fast.plans.tasks import Rates, Reduction, Rollout, Step, Trajectory, Variant
+from rplpo_fast.plans.tasks import Kind, Rates, Reduction, Rollout, Step, Trajectory, Variant
 from rplpo_fast.runtime.axis_order import AxisOrder, scattered_states
 from rplpo_fast.runtime.frame import Frame, series_turning
 from rplpo_fast.runtime.gradients import Arrays, GradientArrays, Gradients
@@ -84,6 +84,8 @@ class Call:
             "backward": back,
         }
         self.kernels: Recent[Kernel] = Recent(64)
+        # The last numbers and their rates, for a linear equation whose rates read no tensor.
+        self.known_rates: tuple[Numbers, list[float]] = (), []
 
     def arrays(self, tensors: Sequence[Tensor]) -> Arrays:
         tensors = [t.resolve_neg() for t in tensors] if self.negated else tensors
@@ -272,9 +274,18 @@ class _FusedFrame(Frame):
 
     def rates(self) -> list[float]:
         call, arrays = self.call, self.arrays
-        return call.kernel("rates", arrays, 1).overall(
-            arrays, call.numbers(self.numbers, 1, self.elapsed)
-        )[1]
+        given, rates = call.known_rates
+        if given == self.numbers:
+            return rates
+        numbers = call.numbers(self.numbers, 1, self.elapsed)
+        _, rates = call.kernel("rates", arrays, 1).overall(arrays, numbers)
+        if (
+            self.rule.steady
+            and not call.problem.positive
+            and max(self.request.kinds) <= Kind.NUMBER
+        ):
+            call.known_rates = self.numbers, rates
+        return rates
 
     def step(self, count: int) -> tuple[Tensor, list[float]]:
         tensors = [self.start, *self.request.coefficients(self.tensors)]
