@@ -11,9 +11,10 @@ from cases import Case, Workload
 
 import rplpo_fast as rf
 from rplpo_fast.backends.cpp import compiler, headers
-from rplpo_fast.plans import plan
+from rplpo_fast.plans.tasks import Pair, Reduction
+from rplpo_fast.runtime.call import prepare
+from rplpo_fast.stencil.expansion import expand
 from rplpo_fast.stencil.graph import walk
-from rplpo_fast.stencil.lowering import expand
 from rplpo_fast.stencil.program import Sweep
 from rplpo_fast.studies.timing import time_together
 from rplpo_fast.studies.workloads import with_gradients
@@ -40,7 +41,7 @@ def count_per_cell(program):
     """An addition and a multiplication that only it uses count as one instruction."""
     counts = Counter()
     for sweep in (s for s in program.body if isinstance(s, Sweep)):
-        values = expand(sweep.values, (0,) * len(program.shape))
+        values = expand(sweep.values, len(program.shape))
         nodes = [node for node in walk(values) if not node.uniform]
         uses = Counter([*values, *(arg for node in nodes for arg in node.args)])
         operations = [node for node in nodes if node.op not in ("read", "neg")]
@@ -67,12 +68,13 @@ def on_every_thread(function, pool):
 def bare_kernel(workload):
     """The loss's program, and a call of its kernel with no autograd around it."""
     loss_fn = rf.PDELoss(*workload.problem, **workload.options)
-    loss_fn(*workload.inputs)
-    ((job, call, *_),) = loss_fn._shortcuts.values()
-    arrays = job.arrays(call, [*workload.inputs, loss_fn.coefficient_bottom])
-    job.allocate_gradients(arrays)
-    kernel, numbers = job.kernel("gradients", arrays, 1), (*call.numbers, 1)
-    return plan(call.problem, job.variants["gradients"]), lambda: kernel.sums(arrays, numbers)
+    given = Pair(Reduction.MEAN), workload.inputs, *loss_fn._values({})
+    request, tensors, numbers = loss_fn._run(*given, run=lambda *parts: parts)
+    call = prepare(request, tensors, tuple(tensor.requires_grad for tensor in tensors))
+    arrays, numbers = call.arrays(tensors), call.numbers(numbers, 1)
+    call.gradients.allocate(arrays)
+    kernel = call.kernel("forward", arrays, 1)
+    return kernel.program, lambda: kernel.overall(arrays, numbers)
 
 
 @pytest.mark.parametrize("size", [32, 256])

@@ -26,9 +26,28 @@ class Wall(NamedTuple):
 def wall_loss(frames: Tensor, equation: Equation, grid: Grid, scale: float | Tensor = 1) -> Tensor:
     """The mean square of what flows through the walls, divided by `scale` squared.
 
-    `frames` is (batch, time, field, *grid) or (batch, field, *grid), in physical units and in the
-    equation's order of fields. On each side that is a "wall", the normal component of each of the
-    equation's vectors is extrapolated to the face, as 1.5 q₀ − 0.5 q₁.
+    It teaches a network that walls are closed. On each side that is a "wall", the normal component
+    of each of the equation's vectors is extrapolated to the face, as 1.5 q₀ − 0.5 q₁.
+
+    Args:
+        frames: (batch, time, field, *grid) or (batch, field, *grid), in physical units and in the
+            equation's order of fields.
+        equation: says which fields are vectors.
+        grid: says which sides are walls.
+        scale: a typical size of the flow.
+
+    Returns:
+        A scalar.
+
+    Raises:
+        ValueError: no vector meets a wall, or the frames do not fit the grid.
+
+    Example:
+        >>> import torch
+        >>> import rplpo_fast as rf
+        >>> grid = rf.Grid((8, 8), extent=1.0, boundary="wall")
+        >>> rf.wall_loss(torch.ones(4, 3, 8, 8), rf.equations.shallow_water, grid, scale=2)
+        tensor(0.2500)
     """
     walls = _find_walls(equation, grid)
     frames = arguments.computable(frames, "frames")

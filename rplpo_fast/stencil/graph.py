@@ -25,7 +25,17 @@ _interning = threading.Lock()
 
 
 class Node:
-    """A value in every cell of a grid: a leaf, a pointwise operation or a stencil."""
+    """A value in every cell of a grid: a leaf, a pointwise operation or a stencil.
+
+    An equation's function gets its fields and coefficients as nodes, and its arithmetic makes more.
+    You need the name only to annotate one.
+
+    Example:
+        >>> import rplpo_fast as rf
+        >>> @rf.equation
+        ... def heat(u: rf.Node, *, kappa: rf.Node) -> rf.Node:
+        ...     return kappa * rf.laplacian(u)
+    """
 
     __slots__ = ("__weakref__", "args", "data", "op", "spectral", "uniform")
     __array_ufunc__ = None  # makes NumPy's scalars defer to the operators below
