@@ -28,26 +28,26 @@ def empty_state(like: Tensor, ndim: int, shape: Sequence[int] | None = None) -> 
         state = like.new_empty((*lead, *shape[-ndim:], fields)).movedim(-1, -ndim - 1)
     else:
         state = like.new_empty(like.shape if shape is None else shape)
-    if type(state) is Tensor and state.nbytes >= 2 * HUGE_PAGE:  # a fake one has no memory
-        _prefer_huge_pages(state)
-    return state
+    return in_huge_pages(state)
 
 
-def cpu_scratch(size: int) -> Tensor:
-    """At least `size` bytes, kept for the calling thread's next kernel."""
-    if getattr(_local, "size", -1) >= size:
-        return _local.scratch
-    _local.scratch, _local.size = None, -1
-    memory = torch.empty(size, dtype=torch.uint8, device="cpu")
-    if size >= 2 * HUGE_PAGE:
-        _prefer_huge_pages(memory)
+def cpu_scratch(size: int, purpose: str = "kernel") -> Tensor:
+    """At least `size` bytes, kept until the calling thread next asks for that purpose."""
+    kept = _local.__dict__
+    if purpose in kept and kept[purpose][0] >= size:
+        return kept[purpose][1]
+    kept.pop(purpose, None)
+    with torch.inference_mode(False):  # or a later call could not copy into it
+        memory = in_huge_pages(torch.empty(size, dtype=torch.uint8, device="cpu"))
     if size <= KEPT_SCRATCH_BYTES:
-        _local.scratch, _local.size = memory, size
+        kept[purpose] = size, memory
     return memory
 
 
-def _prefer_huge_pages(tensor: Tensor) -> None:
+def in_huge_pages(tensor: Tensor) -> Tensor:
     """Ask Linux, as NumPy does, to back a large array with pages that fault 512 times less."""
-    if _libc and tensor.is_cpu:
+    real = type(tensor) is Tensor  # a fake one has no memory
+    if real and tensor.nbytes >= 2 * HUGE_PAGE and _libc and tensor.is_cpu:
         start = tensor.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
         _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(tensor.nbytes), mmap.MADV_HUGEPAGE)
+    return tensor

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from rplpo_fast.backends.launch import interleaving
-from rplpo_fast.backends.memory import empty_state
-from rplpo_fast.plans.tasks import Rollout
-from rplpo_fast.runtime.gradients import Arrays, Gradients
+from rplpo_fast.backends.memory import cpu_scratch, empty_state, in_huge_pages
+from rplpo_fast.plans.tasks import Rollout, Trajectory
+from rplpo_fast.runtime.gradients import Gradients
 from rplpo_fast.runtime.request import Request
 
 
@@ -29,24 +29,30 @@ def scattered_states(request: Request, tensors: Sequence[Tensor]) -> list[int]:
 
 
 class AxisOrder:
-    """That of one call's scattered states."""
+    """That of one call's scattered states.
+
+    A residual that takes no steps has done with a frame by the time it has the frame's gradient.
+    So it works `in_place`, on a copy that stays in the cache from call to call.
+    """
 
     def __init__(self, request: Request, tensors: Sequence[Tensor], backend: ModuleType) -> None:
-        self.names, self.ndim, self.reorder = request.names(), request.problem.ndim, backend.reorder
-        self.strides = {
-            i: torch.empty_like(tensors[i], device="meta").stride()
-            for i in scattered_states(request, tensors)
-        }
+        self.ndim, self.reorder = request.problem.ndim, backend.reorder
+        self.places = scattered_states(request, tensors)
+        stepless = isinstance(request.task, Trajectory) and not request.problem.explicit
+        self.in_place = stepless and request.backend == "cpp"
 
     def dense(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         return [
-            self.reorder(t, empty_state(t, self.ndim)) if i in self.strides else t
-            for i, t in enumerate(tensors)
+            self.reorder(t, self._room(t)) if i in self.places else t for i, t in enumerate(tensors)
         ]
 
-    def restore(self, gradients: Gradients, arrays: Arrays) -> None:
-        """Each goes into the memory of its state's dense copy, which is done with."""
-        for i, strides in self.strides.items():
+    def _room(self, state: Tensor) -> Tensor:
+        if not self.in_place:
+            return empty_state(state, self.ndim)
+        memory = cpu_scratch(state.nbytes, "frames")[: state.nbytes]
+        return memory.view(state.dtype).view(state.shape)
+
+    def restore(self, gradients: Gradients, tensors: Sequence[Tensor]) -> None:
+        for i in self.places:
             if (gradient := gradients[i]) is not None:
-                target = arrays[self.names[i]].as_strided_(gradient.shape, strides)
-                gradients[i] = self.reorder(gradient, target)
+                gradients[i] = self.reorder(gradient, in_huge_pages(torch.empty_like(tensors[i])))

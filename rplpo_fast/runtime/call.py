@@ -69,8 +69,9 @@ class Call:
         self.negated = any(t.is_neg() for t in tensors)
         scattered = scattered_states(request, tensors)
         self.order = AxisOrder(request, tensors, self.backend) if scattered else None
+        in_place = bool(self.order and self.order.in_place)
         self.batch, (self.times, self.frames) = len(state), task.timeline(problem, state.shape)
-        self.gradients = GradientArrays(request, tensors, needs, self.times)
+        self.gradients = GradientArrays(request, tensors, needs, self.times, in_place)
         self.differentiates = bool(self.gradients.wanted)
         self.solving = isinstance(task, Step | Rollout)
         own = Variant(Step() if self.solving else task, request.kinds, request.substeps == 1)
@@ -129,7 +130,7 @@ class Call:
             attempt = partial(self.attempt, arrays, numbers)
             count, (value, gradients) = settle(frame, attempt, turning, solving and self.solving)
         if self.order and gradients:
-            self.order.restore(gradients, arrays)
+            self.order.restore(gradients, tensors)
         return Result(value, [count], gradients)
 
     def attempt(
@@ -175,7 +176,7 @@ class Call:
         kernel = self.kernel("backward", arrays, substeps, self.frames, seed)
         gradients = self.gradients.run(kernel, arrays, self.numbers(numbers, substeps))[1]
         if self.order:
-            self.order.restore(gradients, arrays)
+            self.order.restore(gradients, tensors)
         return gradients
 
     def source(self, tensors: Sequence[Tensor]) -> str:

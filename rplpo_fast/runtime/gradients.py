@@ -22,9 +22,14 @@ class GradientArrays:
     """A kernel gives each sample its own gradient of a coefficient, even of one that they share."""
 
     def __init__(
-        self, request: Request, tensors: Sequence[Tensor], needs: Sequence[bool], times: int
+        self,
+        request: Request,
+        tensors: Sequence[Tensor],
+        needs: Sequence[bool],
+        times: int,
+        in_place: bool,
     ) -> None:
-        problem, task = request.problem, request.task
+        problem, task, self.in_place = request.problem, request.task, in_place
         given = dict(zip(request.names(), tensors, strict=True))
         self.results = ["grad_" + name for name in given]
         wanted = {name for name, needed in zip(given, needs, strict=False) if needed}
@@ -54,6 +59,8 @@ class GradientArrays:
         for name in self.states:
             if name == "after" and self.trajectory and not self.explicit:
                 arrays["grad_after"] = arrays["grad_before"][:, 1:]
+            elif self.in_place:
+                arrays["grad_before"] = arrays["before"]
             else:
                 arrays["grad_" + name] = empty_state(
                     arrays[name] if like is None else like, self.ndim
