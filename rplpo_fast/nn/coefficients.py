@@ -125,7 +125,7 @@ def _along_side(values: Tensor, problem: Problem, axis: int, dtype: torch.dtype)
     """(batch, time, *grid) values, dense along a side and continued over earlier axes' ghosts."""
     box = [1 if a == axis else n for a, n in enumerate(problem.shape)]
     values = values.to(dtype).expand(*values.shape[:2], *box)
-    for a, width in enumerate(problem.radius[:axis]):
+    for a, width in enumerate(problem.corner_widths[:axis]):
         dim, size = 2 + a, box[a]
         if width and problem.periodic[a]:
             values = torch.cat(

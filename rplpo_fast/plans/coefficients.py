@@ -68,7 +68,7 @@ class Coefficients:
             return fenced(sum((w * scalar(place) for w, place in self._around(name, time)), ZERO))
         if axis is None:
             return read(Buffer(name + stage * (kind == Kind.FIELD_SERIES)))
-        padding = tuple(r * (a < axis) for a, r in enumerate(self.problem.radius))
+        padding = tuple(r * (a < axis) for a, r in enumerate(self.problem.corner_widths))
         return (
             read(Array(name), padding) if kind == Kind.FIELD else self._between(name, time, padding)
         )

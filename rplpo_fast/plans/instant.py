@@ -22,10 +22,8 @@ def tendency(p: Planner) -> Program:
     if steady and p.problem.pins:
         stores |= assign(p.buffers("held"), p.unless_pinned(p.zeros, seed))
         held = reads(p.buffers("held"))
-    gradient, sweep = p.adjoint(state, reads(cotangent), time)
+    first, sweep, gradient = p.adjoint(state, reads(cotangent), time)
     backward: list[Statement] = [head.storing(stores), p.fill_cotangent(cotangent)]
-    wanted = "before" in p.variant.gradients
-    first, sweep, gradient = p.folded(sweep, gradient, state, time, wanted)
     backward += *first, sweep.storing(p.gradient("before", combine((1, gradient), (-1, held))))
     return p.program(
         forward + backward + (p.unpin(p.buffers("held"), time) if held is not p.zeros else [])

@@ -104,13 +104,11 @@ class _Frames:
             done = assign(self.pending, p.zeros) if self.low else p.gradient(name, direct, frame)
             return [p.sweep(done)]
         state, time = self.state(t, j + self.low), self.time(t, j + self.low)
-        gradient, sweep = p.adjoint(state, combine((self.b[self.low], reads(self.both))), time)
-        wanted = bool(self.low) or name in p.variant.gradients
-        first, sweep, gradient = p.folded(sweep, gradient, state, time, wanted)
+        cotangent = combine((self.b[self.low], reads(self.both)))
+        first, sweep, gradient = p.adjoint(state, cotangent, time)
         total = p.gradient(name, combine((1, direct), (1, gradient)), frame)
         stores = assign(self.pending, gradient) if self.low else total
-        again = p.coefficients.refresh(time) if self.low < self.high else []
-        return [p.fill_cotangent(self.both), *again, *first, sweep.storing(stores)]
+        return [p.fill_cotangent(self.both), *first, sweep.storing(stores)]
 
     def finish(self) -> list[Statement]:
         """The last frames, which start no residual."""

@@ -7,8 +7,11 @@ returns those to their sources.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
+from rplpo_fast.plans import folds
 from rplpo_fast.plans.coefficients import Coefficients
+from rplpo_fast.plans.folds import Adjoint
 from rplpo_fast.plans.problem import Closure, Problem
 from rplpo_fast.plans.stiffness import Outcome
 from rplpo_fast.plans.tasks import SCALAR_LOSSES, Reduction, Tendency, Variant
@@ -39,7 +42,6 @@ from rplpo_fast.stencil.program import (
     Buffer,
     Edge,
     Fill,
-    Fold,
     Place,
     Program,
     Statement,
@@ -126,16 +128,7 @@ class Planner:
         closed = [value for closure in problem.closures for value in closure.values]
         self.timed = problem.timed or self.coefficients.timed
         self.linear = is_affine([*problem.tendencies, *closed], problem.fields)
-        at_stages = {node.data for node in walk(closed) if node.op == "symbol"}
-        learned = (at_stages | set(self.coefficients.series)) & variant.gradients
-        # Otherwise every stage has the same fold, and their sum can take it once.
-        self.folds_each_stage = bool(learned) or not self._closures_are_constant(closed)
-        self.folds = any(self.ghosts) or bool(problem.closures) or self.folds_each_stage
-
-    def _closures_are_constant(self, values: Sequence[Node]) -> bool:
-        symbols = (node for node in walk(values) if node.op == "symbol")
-        timed = [s for s in symbols if self.coefficients.is_series(s.data)]
-        return is_affine(values, [*self.problem.fields, *timed]) if values else True
+        self.zeroed: Stores = {}  # buffers that the setup clears
 
     def buffers(self, name: str, slot: str = "0", depth: str = "1") -> list[Buffer]:
         return [Buffer(f"{name}_{f}", slot, depth) for f in self.fields]
@@ -180,19 +173,18 @@ class Planner:
 
     def fill(self, state: Sequence[Buffer], time: Node) -> list[Statement]:
         """All that a tendency at `time` needs besides the state's own cells."""
-        fill = Fill(dict(zip(state, self.problem.sides, strict=True)))
-        statements: list[Statement] = [fill]
-        if self.problem.closures:
-            statements = []
-            for axis in self.problem.space.axes:
-                statements += replace(fill, axes=[axis]), *self._edges(state, time, axis)
-            return self.coefficients.refresh(time) + statements
-        return statements + self.coefficients.refresh(time)
+        problem, refresh = self.problem, self.coefficients.refresh(time)
+        fill = Fill(dict(zip(state, problem.sides, strict=True)))
+        closures = [self.closure(state, time, axis) for axis in problem.space.axes]
+        if not (problem.closures and problem.corners):
+            return [fill, *refresh, *chain(*closures)]
+        by_axis = ((replace(fill, axes=[a]), *edges) for a, edges in enumerate(closures))
+        return [*refresh, *chain(*by_axis)]
 
-    def _edges(
+    def closure(
         self, state: Sequence[Buffer], time: Node, axis: int, pins: bool = False
     ) -> list[Edge]:
-        """The closure along an axis, if it has one, or only the nodes that it `pins`."""
+        """That along an axis, if it has one, or only the nodes that it `pins`."""
 
         def edge(closure: Closure) -> Edge:
             ndim, size = self.problem.ndim, self.problem.shape[axis]
@@ -202,7 +194,8 @@ class Planner:
                 for (f, cell), value in zip(closure.cells, values, strict=True)
                 if 0 <= cell < size or not pins
             }
-            return Edge(stores, (), self.inside if pins else lines(axis, self.problem.radius), axis)
+            margin = self.inside if pins else lines(axis, self.problem.corner_widths)
+            return Edge(stores, (), margin, axis)
 
         return [edge(closure) for closure in self.problem.closures if closure.axis == axis]
 
@@ -219,45 +212,21 @@ class Planner:
             }
         )
 
-    def fold(
-        self, cotangent: Sequence[Buffer], state: Sequence[Buffer], time: Node, learn: bool = False
-    ) -> list[Statement]:
-        """The transpose of `fill`. With `learn`, boundary values and series get their part."""
-        fold = Fold(dict(zip(cotangent, self.problem.sides, strict=True)), self.ghosts)
-        statements: list[Statement] = [fold] if any(self.ghosts) else []
-        if self.problem.closures:
-            statements = []
-            for axis in reversed(self.problem.space.axes):
-                for edge in self._edges(state, time, axis):
-                    edge = replace(edge, margin=lines(axis, self.ghosts))
-                    statements.append(self._transposed(edge, state, cotangent, learn))
-                statements.append(replace(fold, axes=[axis]))
-        if learn:
-            statements += self.coefficients.scatter(time)
-            statements += self.coefficients.clear(self.coefficients.series)
-        return statements
-
-    def _transposed(
-        self, edge: Edge, state: Sequence[Buffer], cotangent: Sequence[Buffer], learn: bool
-    ) -> Edge:
+    def targets(self, state: Sequence[Buffer], cotangent: Sequence[Buffer]) -> dict[str, Place]:
+        """By name, where the cotangents of what a closure reads are summed."""
         own: dict[str, Place] = {x.name: c for x, c in zip(state, cotangent, strict=True)}
-        if learn:
-            return transposed(edge, own | self.coefficients.gradients, self.coefficients.totals)
-        return transposed(edge, own)
+        return own | self.coefficients.gradients
 
     def pin(self, time: Node) -> tuple[list[Statement], list[Node]]:
         """Work out the values that the boundary gives its nodes, and read them."""
         pins, axes = self.buffers("pinned"), self.problem.space.axes
-        return [e for axis in axes for e in self._edges(pins, time, axis, pins=True)], reads(pins)
+        return [e for axis in axes for e in self.closure(pins, time, axis, pins=True)], reads(pins)
 
     def unpin(self, cotangent: Sequence[Buffer], time: Node) -> list[Statement]:
         """Hand the cotangents of those nodes to the boundary's values, leaving zeros."""
-        edges = [
-            e for a in self.problem.space.axes for e in self._edges(cotangent, time, a, pins=True)
-        ]
-        return [
-            self._transposed(edge, cotangent, cotangent, learn=True) for edge in reversed(edges)
-        ]
+        axes, targets = reversed(self.problem.space.axes), self.targets(cotangent, cotangent)
+        edges = (edge for axis in axes for edge in self.closure(cotangent, time, axis, pins=True))
+        return [transposed(edge, targets, self.coefficients.totals) for edge in edges]
 
     def unless_pinned(self, state: Sequence[Node], otherwise: Sequence[Node]) -> list[Node]:
         return list(map(self.problem.unless_pinned, self.fields, state, otherwise))
@@ -284,28 +253,19 @@ class Planner:
         totals = [total for total in parts if total.value is not ZERO]
         return [found.cells[x] for x in state], Sweep(stores, totals, around(self.ghosts))
 
-    def adjoint(
-        self, state: Sequence[Buffer], cotangent: Sequence[Node], time: Node
-    ) -> tuple[list[Node], Sweep]:
-        return self.pull_back(self.tendency(state, time), cotangent, reads(state))
-
-    def folded(
-        self,
-        sweep: Sweep,
-        gradient: list[Node],
-        state: Sequence[Buffer],
-        time: Node,
-        wanted: bool = True,
-    ) -> tuple[list[Statement], Sweep, list[Node]]:
-        """Finish an adjoint `sweep`: the statements, a sweep to be extended, and fold(gradient)."""
-        if not (self.folds_each_stage or (wanted and self.folds)):
-            return [], sweep, gradient
-        unfolded = self.buffers("sum")
-        first = [
-            sweep.storing(assign(unfolded, gradient)),
-            *self.fold(unfolded, state, time, learn=True),
-        ]
-        return first, self.sweep({}), reads(unfolded)
+    def adjoint(self, state: Sequence[Buffer], cotangent: Sequence[Node], time: Node) -> Adjoint:
+        """Back through a tendency and its fill: statements, a sweep to extend, and the gradient."""
+        coefficients = self.coefficients
+        gradient, sweep = self.pull_back(self.tendency(state, time), cotangent, reads(state))
+        first: list[Statement] = []
+        if self.problem.short:
+            first, sweep, gradient = folds.beforehand(self, state, time, sweep, gradient, cotangent)
+        elif any(self.ghosts) or self.problem.closures:
+            first, sweep, gradient = folds.afterwards(self, state, time, sweep, gradient)
+        if any(name in coefficients.gradients for name in coefficients.series):
+            first += sweep, *coefficients.scatter(time), *coefficients.clear(coefficients.series)
+            sweep = self.sweep({})
+        return coefficients.refresh(time) + first, sweep, gradient
 
     def gradient(self, name: str, total: Sequence[Node], frame: str = "0") -> Stores:
         """The stores that hand over a state's gradient, if it is wanted."""
@@ -366,5 +326,6 @@ class Planner:
         problem, coefficients = self.problem, self.coefficients
         clear = coefficients.clear(coefficients.steady + coefficients.series)
         body = [*clear, *body, *coefficients.write_gradients()]
-        parts = problem.numbers, coefficients.setup(), body, self.sums, self.peaks
+        setup = [*coefficients.setup(), Sweep(self.zeroed, (), around(problem.corner_widths))]
+        parts = problem.numbers, setup if self.zeroed else setup[:-1], body, self.sums, self.peaks
         return lower(Program(problem.shape, problem.periodic, *parts), self.ghosts)

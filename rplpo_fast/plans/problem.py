@@ -15,6 +15,7 @@ from rplpo_fast.pde.schemes import Exponential, OneStep, Scheme
 from rplpo_fast.pde.space import Signs, Space
 from rplpo_fast.plans.stiffness import Stiffness
 from rplpo_fast.stencil.differences import Widths, around, margins, widest, widths_of
+from rplpo_fast.stencil.expansion import expand
 from rplpo_fast.stencil.ghosts import Sides
 from rplpo_fast.stencil.graph import (
     SUBSTEP,
@@ -24,15 +25,18 @@ from rplpo_fast.stencil.graph import (
     dependents,
     index,
     rewrite,
+    substitute,
     walk,
     where,
 )
-from rplpo_fast.stencil.linearity import separate
+from rplpo_fast.stencil.linearity import jacobian_terms, separate
 from rplpo_fast.stencil.listing import Listing
+from rplpo_fast.stencil.program import Buffer, read
 from rplpo_fast.stencil.rewrites import passing_nan
 
 # By key, which is how a torch operator names one. Modules and cached plans keep them alive.
 PROBLEMS: weakref.WeakValueDictionary[str, Problem] = weakref.WeakValueDictionary()
+SHORT = 200  # operations in a field's tendency, with its stencils spelled out
 
 
 class Closure(NamedTuple):
@@ -107,10 +111,32 @@ class Problem:
         self.transforms = isinstance(self.scheme, Exponential) or any(
             n.op == "fourier" for n in nodes
         )
+        # Whether the ghost cells' gradients can be spelled out along the sides.
+        self.short = not (self.transforms or all(self.periodic)) and self._is_short()
+        # Whether a side's ghost cells are needed beyond the earlier axes' sides too.
+        partly_pinned = len(self.pins) != len(self.fields) * len({pin[::2] for pin in self.pins})
+        self.corners = not self.short or partly_pinned or self._mixes_axes()
+        self.corner_widths = tuple(width * self.corners for width in self.radius)
         self._strict = None  # a twin in which no comparison hides a missing value
         if not self.passes_nan and any(node.op == "where" for node in walk(self.terms)):
             self._strict = self.but(terms=tuple(passing_nan(self.terms)), passes_nan=True)
         return self
+
+    def _is_short(self) -> bool:
+        limit = SHORT * len(self.fields)
+        if len(walk(self.tendencies)) > limit:
+            return False
+        fields = {x: read(Buffer(x.data)) for x in (*self.fields, *self.coefficients)}
+        return len(walk(expand(substitute(self.tendencies, fields), self.ndim))) <= limit
+
+    def _mixes_axes(self) -> bool:
+        """Whether the tendencies, or their adjoints, take a field's stencils along two axes."""
+        moving = dependents(self.tendencies, self.fields)
+        for term in jacobian_terms(self.tendencies, self.fields):
+            inner = [x for x in walk([term.factor]) if x.op == "stencil" and x in moving]
+            if term.operators and len({x.data[0] for x in (*term.operators, *inner)}) > 1:
+                return True
+        return False
 
     @property
     def strict(self) -> Problem:
@@ -137,9 +163,11 @@ class Problem:
             rates = [projected.get(f, rate) for f, rate in enumerate(rates)]
         return rates
 
-    def unless_pinned(self, field: int, value: Node, otherwise: Node = ZERO) -> Node:
-        """`otherwise` at the nodes whose value the boundary sets."""
-        tests = [index(axis) == cell for axis, f, cell in self.pins if f == field]
+    def unless_pinned(
+        self, field: int, value: Node, otherwise: Node = ZERO, axes: Sequence[int] = range(3)
+    ) -> Node:
+        """`otherwise` at the nodes whose value the sides of some axes set."""
+        tests = [index(a) == cell for a, f, cell in self.pins if f == field and a in axes]
         return where(reduce(or_, tests), otherwise, value) if tests else value
 
     def _list(self, closure: Closure) -> tuple[list[tuple[int, int]], Listing]:

@@ -1,13 +1,11 @@
 """The stages of a frame's Runge–Kutta substeps, forwards and backwards."""
 
 from rplpo_fast.pde.schemes import Tableau
+from rplpo_fast.plans.folds import Adjoint
 from rplpo_fast.plans.planner import Planner, Stores, assign, combine, reads
 from rplpo_fast.plans.substeps import Finish, Substeps
 from rplpo_fast.stencil.graph import ZERO, Node
 from rplpo_fast.stencil.program import Buffer, Statement, Sweep, Total, When
-
-# One substep backwards: all but its last sweep, that sweep, and the gradient that it finds.
-Reversal = tuple[list[Statement], Sweep, list[Node]]
 
 
 class RungeKuttaSteps(Substeps):
@@ -92,75 +90,57 @@ class RungeKuttaSteps(Substeps):
         return [*self.seeded(self._load(), cotangent), *self._stages(None)]
 
     def backward(self, deliver: bool) -> list[Statement]:
-        p, start, time = self.p, self.stage(0), self.time(0)
+        p = self.p
         if self.last == 0:
             body, sweep, total = self._reverse_only_stage(overwritten=not (self.single and deliver))
         else:
             body, sweep, total = self._reverse_stages() if self.taped else self._transpose_stages()
-        body += p.coefficients.refresh(time)
-        kept = [
-            sweep.storing(assign(self.adjoint, total)),
-            *p.fold(self.adjoint, start, time, True),
-        ]
-        last = kept
-        if deliver:
-            first, sweep, total = p.folded(
-                sweep, total, start, time, "before" in p.variant.gradients
-            )
-            last = [*first, sweep.storing(p.gradient("before", total))]
-        return self.repeat(body, [*kept, p.fill_cotangent(self.adjoint)], last, reverse=True)
+        kept = sweep.storing(assign(self.adjoint, total))
+        last = sweep.storing(p.gradient("before", total)) if deliver else kept
+        return self.repeat(body, [kept, p.fill_cotangent(self.adjoint)], [last], reverse=True)
 
-    def _reverse_only_stage(self, overwritten: bool) -> Reversal:
+    def _reverse_only_stage(self, overwritten: bool) -> Adjoint:
         """If its one sweep overwrites the adjoint, the stencils need a copy."""
         p, adjoint = self.p, reads(self.adjoint)
         operand = p.buffers("cotangent0") if overwritten else self.adjoint
         copy: list[Statement] = [p.sweep(assign(operand, adjoint)), p.fill_cotangent(operand)]
         cotangent = combine((self.h * self.b[0], reads(operand)))
-        gradient, sweep = p.adjoint(self.stage(0), cotangent, self.time(0))
-        return copy if overwritten else [], sweep, combine((1, adjoint), (1, gradient))
+        first, sweep, gradient = p.adjoint(self.stage(0), cotangent, self.time(0))
+        return copy * overwritten + first, sweep, combine((1, adjoint), (1, gradient))
 
-    def _reverse_stages(self) -> Reversal:
-        """If all stages have the same fold, their gradients are summed first and folded once."""
+    def _reverse_stages(self) -> Adjoint:
         p, h = self.p, self.h
         body: list[Statement] = []
         adjoint = total = reads(self.adjoint)
         cotangent = combine((h * self.b[-1], adjoint))
         gradients: dict[int, list[Node]] = {}
         for i in range(self.last, 0, -1):
-            state, time = self.stage(i), self.time(self.c[i])
-            gradients[i], sweep = p.adjoint(state, cotangent, time)
+            state = self.stage(i)
+            first, sweep, gradients[i] = p.adjoint(state, cotangent, self.time(self.c[i]))
             terms = [(h * self.a[j][i - 1], gradient) for j, gradient in gradients.items()]
-            # Stage i itself is in the cache, and done with unless neighbours or its fold read it.
-            busy = p.folds_each_stage or p.reads_neighbours([*gradients[i], *sweep.values], state)
+            # Stage i itself is in the cache, and done with unless neighbours read it.
+            busy = p.reads_neighbours([*gradients[i], *sweep.values], state)
             earlier = p.buffers(f"cotangent{i % 2}") if busy else state
             stores = assign(earlier, combine((h * self.b[i - 1], adjoint), *terms))
             stores |= assign(self.sum, combine((1, total), (1, gradients[i])))
-            needed = any(self.a[i][: i - 1])
-            gradients[i] = self._keep(i, gradients[i], needed, stores)
-            body += [*p.coefficients.refresh(time), sweep.storing(stores)]
-            body += [*p.fold(earlier, state, time), p.fill_cotangent(earlier)]
-            if p.folds_each_stage:
-                for own in [p.buffers(f"kept{i}")] * needed + [self.sum]:
-                    body += [
-                        *p.fold(own, state, time, learn=own is self.sum),
-                        p.fill_cotangent(own),
-                    ]
+            gradients[i] = self._keep(i, gradients[i], any(self.a[i][: i - 1]), stores)
+            body += *first, sweep.storing(stores), p.fill_cotangent(earlier)
             cotangent, total = reads(earlier), reads(self.sum)
-        gradient, sweep = p.adjoint(self.stage(0), cotangent, self.time(0))
-        return body, sweep, combine((1, total), (1, gradient))
+        first, sweep, gradient = p.adjoint(self.stage(0), cotangent, self.time(0))
+        return body + first, sweep, combine((1, total), (1, gradient))
 
-    def _transpose_stages(self) -> Reversal:
+    def _transpose_stages(self) -> Adjoint:
         """A nested step's transpose is the same step, with the transposed tendency."""
         p, start, time = self.p, self.stage(0), self.time(0)
         body: list[Statement] = []
         adjoint = operand = reads(self.adjoint)
         for i, weight in enumerate([*(row[-1] for row in self.a[1:]), self.b[-1]]):
-            gradient, sweep = p.adjoint(start, combine((self.h * weight, operand)), time)
+            first, sweep, gradient = p.adjoint(start, combine((self.h * weight, operand)), time)
+            body += first
             total = combine((1, adjoint), (1, gradient))
             if i < self.last:
                 stage = self.stage(self.last + 1 + i)  # not the one that was used last
-                body.append(sweep.storing(assign(stage, total)))
-                body += [*p.fold(stage, start, time), p.fill_cotangent(stage)]
+                body += sweep.storing(assign(stage, total)), p.fill_cotangent(stage)
                 operand = reads(stage)
         return body, sweep, total
 

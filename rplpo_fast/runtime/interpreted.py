@@ -125,8 +125,11 @@ class Interpreted:
             x = self._coefficient(i, name, time)
             if axis is None:
                 padded.append(self.plain.pad(x, around(problem.radius), problem.coefficient_sides))
-            else:
+            elif problem.corners:
                 padded.append(Padded(x, lines(axis, problem.radius)))
+            else:  # any finite values will do
+                margin = lines(axis, problem.radius)
+                padded.append(self.plain.pad(x, margin, problem.coefficient_sides))
         return padded
 
     def _fields(self, state: Tensor, coefficients: list[Padded], time: Tensor) -> list[Padded]:

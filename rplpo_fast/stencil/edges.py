@@ -1,12 +1,13 @@
 """Ghost cells as expressions of other cells. Every fold is derived from its fill."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from rplpo_fast.stencil.derivatives import Pullback
 from rplpo_fast.stencil.differences import Margin, Widths, around
+from rplpo_fast.stencil.expansion import expand
 from rplpo_fast.stencil.ghosts import ghost_cells
-from rplpo_fast.stencil.graph import ZERO, Node, number, walk
+from rplpo_fast.stencil.graph import ZERO, Node, index, number, rewrite, shifted, walk
 from rplpo_fast.stencil.program import Array, Edge, Fill, Fold, Place, Total, read
 
 
@@ -32,19 +33,34 @@ def reflections(statement: Fill | Fold, shape: Sequence[int], widths: Widths) ->
     if isinstance(statement, Fill):
         return passes
     same: dict[str, Place] = {buffer.name: buffer for buffer in statement.buffers}
-    return [transposed(edge, same, clear=False) for edge in reversed(passes)]
+    return [transposed(edge, same, seeds=list(edge.stores)) for edge in reversed(passes)]
+
+
+def on_lines(
+    values: Sequence[Node], axis: int, cell: int, shape: Sequence[int], silent: Collection[str]
+) -> list[Node]:
+    """For an edge: `values` in one cell of each line. `silent` buffers are 0 beyond its ends."""
+
+    def rule(node: Node) -> Node:
+        if node.op == "read" and node.data[0].name in silent and node.data[1]:
+            return node if 0 <= node.data[1][axis] < shape[axis] else ZERO
+        return ZERO if node.op == "fence" and node.args[0] is ZERO else node
+
+    spelled = expand([shifted(value, axis, cell) for value in values], len(shape))
+    return rewrite(spelled, rule, {index(axis): ZERO})
 
 
 def transposed(
     edge: Edge,
     gradients: Mapping[str, Place],
     totals: Mapping[Node, int] | None = None,
-    clear: bool = True,
+    seeds: Sequence[Node] | None = None,
 ) -> Edge:
     """The pass that hands the cotangents of what `edge` stores to what it reads.
 
     `gradients` says by name where a place's cotangent is summed, and `totals` where a uniform
-    value's is. With `clear`, the cotangents of the stored cells are left at zero.
+    value's is. Unless they are given as `seeds`, the stored cells' cotangents are read from there
+    too, and left at zero.
     """
 
     def cotangent(node: Node) -> Node:
@@ -55,11 +71,11 @@ def transposed(
         )
 
     sources = [n for n in walk(edge.values) if n.op == "read" and n.data[0].name in gradients]
-    seeds, totals = list(map(cotangent, edge.stores)), totals or {}
+    stores = dict.fromkeys(map(cotangent, edge.stores if seeds is None else ()), ZERO)
+    seeds, totals = list(stores) if seeds is None else seeds, totals or {}
     found = Pullback(edge.values, seeds, [*sources, *totals]).cells
-    stores = dict.fromkeys(seeds if clear else (), ZERO)
     for source in sources:
         target = cotangent(source)
         stores[target] = stores.get(target, target) + found[source]
-    sums = [Total(index, found[leaf]) for leaf, index in totals.items() if found[leaf] is not ZERO]
+    sums = [Total(i, found[leaf]) for leaf, i in totals.items() if found[leaf] is not ZERO]
     return replace(edge, stores=stores, totals=sums)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rplpo_fast.stencil.differences import Margin, Widths, around, margins, widest, widths_of
+from rplpo_fast.stencil.edges import along
 from rplpo_fast.stencil.fusion import fused
 from rplpo_fast.stencil.ghosts import Side
 from rplpo_fast.stencil.graph import CONDITIONS, ONE, Node, split_factor, substitute, walk
@@ -32,7 +33,7 @@ from rplpo_fast.stencil.program import (
     with_values,
     written,
 )
-from rplpo_fast.stencil.storage import shared_buffers, worth_storing
+from rplpo_fast.stencil.storage import is_costly, shared_buffers, worth_storing
 
 
 def lower(program: Program, ghosts: Widths) -> Program:
@@ -54,14 +55,25 @@ class _Lowering:
         self.shape, self.periodic, self.ghosts = program.shape, all(program.periodic), ghosts
         self.inside = self.room = around((0,) * len(program.shape))
         self.reach: defaultdict[str, Margin] = defaultdict(lambda: self.inside)
-        self.constants = {read(p) for p in places(program.setup) if isinstance(p, Buffer)}
-        self.hoisted: dict[Node, Buffer] = {}
+        changed = {place for action in flatten(program.body) for place in written(action)}
+        prepared = (p for p in places(program.setup) if isinstance(p, Buffer))
+        self.constants = {read(place) for place in prepared if place not in changed}
+        self.hoisted: dict[tuple[Node, int | None], Buffer] = {}  # by value, and an edge's axis
         self.stored: dict[Node, _Stored] = {}  # what temporaries hold at this point
         self.temporaries: set[str] = set()
         body = self.block(program.body)
         self.stored, setup = {}, list(program.setup)
-        for node, buffer in self.hoisted.items():
-            setup += self.split(Sweep({buffer: node}, (), self.reach[buffer.name]))
+        for (node, axis), buffer in self.hoisted.items():
+            reach = self.reach[buffer.name]
+            if axis is None:
+                setup += self.split(Sweep({buffer: node}, (), reach))
+            else:
+                setup.append(self.note_edge(Edge({read(buffer): node}, (), reach, axis)))
+        for action in flatten(program.setup):
+            if isinstance(action, Edge):
+                self.note_edge(action)
+            elif isinstance(action, Sweep):
+                self.note_reach(action)
         setup, body = mapped(setup, self.widen), mapped(body, self.widen)
         if any(isinstance(action, Transform) for action in flatten(body)):
             setup, body = fused(setup, body)
@@ -104,13 +116,14 @@ class _Lowering:
                 fixed.add(node)
             else:
                 used += node.args
-        reads = {}
+        reads, axis = {}, work.axis if isinstance(work, Edge) else None
         for node in used + work.values:
-            if node in fixed and node.op not in CONDITIONS and split_factor(node)[1].args:
+            worth = split_factor(node)[1].args if axis is None else is_costly(node)
+            if node in fixed and node.op not in CONDITIONS and worth:
                 # A multiplier's table also serves its transpose, which differs by a factor.
                 factor, table = split_factor(node) if node.spectral else (ONE, node)
                 fresh = Buffer(f"fixed{len(self.hoisted)}", part=0 if node.spectral else None)
-                reads[node] = factor * read(self.hoisted.setdefault(table, fresh))
+                reads[node] = factor * read(self.hoisted.setdefault((table, axis), fresh))
         return with_values(work, substitute(work.values, reads))
 
     def split(self, sweep: Sweep) -> list[Statement]:
@@ -200,13 +213,18 @@ class _Lowering:
 
     def note_edge(self, edge: Edge) -> Edge:
         """The halo holds the ghost cells, and keeps waves of rows away from their sources."""
-        reads = [node for node in walk([*edge.values, *edge.stores]) if node.op == "read"]
-        cells = [node.data[1][edge.axis] for node in reads if node.data[1]]
-        size = self.shape[edge.axis]
-        depth = max(min(abs(i + 0.5), abs(i + 0.5 - size)) for i in [0, *cells]) + 0.5
-        room = around(tuple(int(depth) * (a == edge.axis) for a in range(len(self.shape))))
-        self.room = widest(self.room, room)
-        return self.note_reach(edge)
+        size, depth = self.shape[edge.axis], 1
+        for node in walk([*edge.values, *edge.stores]):
+            if node.op == "read":
+                place, offset = node.data[0], node.data[1] or (0,) * len(self.shape)
+                reach = [(lo - k, hi + k) for (lo, hi), k in zip(edge.margin, offset, strict=True)]
+                cell = offset[edge.axis]
+                reach[edge.axis] = -cell, cell + 1 - size
+                if isinstance(place, Buffer):
+                    self.reach[place.name] = widest(tuple(reach), self.reach[place.name])
+                depth = max(depth, min(cell + 1, size - cell))
+        self.room = widest(self.room, around(along(edge.axis, depth, len(self.shape))))
+        return edge
 
     def widen(self, action: Action) -> Action:
         """Give a fill the width to which its buffers are read."""

@@ -35,6 +35,11 @@ def _cost(nodes: Iterable[Node]) -> int:
     )
 
 
+def is_costly(node: Node) -> bool:
+    """Whether even one recomputation costs more than a load that is not in a row."""
+    return not node.spectral and 2 * _cost(walk([node])) > RECOMPUTE_LIMIT
+
+
 def worth_storing(roots: Sequence[Node]) -> list[Node]:
     """The innermost transforms, and stencil operands that cost too much to recompute."""
     nodes = walk(roots)

@@ -28,7 +28,7 @@ def vectors(itemsize: int) -> str:
             f"#define LIBM(name) {libm}",
             f"#define AVX512(name) __builtin_ia32_##name##{suffix}512_mask",
             f"#define AVX(name) __builtin_ia32_##name##p{suffix}256",
-            header("vectors.h"),
+            *map(header, ("vectors.h", "columns.h")),
             *functions,
         ]
     )

@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from rplpo_fast.backends.cpp.headers import lanes
 from rplpo_fast.backends.cpp.spectrum import CACHE_LINE, fastest
 from rplpo_fast.backends.launch import row_major
-from rplpo_fast.stencil.program import Program, Transform
+from rplpo_fast.stencil.program import Edge, Program, Transform
 
 
 class Layout:
@@ -36,6 +37,14 @@ class Layout:
             self.first_field += self.spectrum.workspace
             volume = max(volume, self.origin + 2 * self.spectrum.cells)
         self.volume = volume + self.line * (volume // self.line % 2 == 0)  # as for the rows
+        # An edge along the last axis turns a vector's worth of rows, which may run past the end.
+        turns = any(isinstance(a, Edge) and 0 < a.axis == len(outer) for a in program.actions)
+        self.spare = self.line * self.strides[-2] if turns else 0
+
+    @property
+    def group(self) -> int:
+        """As GROUP in columns.h."""
+        return min(4, lanes(self.itemsize))
 
     def _lines(self, cells: int) -> int:
         return -(-cells // self.line) * self.line
@@ -50,7 +59,7 @@ class Layout:
         return sum(k * stride for k, stride in zip(shift, self.strides, strict=False))
 
     def scratch(self, substeps: int) -> int:
-        return self.first_field + self.volume * self.program.scratch_fields(substeps)
+        return self.first_field + self.volume * self.program.scratch_fields(substeps) + self.spare
 
     @cached_property
     def reflections(self) -> tuple[np.ndarray, dict[tuple, int]]:

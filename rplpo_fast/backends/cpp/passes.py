@@ -1,6 +1,7 @@
 """A statement as C++ loops over a range of rows, on explicit vectors along the last axis."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rplpo_fast.backends.cpp.layout import Layout
@@ -10,7 +11,7 @@ from rplpo_fast.backends.cpp.uniforms import Uniforms
 from rplpo_fast.stencil.differences import Margin
 from rplpo_fast.stencil.edges import reflections
 from rplpo_fast.stencil.expansion import expand
-from rplpo_fast.stencil.graph import Node
+from rplpo_fast.stencil.graph import Node, walk
 from rplpo_fast.stencil.printing import Printer, is_number
 from rplpo_fast.stencil.program import (
     READS,
@@ -78,7 +79,8 @@ class PassWriter:
             case Sweep():
                 passes = [self.modes(first) if first.spectral else self.sweep(first)]
             case Edge():
-                passes = [self.edge(first)]
+                turned = 0 < first.axis == self.last
+                passes = [self.columns(first) if turned else self.edge(first)]
             case _:
                 passes = [self.edge(edge) for edge in reflections(first, self.shape, first.widths)]
         for statement in self.joined:
@@ -137,12 +139,15 @@ class PassWriter:
         terms = [
             f"{v} * {s}" for v, s in zip(INDICES, self.layout.strides[-len(ranges) :], strict=False)
         ]
-        (start, stop, _), column = ranges[-1], INDICES[len(ranges) - 1]
+        wide = next((a for a, (*_, step) in enumerate(ranges) if step == "W"), len(ranges) - 1)
+        (start, stop, _), column = ranges[wide], INDICES[wide]
         lanes = f"const int lanes = {stop - start} % W ? clamp_lanes({stop} - {column}) : W;"
+        by_rows = wide == split < len(ranges) - 1  # which waves count singly
+        lanes = f"const int lanes = clamp_lanes(end - {column});" if by_rows else lanes
         lines = [f"const long cell = {' + '.join(terms)};", lanes, *inner]
         for axis, (start, stop, step) in reversed(list(enumerate(ranges))):
             v, begin, end = INDICES[axis], str(start), str(stop)
-            if axis == split and step == "W":
+            if axis == split and step == "W" and not by_rows:
                 first, last = "0", f"({stop - start} + W - 1) / W"
                 begin, end = f"{start} + begin * W", f"{start} + end * W"
             elif axis == split:
@@ -167,7 +172,7 @@ class PassWriter:
         totals = list(
             zip((index for index, _ in work.totals), values[len(work.stores) :], strict=True)
         )
-        vectors = ranges[-1][2] == "W"
+        vectors = any(step == "W" for *_, step in ranges)
         kinds = {i: "Sum" if i < self.program.sums else "Peak" for i, _ in totals}
         outer = [f"{kind} total{i};" for i, kind in kinds.items()]
         inner += [
@@ -188,9 +193,11 @@ class PassWriter:
         values = list(map(printer, roots))
         stored, lines = dict(zip(sweep.stores, values, strict=False)), printer.lines
         # With a margin, running over the end of a row could reach the next row's ghost cells.
-        lanes = ", lanes" if any(sweep.margin[-1]) else ""
+        # And the ghost cells of a buffer that will be folded hold sums.
+        folded = {b for a in self.program.actions if isinstance(a, Fold) for b in a.buffers}
         for place, value in stored.items():
             address = self.address(place)
+            lanes = ", lanes" if any(sweep.margin[-1]) or place in folded else ""
             if isinstance(place, Buffer):
                 lines.append(f"store({address}, {value}{lanes});  // {place.name}")
             elif not (count := self.interleaved.get(place.name)):
@@ -252,22 +259,49 @@ class PassWriter:
             for value in edge.values:
                 values.append(printer(value))
             for target, text in zip(edge.stores, values, strict=False):
-                lanes = "" if isinstance(target.data[0], Buffer) else ", lanes"
+                lanes = ", lanes" if edge is self.first else ""  # it may follow the rows' fills
                 lines.append(f"store({self.address(*target.data)}, {text}{lanes});")
-        return self.reducing(edge, values, "WITHIN" if edge.axis else "ACROSS", ranges, lines)
+        return self.reducing(edge, values, _kind(edge), ranges, lines)
+
+    def columns(self, edge: Edge) -> Pass:
+        """An edge along the last axis, with a row in each lane."""
+        down, pitch, group = self.last - 1, self.layout.strides[-2], self.layout.group
+        turned: dict[tuple[str, int], str] = {}
+
+        def leaf(node: Node) -> str | None:
+            if node.op == "index":
+                return f"{'counting' if node.data == down else 'splat'}({INDICES[node.data]})"
+            if node.op != "read":
+                return self.vector_leaf(node)
+            place, (*row, cell) = node.data[0], node.data[1] or (0,) * len(self.shape)
+            if not isinstance(place, Buffer):  # a side's values lie next to each other
+                return f"load({self.address(*node.data)}, lanes)"
+            key = start, first = self.address(place, row), cell // group * group
+            if key not in turned:
+                name = turned[key] = f"columns{len(turned)}"
+                printer.lines.append(f"V {name}[GROUP];")
+                printer.lines.append(f"load_columns<{first}, {pitch}>({start}, {name});")
+            return f"{turned[key]}[{cell - first}]"
+
+        printer = Printer(SPELLINGS, ASSIGNMENT, leaf)
+        values, lines = list(map(printer, edge.values)), printer.lines
+        stored = dict(zip(edge.stores, values, strict=False))
+        targets = sorted(stored, key=lambda node: (node.data[0].name, sum(node.data[1])))
+        for run in _runs(targets, _follows, group):
+            address, columns = self.address(*run[0].data), ", ".join(map(stored.__getitem__, run))
+            if isinstance(run[0].data[0], Buffer):
+                lines.append(f"store_columns<{pitch}>({address}, {{{columns}}}, lanes);")
+            else:
+                lines.append(f"store({address}, {columns}, lanes);")
+        ranges = [*self.ranges(edge.margin)[:-1], (0, 1, "1")]
+        ranges[down] = (*ranges[down][:2], "W")
+        return self.reducing(edge, values, _kind(edge), ranges, lines)
 
     def line_ends(self, edge: Edge) -> tuple[list[str], list[str]]:
         """The lines of an edge along the last axis, and the variables of its values."""
-        runs: list[list[Node]] = []  # of cells that are copies of as many in a row
-        for target, value in edge.stores.items():
-            if (
-                runs
-                and _follows(target, runs[-1][-1])
-                and _follows(value, edge.stores[runs[-1][-1]])
-            ):
-                runs[-1].append(target)
-            else:
-                runs.append([target])
+        runs = _runs(  # of cells that are copies of as many in a row
+            edge.stores, lambda a, b: _follows(a, b) and _follows(edge.stores[a], edge.stores[b])
+        )
         printer, stores = Printer(SPELLINGS, ASSIGNMENT, self.scalar_leaf), []
         for first, *rest in runs:
             address, value = self.address(*first.data, dense=False), edge.stores[first]  # type: ignore[misc]
@@ -305,6 +339,25 @@ class PassWriter:
             signs.append(f"{table}[{length} + {v}]")
         copy = f"({whole})[{point}] = {' * '.join(signs)} * ({field})[{' + '.join(cells)}];"
         return [self.nest("ACROSS", [(0, length, "1") for length in basis.period], [copy]), *passes]
+
+
+def _kind(edge: Edge) -> str:
+    """An edge that reads other rows than its own must wait for them, as a sweep does."""
+    reads = (node.data for node in walk(edge.values) if node.op == "read")
+    reaches = any(isinstance(place, Buffer) and any(offset[:1]) for place, offset in reads)
+    return "ACROSS" if not edge.axis else "SWEEP" if reaches else "WITHIN"
+
+
+def _runs(
+    nodes: Iterable[Node], follows: Callable[[Node, Node], bool], longest: float = math.inf
+) -> list[list[Node]]:
+    runs: list[list[Node]] = []
+    for node in nodes:
+        if runs and len(runs[-1]) < longest and follows(node, runs[-1][-1]):
+            runs[-1].append(node)
+        else:
+            runs.append([node])
+    return runs
 
 
 def _follows(node: Node, before: Node) -> bool:
