@@ -4,15 +4,31 @@ from itertools import product
 from typing import NamedTuple
 
 from rplpo_fast.pde.equation import equation
-from rplpo_fast.pde.fluxes import conservation_law, face_values, half_slope, larger, smaller
+from rplpo_fast.pde.fluxes import (
+    clipped,
+    conservation_law,
+    differences,
+    face_values,
+    half_slope,
+    larger,
+    smaller,
+)
 from rplpo_fast.pde.vocabulary import at_speed, axes, between_faces, inset, long_waves, spacing
-from rplpo_fast.stencil.graph import SUBSTEP, ZERO, Node, Operand, add_all, shifted, value, where
-from rplpo_fast.stencil.operations import exp, log, sqrt
+from rplpo_fast.stencil.graph import (
+    SUBSTEP,
+    ZERO,
+    Node,
+    Operand,
+    add,
+    add_all,
+    shifted,
+    value,
+    where,
+)
+from rplpo_fast.stencil.operations import sqrt
 
 MAX_FROUDE = 100
-# Of the depth. With more, a standing jump never settles, and the faces make steps in the bed that
-# dam a film, which then speeds up for ever.
-OVERLAP = 1 / 64
+OVERLAP = 1 / 64  # of the depth; with much more, a standing jump never settles
 TINY = 1e-30
 
 
@@ -45,7 +61,6 @@ class _Water(NamedTuple):
 
     h: Node
     flow: list[Node]
-    wet: Node  # the depth, if it is not below 0
     velocity: list[Node]
     friction: Node  # the rate at which it slows the flow
     bed: Node
@@ -61,20 +76,18 @@ class _Water(NamedTuple):
         The depths on a face are those above the higher of its two beds (Audusse's hydrostatic
         reconstruction), and the flux is HLL's.
         """
-        h, g, surface = self.wet, self.g, self.wet + self.bed
-        overlap = smaller(smaller(shifted(h, axis, -1), shifted(h, axis, 1)), h) * OVERLAP
-        tilt = self._at_outlets(half_slope(surface, axis, overlap), axis)
-        hl, hr = face_values(h, axis, half_slope(h, axis, overlap))
-        top_l, top_r = face_values(surface, axis, tilt)
+        h, g, (deepening, tilt) = self.h, self.g, self._half_slopes(axis)
+        hl, hr = face_values(h, axis, deepening)
         ul, ur = face_values(self.velocity[axis], axis)
-        step = (top_r - top_l) - (hr - hl)
+        incline = tilt - deepening
+        step = differences(self.bed, axis)[0] - incline - shifted(incline, axis, -1)
         for high in False, True:
             step = where(self.inset(axis, high, "free") == -high, 0, step)
         up = larger(step, 0)  # taken once, so that a flat bed has a gradient
         hl, hr = larger(hl - up, 0), larger(hr + (step - up), 0)
         cl, cr = (sqrt(g * larger(x, self.min_depth)) for x in (hl, hr))
         slow, fast = smaller(smaller(ul - cl, ur - cr), 0), larger(larger(ul + cl, ur + cr), 0)
-        share = fast / (fast - slow)
+        share = fast / larger(fast - slow, TINY)
         forwards, backwards = share * hl * (ul - slow), (1 - share) * hr * (ur - fast)
         mass, jump = self._at_inlets(forwards + backwards, axis), g / 2 * ((hl - hr) * (hl + hr))
         # The cells on either side each leave out their own pressure, which balances the bed.
@@ -88,6 +101,20 @@ class _Water(NamedTuple):
         ]
         return [between_faces(mass, axis), *flows]
 
+    def _half_slopes(self, axis: int) -> tuple[Node, Node]:
+        """Those of the depth and of the surface, such that no face has a negative depth.
+
+        Nor does a dry cell's bed rise to meet the water beside it. That would dam a film, which
+        would then speed up for ever.
+        """
+        h, climbs = self.h, differences(self.bed, axis)
+        incline = half_slope(*climbs, ZERO)
+        # Not differences of h + bed, in which a high bed would take a film's digits.
+        behind, ahead = map(add, differences(h, axis), climbs)
+        tilt = half_slope(behind, ahead, OVERLAP * h)
+        tilt = clipped(tilt, smaller(incline - h, 0), larger(incline + h, 0))
+        return clipped(tilt - incline, -h, h), self._at_outlets(tilt, axis)
+
     def _at_outlets(self, tilt: Node, axis: int) -> Node:
         """A river's surface falls with its bed to an outflow, or it would pond. A lake's does not.
 
@@ -95,7 +122,7 @@ class _Water(NamedTuple):
         """
         for high, outward in (False, -1), (True, 1):
             rubbed = outward * self.friction * self.velocity[axis] * spacing()[axis] / self.g
-            fall = smaller((shifted(self.bed, axis, -outward) - self.bed) / 2, rubbed)
+            fall = smaller(-outward * differences(self.bed, axis)[not high] / 2, rubbed)
             tilt = where(self.inset(axis, high, "free") == 0, -outward * larger(fall, 0), tilt)
         return tilt
 
@@ -104,7 +131,7 @@ class _Water(NamedTuple):
         q = self.flow[axis]
         for high, inward, ghost, cell in (False, 1, -1, 0), (True, -1, 0, -1):
             near, far = shifted(q, axis, ghost), shifted(q, axis, ghost - inward)
-            h = shifted(self.wet, axis, cell)
+            h = shifted(self.h, axis, cell)
             most = h * sqrt(self.g * larger(h, self.min_depth))
             given = inward * larger(inward * (near + (near - far) / 2), -most)
             mass = where(self.inset(axis, high, "fed") == -high, given, mass)
@@ -138,24 +165,24 @@ def flood(
         >>> solver = rf.Solver(equation, grid, dt=0.5)
     """
     plane = _plane("flood")
-    flow, wet, depth = [qx, qy][: len(plane)], where(h < 0, 0, h), larger(h, min_depth)
+    flow, depth = [qx, qy][: len(plane)], larger(h, min_depth)
     celerity, discharge = sqrt(g * depth), sqrt(add_all(q**2 for q in flow) + TINY)
-    froude, poured = value(MAX_FROUDE), ZERO
+    slowness, poured = value(1 / MAX_FROUDE), ZERO
     for axis, high in product(plane, (False, True)):
         cells = inset(h, flow[axis], axis, high, "fed")
-        froude = where(cells < 0, 1, froude)  # or it would enter dry land as a jet
+        slowness = where(cells < 0, 1, slowness)  # or it would enter dry land as a jet
         given = abs(shifted(flow[axis], axis, 1 if high else -1))
         poured = where(cells == 0, sqrt(g * SUBSTEP / spacing()[axis] * given), poured)
-    per_depth = 1 / larger(depth, discharge / (froude * celerity))
+    per_depth = 1 / larger(depth, slowness * discharge / celerity)
     velocity = [q * per_depth for q in flow]
-    friction = g * manning**2 * (discharge * per_depth) * exp(-4 / 3 * log(depth))
-    water = _Water(h, flow, wet, velocity, friction, value(bed), g, min_depth)
+    friction = g * manning**2 * (discharge * per_depth) * depth ** (-4 / 3)
+    water = _Water(h, flow, velocity, friction, value(bed), g, min_depth)
     rise, *forces = (-add_all(terms) for terms in zip(*map(water.outflows, plane), strict=True))
     # Where friction acts within a substep, the step is Newton's towards the flow that it balances.
     damping = 1 / larger(2 * SUBSTEP * friction, 1)
     shedding = where(SUBSTEP > 0, 0.5 / SUBSTEP, 0)  # of what a slowed film cannot carry
     rates = [
-        (k - friction * q) * damping - shedding * (q - wet * u)
+        (k - friction * q) * damping - shedding * (q - h * u)
         for k, q, u in zip(forces, flow, velocity, strict=True)
     ]
     speeds = [abs(u) + larger(celerity, poured) for u in velocity]

@@ -7,6 +7,7 @@ from rplpo_fast.pde.vocabulary import at_speed, axes, between_faces
 from rplpo_fast.stencil.derivatives import Pullback
 from rplpo_fast.stencil.graph import (
     ONE,
+    ZERO,
     Node,
     Operand,
     add_all,
@@ -30,21 +31,32 @@ def smaller(a: Operand, b: Operand) -> Node:
     return where(value(a) < b, a, b)
 
 
-def half_slope(u: Node, axis: int, overlap: Node | None = None) -> Node:
+def clipped(x: Operand, low: Operand, high: Operand) -> Node:
+    return larger(smaller(x, high), low)
+
+
+def differences(u: Node, axis: int) -> tuple[Node, Node]:
+    """From the cell before to each cell, and from it to the next."""
+    return u - shifted(u, axis, -1), shifted(u, axis, 1) - u
+
+
+def half_slope(behind: Node, ahead: Node, overlap: Node | None = None) -> Node:
     """From a cell's centre to its high face, under the monotonised central limiter.
 
     That can take a face beyond the midpoint to the neighbour's value, but by `overlap` at most.
+    With 0 it is the minmod limiter.
     """
-    behind, ahead = u - shifted(u, axis, -1), shifted(u, axis, 1) - u
     least, central = where(abs(behind) < abs(ahead), behind, ahead), (behind + ahead) / 4
+    if overlap is ZERO:
+        return where(behind * ahead > 0, least / 2, 0)
     if overlap is not None:
-        least = least / 2 + larger(smaller(least / 2, overlap), -overlap)
+        least = least / 2 + clipped(least / 2, -overlap, overlap)
     return where(behind * ahead > 0, where(abs(central) < abs(least), central, least), 0)
 
 
 def face_values(u: Node, axis: int, rise: Node | None = None) -> tuple[Node, Node]:
     """On each cell's low face: from the cell before, and from the cell itself."""
-    rise = half_slope(u, axis) if rise is None else rise
+    rise = half_slope(*differences(u, axis)) if rise is None else rise
     return shifted(u + rise, axis, -1), u - rise
 
 
@@ -54,7 +66,7 @@ def _weno(values: Sequence[Node]) -> Node:
     rises = 5 * b - 2 * a, b + 2 * c, 4 * c - d
     bends = ((b - a, 3 * b - a), (c - b, b + c), (d - c, 3 * c - d))
     rough = [13 / 3 * curve**2 + slope**2 for curve, slope in bends]
-    floor, spread = 1e-10 * (values[2] ** 2 + add_all(rough)) + 1e-30, rough[0] - rough[2]
+    floor, spread = 1e-10 * (values[2] ** 2 + add_all(rough)) + 1e-20, rough[0] - rough[2]
     weights = [w * (1 + (spread / (r + floor)) ** 2) for w, r in zip((1, 6, 3), rough, strict=True)]
     return (
         values[2]
@@ -141,7 +153,8 @@ def _rusanov(
 def _split(in_cells: list[Node], state: list[Node], axis: int) -> list[Node]:
     """The fluxes themselves are reconstructed, which keeps the order for a nonlinear law."""
     *fluxes, speed = in_cells
-    fastest, on_faces = larger(shifted(speed, axis, -1), speed), []
+    # At just the waves' speed, one part would be flat to high order and look rough beside itself.
+    fastest, on_faces = 1.25 * larger(shifted(speed, axis, -1), speed), []
     for f, u in zip(fluxes, state, strict=True):
         forwards, backwards = (
             [shifted(f, axis, k) + sign * fastest * shifted(u, axis, k) for k in cells]

@@ -32,9 +32,35 @@ def partials(node: Node, active: Collection[Node]) -> list[tuple[Node, Node]]:
 
 def can_fail(node: Node) -> bool:
     """Whether finite arguments can make `node`, or its derivative, infinite or NaN."""
-    if node.op == "div" and node.args[1].op == "maximum":  # a divisor with a floor
-        return any(arg is ZERO for arg in node.args[1].args)
+    if node.op in ("div", "sqrt") or (node.op == "pow" and node.args[1].op == "const"):
+        return not _is_positive(node.args[node.op == "div"])
     return node.op in OPERATIONS and OPERATIONS[node.op].fragile
+
+
+def _is_positive(node: Node, or_zero: bool = False) -> bool:
+    """Whether a floor or a constant keeps `node` above 0. A coefficient counts as a floor."""
+    match node.op, node.args:
+        case "const", _:
+            return node.data > 0
+        case "add", (a, b):
+            kept = or_zero or _is_positive(a) or _is_positive(b)
+            return kept and _is_positive(a, True) and _is_positive(b, True)
+        case "mul", (a, b) if a is b:
+            return or_zero or _is_positive(a)
+        case "mul", (a, b):
+            return _is_floor(a) and _is_positive(b, or_zero)
+        case "sqrt", (a,):
+            return _is_positive(a, or_zero)
+        case "maximum", options:
+            return any(map(_is_floor, options))
+        case "where", (test, a, b) if test is (b < a):  # the larger
+            return _is_floor(a) or _is_floor(b)
+    return False
+
+
+def _is_floor(node: Node) -> bool:
+    unknown = node.uniform and node.op not in ("const", "neg")
+    return unknown or _is_positive(node)
 
 
 class _Sum:
