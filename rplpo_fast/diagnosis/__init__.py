@@ -4,24 +4,25 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from rplpo_fast.diagnosis.causes import find_causes
+from rplpo_fast.diagnosis.causes import find_better_numbers, find_causes
 from rplpo_fast.diagnosis.frames import Frames
+from rplpo_fast.diagnosis.measure import measure
 from rplpo_fast.diagnosis.report import Report, Suggestion
 from rplpo_fast.diagnosis.setup import Setup
-from rplpo_fast.nn.loss import PDELoss
+from rplpo_fast.diagnosis.trials import Trials
+from rplpo_fast.nn.loss import PDELoss, SteadyLoss
 
 __all__ = ["Report", "Suggestion", "check"]
 
 TOLERANCE = 0.05
-TRIAL_PAIRS, TRIAL_VALUES = 4, 2**17  # of the sample on which other set-ups are tried
 STANDS_OUT = 3
+CLOSE_FIT = 0.2  # of the tolerance
 
 
 @torch.no_grad()
 def check(
-    loss_fn: PDELoss,
+    loss_fn: PDELoss | SteadyLoss,
     frames: Any,
     *,
     tolerance: float = TOLERANCE,
@@ -30,62 +31,54 @@ def check(
 ) -> Report:
     """Measure how well true frames fit a loss and, if badly, look for the cause.
 
+    It tries other schemes, orders, boundaries and kinds of grid, fits dt, the extent, the start
+    time and the coefficients, and looks for a missing or wrong term.
+
     Args:
-        frames: (trajectory, time, field, *space), or one trajectory without the first axis, in the
-            layout and units that `loss_fn.trajectory` takes.
-        tolerance: the frames fit if each field's residual is under this share of its change.
-        mask, coefficients: as in a call of the loss.
+        loss_fn: an `rf.PDELoss` or an `rf.SteadyLoss`.
+        frames: (trajectory, time, field, *grid), or for a steady loss (batch, field, *grid), in the
+            layout and units that the loss takes. The first axis may be left out.
+        tolerance: the frames fit if each field's residual is under this share of its change, or
+            of its terms if it does not change.
+        mask: the cells that count, as in a call of the loss.
+        coefficients: by name, and `t0`, the time of each trajectory's first frame.
 
     Returns:
         A report that prints itself, and is true if the frames fit.
+
+    Raises:
+        ValueError: a shape is wrong, a coefficient is missing, or an unmasked value is NaN.
+
+    Example:
+        >>> import torch, rplpo_fast as rf
+        >>> grid = rf.Grid(64, extent=2 * torch.pi, boundary="periodic")
+        >>> start = grid.coordinates()[0].sin()[None, None]
+        >>> frames = rf.Solver(rf.equations.burgers(nu=0.1), grid, 0.05).rollout(start, 8)
+        >>> report = rf.check(rf.PDELoss(rf.equations.burgers(nu=0.3), grid, 0.05), frames)
+        >>> report.ok, report.suggestions[0].advice
+        (False, 'a coefficient: use nu=0.1, not 0.3')
     """
-    if not isinstance(loss_fn, PDELoss):
-        raise TypeError(f"loss_fn must be an rf.PDELoss; got a {type(loss_fn).__name__}")
+    if not isinstance(loss_fn, PDELoss | SteadyLoss):
+        kind = type(loss_fn).__name__
+        raise TypeError(f"loss_fn must be an rf.PDELoss or an rf.SteadyLoss; got a {kind}")
     if not tolerance > 0:
         raise ValueError(f"tolerance must be a positive share, such as 0.05, not {tolerance}")
-    source, setup = Frames(loss_fn, frames, mask, coefficients), Setup.of(loss_fn)
-    report = _measure(setup, source, tolerance)
+    source = Frames(loss_fn, frames, mask)
+    setup = Setup.of(loss_fn, coefficients, source.values)
+    if (length := source.values.shape[1]) < setup.span:
+        least = "two" if setup.span == 2 else setup.span
+        raise ValueError(f"at least {least} frames are needed; got {length}")
+    report = measure(setup, source, tolerance)
     # A wrong boundary can hide in a large grid, and any fault behind a few violent frames.
     edges_stand_out = report.edges > max(tolerance, STANDS_OUT * report.interior)
-    if report.ok and report.stable and report.median < tolerance and not edges_stand_out:
+    sound = report.ok and report.stable and report.median < tolerance and not edges_stand_out
+    if sound and report.residual < CLOSE_FIT * tolerance:
         return report
     # Where most frames fit, the cause shows only in those that do not.
-    frame = int(report.by_frame.argmax()) if report.median < tolerance else None
-    sample = source.sample(TRIAL_PAIRS, TRIAL_VALUES, frame)
-    return replace(report, suggestions=find_causes(setup, sample, report))
-
-
-def _measure(setup: Setup, source: Frames, tolerance: float) -> Report:
-    residual = torch.zeros(source.steps, len(setup.fields), dtype=torch.float64)
-    change = torch.zeros_like(residual)
-    by_cell = torch.zeros(len(setup.fields), *setup.grid.shape, dtype=torch.float64)
-    needed = []
-    for pairs in source.chunks():
-        needed.append(pairs.stable_substeps(setup))
-        # Where "auto" gives up, one step still shows how far off the set-up is.
-        gives_up = needed[-1] is None and setup.substeps == "auto"
-        misfit = pairs.misfit(setup.but(substeps=1) if gives_up else setup)
-        residual.index_add_(0, pairs.frame, misfit.residual.cpu())
-        change.index_add_(0, pairs.frame, misfit.change.cpu())
-        by_cell += misfit.cells.sum(0).cpu()
-    by_cell /= change.sum(0).view(-1, *[1] * setup.grid.ndim)
-    by_field = (residual.sum(0) / change.sum(0)).sqrt()
-    inside = _interior(setup.grid.shape, setup.order // 2)
-    return Report(
-        tolerance,
-        by_field=dict(zip(setup.fields, by_field.tolist(), strict=True)),
-        by_frame=(residual / change).amax(1).sqrt(),
-        by_cell=by_cell.sqrt(),
-        edges=float(by_cell[:, ~inside].mean(1).max().sqrt()),
-        interior=float(by_cell[:, inside].mean(1).max().sqrt()),
-        substeps=None if setup.is_implicit else setup.substeps,
-        stable_substeps=None if None in needed else max(filter(None, needed)),
-    )
-
-
-def _interior(shape: tuple[int, ...], radius: int) -> Tensor:
-    """The cells that are two stencil radii from every side, or the middle of a narrower grid."""
-    inside = torch.zeros(shape, dtype=torch.bool)
-    widths = [min(2 * radius, (size - 1) // 2) for size in shape]
-    inside[tuple(slice(w, size - w) for w, size in zip(widths, shape, strict=True))] = True
-    return inside
+    frame = int(report.by_frame.argmax()) if report.median < tolerance and not sound else None
+    sample = source.sample(min(length, 3), frame, report.failed_at)
+    setup = setup.for_trajectories(sample.trajectory)
+    trials = Trials(setup, sample, tolerance, report.stable_substeps or 1)
+    if sound:
+        return replace(report, suggestions=find_better_numbers(trials, setup))
+    return replace(report, suggestions=find_causes(trials, setup, must_run=not report.stable))

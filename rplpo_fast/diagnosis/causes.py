@@ -1,163 +1,87 @@
-"""Which one change to a set-up would make its frames fit."""
+"""Which change to a set-up, or which few together, would make its frames fit."""
 
-import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
-from torch import Tensor
-
-from rplpo_fast.diagnosis.pairs import Pairs
-from rplpo_fast.diagnosis.report import Report, Suggestion
+from rplpo_fast.diagnosis import choices, numbers, terms
+from rplpo_fast.diagnosis.report import Suggestion
 from rplpo_fast.diagnosis.setup import Setup
-from rplpo_fast.pde.boundary import Dirichlet
-from rplpo_fast.pde.grid import Grid
+from rplpo_fast.diagnosis.trials import Trial, Trials, simplest
 
-GAIN = 3  # a change must divide the residual by this, so that chance is not taken for a cause
-NEAR_A_FIT = 0.5
-DECISIVE = 0.1  # of the tolerance: nothing else need be tried
-DT_ITERATIONS = 4
-CALL_VALUES, WORTH_COMPILING = 2**15, 2**22  # in values stepped: a call's overhead, and a compile
-RULES = ("periodic", "wall", "outflow", Dirichlet(0.0))
-MOST_FIELDS_TO_REORDER = 4
-
-
-def find_causes(setup: Setup, pairs: Pairs, report: Report) -> tuple[Suggestion, ...]:
-    """Return the best change of each kind, if it helps much, with the best first."""
-    search, tolerance = _Search(setup, pairs, report), report.tolerance
-    # A step that blows up is helped by almost anything, so a cause must also end near a fit.
-    to_beat = min(search.score(setup) / GAIN, NEAR_A_FIT)
-    helpful: list[Suggestion] = []
-    for kind in (
-        search.substeps,
-        search.dt,
-        search.boundary,
-        search.axes,
-        search.fields,
-        search.order,
-    ):
-        best = min(kind(), key=lambda found: found.residual, default=None)
-        if best and best.residual < to_beat:
-            helpful.append(best)
-            if best.residual < search.enough:
-                break
-    helpful.sort(key=lambda found: found.residual)
-    return tuple(found for found in helpful if found is helpful[0] or found.residual < tolerance)
+Kind = Callable[[Trials, Setup], Iterator[Trial]]
+# The kinds of a group can look alike, so all of them are tried. A decisive group ends the search.
+NUMBERS: Sequence[Kind] = (numbers.t0, numbers.dt, numbers.coefficient, numbers.extent)
+GROUPS: Sequence[Sequence[Kind]] = (
+    (choices.substeps,),
+    (choices.scheme,),
+    (choices.points, choices.ends),
+    (choices.axes, choices.fields),
+    NUMBERS,
+    (choices.boundary,),
+    (choices.order, choices.dealias),
+    (terms.term,),
+)
+# What a change must divide the residual by, so that chance is not taken for a cause.
+GAIN, GAIN_TO_A_FIT, GAIN_ON_THE_WAY = 2, 1.5, 1.2
+NEAR_A_FIT = 0.5  # a step that blows up is helped by almost anything
+MOST_CHANGES = 3
 
 
-class _Search:
-    def __init__(self, setup: Setup, pairs: Pairs, report: Report) -> None:
-        self.setup, self.pairs = setup, pairs
-        self.enough = DECISIVE * report.tolerance
-        self.stable = report.stable_substeps or pairs.stable_substeps(setup)
-        steps = (
-            self.stable if setup.substeps == "auto" and not setup.is_implicit else setup.substeps
-        )
-        work = (pairs.before.numel() + CALL_VALUES) * (steps if isinstance(steps, int) else 1)
-        # Another stencil would be compiled anew, which costs more than a short run in plain torch.
-        self.variant = setup.but(backend="torch") if work < WORTH_COMPILING else setup
+def find_causes(trials: Trials, setup: Setup, must_run: bool = False) -> tuple[Suggestion, ...]:
+    """The best change of each kind that helps much, or else a few that fit together.
 
-    def score(self, setup: Setup) -> float:
-        """The worst field's relative residual; infinite for a set-up that cannot run."""
-        try:
-            misfit = self.pairs.misfit(setup)
-        except ValueError:
-            return math.inf
-        return float((misfit.residual.sum(0) / misfit.change.sum(0)).max().sqrt())
-
-    def _try(self, kind: str, value: object, advice: str, **changes: object) -> Suggestion:
-        base = self.setup if kind in ("dt", "substeps") else self.variant
-        return Suggestion(kind, value, advice, self.score(base.but(**changes)))
-
-    def substeps(self) -> Iterator[Suggestion]:
-        if not (stable := self.stable):
-            return
-        implicit = self.setup.is_implicit
-        tried = []
-        for count in (stable, 2 * stable, 4 * stable):
-            advice = (
-                f"the number of steps per dt: use {'scheme rk4 with ' * implicit}substeps={count}"
-            )
-            scheme = "rk4" if implicit else self.setup.scheme
-            tried.append(self._try("substeps", count, advice, substeps=count, scheme=scheme))
-            if tried[-1].residual < self.enough:
-                break
-        yield _first_near_best(tried)
-
-    def dt(self) -> Iterator[Suggestion]:
-        """Gauss-Newton: a step's end moves with dt as the tendency there."""
-        before, after = self.pairs.filled()
-        dt = self._time_for(after - before, (before + after) / 2)
-        for _ in range(DT_ITERATIONS):
-            try:
-                dt += self._time_for(
-                    self.pairs.residual(self.setup.but(dt=dt), before, after), after
-                )
-            except ValueError:  # not a positive dt, or not a stable one
-                return
-        rounded = dict.fromkeys(float(f"{dt:.{digits}g}") for digits in (1, 2, 3, 4))
-        advice = f"the time step: use dt={{}}, not {self.setup.dt:g}"
-        yield _first_near_best([self._try("dt", dt, advice.format(dt), dt=dt) for dt in rounded])
-
-    def _time_for(self, change: Tensor, state: Tensor) -> float:
-        """The time over which the tendency at `state` best gives `change`."""
-        unit_step = self.setup.but(scheme="euler", substeps=1, dt=1.0, backend="torch")
-        tendency = -self.pairs.residual(unit_step, state, state).where(self.pairs.mask, 0).double()
-        along, length = ((tendency * other).flatten(2).sum(2) for other in (change, tendency))
-        return float((along / length).nanmedian())
-
-    def boundary(self) -> Iterator[Suggestion]:
-        grid = self.setup.grid
-
-        def trial(sides: tuple[Any, ...]) -> Suggestion:
-            rules = dict(zip("xyz", sides, strict=False))
-            value = sides[0] if all(side == sides[0] for side in sides) else rules
-            changed = Grid(grid.shape, grid.extent, rules, grid.origin)
-            return self._try("boundary", value, f"the boundary: use {value!r}", grid=changed)
-
-        # The same rule everywhere comes first, then the best rule for one axis after another.
-        tried = [trial((rule,) * grid.ndim) for rule in RULES]
-        sides = tuple(low if low == high else (low, high) for low, high in grid.boundary)
-        for axis in range(grid.ndim if grid.ndim > 1 else 0):
-            choices = [(*sides[:axis], rule, *sides[axis + 1 :]) for rule in RULES] + [sides]
-            found = [trial(choice) for choice in choices]
-            tried.append(_first_near_best(found))
-            sides = choices[found.index(tried[-1])]
-        yield _first_near_best(tried)
-
-    def axes(self) -> Iterator[Suggestion]:
-        grid = self.setup.grid
-        for axes in list(itertools.permutations(range(grid.ndim)))[1:]:
-            stored = tuple("xyz"[axes.index(axis)] for axis in range(grid.ndim))
-            advice = f"the axis order: axes are swapped, and the frames hold ({', '.join(stored)})"
-            for turned, note in _turned_grids(grid, axes):
-                yield self._try("axes", stored, advice + note, grid=turned, axes=axes)
-
-    def fields(self) -> Iterator[Suggestion]:
-        if len(self.setup.fields) <= MOST_FIELDS_TO_REORDER:
-            for fields in list(itertools.permutations(self.setup.fields))[1:]:
-                advice = f"the order of the fields: the frames hold {','.join(fields)}"
-                yield self._try("fields", fields, advice, fields=fields)
-
-    def order(self) -> Iterator[Suggestion]:
-        for order in {2, 4, 6} - {self.setup.order}:
-            advice = f"the order of the differences: use order={order}"
-            yield self._try("order", order, advice, order=order)
+    With `must_run`, the set-up fails on frames that the sample may lack.
+    """
+    before = math.inf if must_run else trials.score(setup)
+    found = _best_of_each(trials, setup, GROUPS)
+    helpful = _helpful(trials, found, before)
+    if helpful and helpful[0].residual < trials.tolerance:
+        return helpful
+    if before == math.inf and found[0].residual > NEAR_A_FIT:  # first, make it run
+        found = [trial for trial in found if trial.kind == "scheme"]
+    chain: list[Trial] = []
+    while found and found[0].residual < (chain[-1].residual if chain else before) / GAIN_ON_THE_WAY:
+        chain.append(found[0])
+        if len(chain) > 1 and chain[-1].residual < min(trials.tolerance, before / GAIN):
+            first, *others = (_suggestion(t._replace(residual=chain[-1].residual)) for t in chain)
+            return (replace(first, together_with=tuple(others)),)
+        if len(chain) == MOST_CHANGES:
+            break
+        made = [trial.kind for trial in chain]
+        groups = [[kind for kind in group if kind.__name__ not in made] for group in GROUPS]
+        found = _best_of_each(trials, chain[-1].setup, groups)
+    return helpful
 
 
-def _first_near_best(tried: list[Suggestion]) -> Suggestion:
-    """Of candidates listed simplest first, the first that is about as good as any."""
-    least = min(found.residual for found in tried)
-    return next(found for found in tried if found.residual <= 1.5 * least)
+def find_better_numbers(trials: Trials, setup: Setup) -> tuple[Suggestion, ...]:
+    """For frames that fit, but not so well that a number could not be wrong."""
+    return _helpful(
+        trials, _best_of_each(trials, setup, [NUMBERS]), trials.score(setup) / GAIN_TO_A_FIT
+    )
 
 
-def _turned_grids(grid: Grid, axes: tuple[int, ...]) -> Iterator[tuple[Grid, str]]:
-    """The grid for permuted frames. Its extents were meant for x and y, or went with the axes."""
-    turned = replace(grid, shape=tuple(grid.shape[axis] for axis in axes))
-    yield turned, ""
-    extent = tuple(grid.extent[axis] for axis in axes)
-    boundary = tuple(grid.boundary[axis] for axis in axes)
-    if (extent, boundary) != (grid.extent, grid.boundary):
-        note = f", on a grid of extent {extent} with its boundaries exchanged too"
-        yield replace(turned, extent=extent, boundary=boundary), note
+def _best_of_each(trials: Trials, setup: Setup, groups: Sequence[Sequence[Kind]]) -> list[Trial]:
+    """With the best first, or the simplest that is about as good."""
+    found: list[Trial] = []
+    for group in groups:
+        found += [simplest(tried) for kind in group if (tried := list(kind(trials, setup)))]
+        if decisive := [trial for trial in found if trial.residual < trials.enough]:
+            return decisive
+    lead = [simplest(found)] if found else []
+    return lead + sorted((t for t in found if t is not lead[0]), key=lambda t: t.residual)
+
+
+def _helpful(trials: Trials, found: list[Trial], before: float) -> tuple[Suggestion, ...]:
+    """The first if it gains enough, and the others that fit about as well."""
+    if not found or found[0].residual >= NEAR_A_FIT:
+        return ()
+    best = found[0].residual
+    if best >= before / (GAIN_TO_A_FIT if best < trials.tolerance else GAIN):
+        return ()
+    limit = min(trials.tolerance, max(2 * best, trials.enough), before / GAIN_TO_A_FIT)
+    return tuple(map(_suggestion, [found[0], *(t for t in found[1:] if t.residual < limit)]))
+
+
+def _suggestion(trial: Trial) -> Suggestion:
+    return Suggestion(trial.kind, trial.value, trial.advice, trial.residual)

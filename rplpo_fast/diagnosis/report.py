@@ -1,5 +1,6 @@
 """What `rf.check` finds, as numbers and as text."""
 
+import math
 from dataclasses import dataclass, field
 
 import torch
@@ -8,13 +9,16 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Suggestion:
-    """One change to the set-up, and the relative residual with it on a sample of the frames."""
+    """A change to the set-up, and the relative residual with it on a sample of the frames."""
 
-    #: "dt", "axes", "fields", "boundary", "substeps" or "order".
+    #: "substeps", "scheme", "points", "ends", "t0", "dt", "coefficient", "extent", "boundary",
+    #: "axes", "fields", "order", "dealias" or "term".
     kind: str
     value: object
     advice: str
     residual: float
+    #: Further changes, if the frames fit only with all of them.
+    together_with: tuple["Suggestion", ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +36,16 @@ class Report:
     by_cell: Tensor = field(repr=False)
     edges: float
     interior: float
-    #: The loss's setting, and the most that any of the states needs. None for Crank–Nicolson.
+    steady: bool
+    #: The loss's setting, and the most that any of the states needs. None if it takes no steps.
     substeps: int | str | None
     stable_substeps: int | None
+    #: Whether the residual is finite, and the loss takes enough steps for it to stay so.
+    stable: bool
+    #: Where and why "auto" finds no step, if so. Such a loss's residuals are infinite.
+    failure: str | None = None
+    #: That trajectory and frame.
+    failed_at: tuple[int, int] | None = None
     #: The best first.
     suggestions: tuple[Suggestion, ...] = ()
 
@@ -51,28 +62,25 @@ class Report:
     def ok(self) -> bool:
         return self.residual < self.tolerance
 
-    @property
-    def stable(self) -> bool:
-        if self.substeps is None or self.stable_substeps is None:
-            return self.substeps is None
-        return self.substeps == "auto" or int(self.substeps) >= self.stable_substeps
-
     def __bool__(self) -> bool:
         return self.ok
 
     def __str__(self) -> str:
-        verdict = "fit" if self.ok else "do not fit"
+        if self.failure and self.substeps == "auto":
+            headline = f"UNSTABLE: the loss finds no step {self.failure}."
+            return "\n".join([headline, *self._advice()])
         rows = {
             "by field": ", ".join(f"{k} {percent(v)}" for k, v in self.by_field.items()),
-            "by frame": self._frames(),
+            "by frame": None if self.steady else self._frames(),
             "by place": f"edges {percent(self.edges)}, interior {percent(self.interior)}",
-            "stability": self._stability(),
+            "stability": None if self.steady else self._stability(),
         }
+        what, measure = ("states", "its terms") if self.steady else ("frames", "their change")
         return "\n".join(
             [
-                f"The frames {verdict} the equation: the residual is {percent(self.residual)} "
-                f"of their change (limit {percent(self.tolerance)}).",
-                *(f"  {name:<10} {text}" for name, text in rows.items()),
+                f"The {what} {'fit' if self.ok else 'do not fit'} the equation: the residual is "
+                f"{percent(self.residual)} of {measure} (limit {percent(self.tolerance)}).",
+                *(f"  {name:<10} {text}" for name, text in rows.items() if text),
                 *self._advice(),
             ]
         )
@@ -85,18 +93,25 @@ class Report:
         )
 
     def _stability(self) -> str:
+        if self.failure:
+            return (
+                f'UNSTABLE with substeps={self.substeps}, and "auto" finds no step {self.failure}'
+            )
+        if not math.isfinite(self.residual):
+            needed = f"; these states need {self.stable_substeps} substeps"
+            return "UNSTABLE: the residual is not finite" + needed * bool(self.stable_substeps)
         if self.substeps is None:
             return "the scheme is implicit and takes no steps"
-        if self.stable_substeps is None:
-            return "UNSTABLE: no allowed number of steps per dt is enough for these states"
         needed = f"these states need {self.stable_substeps}"
         return f"{'stable' if self.stable else 'UNSTABLE'} with substeps={self.substeps}; {needed}"
 
     def _advice(self) -> list[str]:
         lead = "A better fit comes from" if self.ok else "The likely cause is"
+        lead = "Stability comes from" if self.ok and not self.stable else lead
         lines = [
-            f"{'Another candidate is' if index else lead} {suggestion.advice}. "
-            f"On a sample, that leaves {percent(suggestion.residual)}."
+            f"{'Another candidate is' if index else lead} {suggestion.advice}"
+            + "".join(f"; and also {other.advice}" for other in suggestion.together_with)
+            + f". On a sample, that leaves {percent(suggestion.residual)}."
             for index, suggestion in enumerate(self.suggestions)
         ]
         if self.ok and self.median >= self.tolerance:
@@ -104,11 +119,12 @@ class Report:
         if lines or self.ok:
             return lines
         return [
-            "No single change that was tried explains it. Look at the coefficients, the extent, "
-            "the units and missing terms, and at whether the data are noisy or were coarsened."
+            "No change that was tried explains it. Look at the units, the boundary's values "
+            "and the equation's terms, and at whether the data are noisy or were coarsened."
         ]
 
 
 def percent(share: float | Tensor) -> str:
-    value = 100 * float(share)
+    if not math.isfinite(value := 100 * float(share)):
+        return "infinite"
     return f"{value:.0f}%" if 100 <= value < 1e6 else f"{value:.3g}%"

@@ -11,7 +11,7 @@ import torch
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.data.observed import start_times
 from rplpo_fast.diagnosis import Report, check
-from rplpo_fast.diagnosis.frames import of_samples
+from rplpo_fast.diagnosis.setup import of_samples
 from rplpo_fast.nn.loss import PDELoss, SteadyLoss
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.grid import Grid
