@@ -316,10 +316,10 @@ class EquationModule(Holder):
         tensors, kinds, numbers = [*states], [], [*on.constants]
         if type(t0) is not float or t0:
             t0 = as_start_time(t0, state, problem.ndim)
-        if on.boundary_values:
-            values = values | {name: getattr(self, name) for name in on.boundary_values}
-        value: Any
-        for name, value in values.items():
+        given: Any = values.items()
+        if on.boundary_values:  # several sides may share one
+            given = [*given, *((name, getattr(self, name)) for name in on.boundary_values)]
+        for name, value in given:
             if type(value) is float:
                 kinds.append(NUMBER if value or name not in self._equation.optional else ABSENT)
                 numbers.append(value)

@@ -186,6 +186,8 @@ def parse_boundary(spec: BoundarySpec | None, ndim: int) -> Boundary:
         isinstance(spec, tuple | list) and [type(p) in (tuple, list) for p in spec] == [True] * ndim
     ):
         by_axis = spec
+    elif ndim == 1 and isinstance(spec, tuple | list):
+        by_axis = [spec]
     else:
         raise ValueError(
             f"a grid needs a boundary: {CHOICES}, or a dict with a rule or a (low, high) pair for "
