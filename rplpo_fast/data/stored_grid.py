@@ -85,6 +85,9 @@ def rebuild_grid(description: dict[str, Any], tensors: Tensors) -> Grid:
                 return RULES[name](**value(parts))
         return stored if isinstance(stored, str) else Dirichlet(stored)  # as format 1 has it
 
-    boundary = tuple(tuple(map(rule, pair)) for pair in description["boundary"])
-    settings: dict[str, Any] = description | {"boundary": boundary}
-    return Grid(**settings)
+    try:
+        boundary = tuple(tuple(map(rule, pair)) for pair in description["boundary"])
+        settings: dict[str, Any] = description | {"boundary": boundary}
+        return Grid(**settings)
+    except (LookupError, TypeError) as error:
+        raise ValueError(f"the stored grid is damaged: {error!r}") from None
