@@ -33,7 +33,8 @@ from rplpo_fast.stencil.program import (
     with_values,
     written,
 )
-from rplpo_fast.stencil.storage import is_costly, shared_buffers, worth_storing
+from rplpo_fast.stencil.reuse import is_costly, worth_storing
+from rplpo_fast.stencil.storage import shared_buffers
 
 
 def lower(program: Program, ghosts: Widths) -> Program:

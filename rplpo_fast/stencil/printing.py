@@ -1,9 +1,12 @@
 """Spelling expressions as straight-line code, for any target that has a table of spellings."""
 
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from rplpo_fast.stencil.graph import CONDITIONS, Node, walk
 from rplpo_fast.stencil.operations import OPERATIONS
+
+K = TypeVar("K")
 
 
 def spellings(target: str, call: str) -> dict[str, str]:
@@ -18,6 +21,24 @@ def spellings(target: str, call: str) -> dict[str, str]:
 def is_number(node: Node) -> bool:
     """Whether `node` is a number that is the same in all of a sample's cells."""
     return node.uniform and node.op not in CONDITIONS
+
+
+def least_work_first(roots: Mapping[K, Node]) -> list[K]:
+    """An order that finishes with shared values soon, so that few are held at once."""
+    wanting, order = {key: set(walk([root])) for key, root in roots.items()}, []
+    while wanting:
+        order.append(min(wanting, key=lambda key: len(wanting[key])))
+        done = wanting.pop(order[-1])
+        wanting = {key: nodes - done for key, nodes in wanting.items()}
+    return order
+
+
+def _special(node: Node) -> str:
+    """The name of a choice that a target may have one instruction for."""
+    if node.op == "where" and node.args[0].op == "lt":
+        (low, high), a, b = node.args[0].args, *node.args[1:]
+        return "smaller" if low is a and high is b else "larger" if low is b and high is a else ""
+    return ""
 
 
 class Printer:
@@ -39,7 +60,8 @@ class Printer:
         """The variable that holds `root`."""
         for node in walk([root], self):  # type: ignore[arg-type]
             if node not in self.names:
-                self._assign(node, self.spellings[node.op].format(*map(self.names.get, node.args)))
+                spelling = self.spellings.get(_special(node)) or self.spellings[node.op]
+                self._assign(node, spelling.format(*map(self.names.get, node.args)))
         return self.names[root]
 
     def __contains__(self, node: Node) -> bool:

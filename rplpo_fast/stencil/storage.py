@@ -1,16 +1,13 @@
-"""Which values to store rather than recompute, and which of them can share a buffer."""
+"""Which stored values can share a buffer."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 
-from rplpo_fast.stencil.graph import CONDITIONS, Node, dependents, substitute, walk
-from rplpo_fast.stencil.operations import OPERATIONS
+from rplpo_fast.stencil.graph import substitute, walk
 from rplpo_fast.stencil.program import (
     READS,
     Action,
-    Array,
     Buffer,
     Edge,
     Place,
@@ -21,60 +18,6 @@ from rplpo_fast.stencil.program import (
     read,
     with_values,
 )
-
-# A value is stored once recomputing it would cost more than this many additions.
-RECOMPUTE_LIMIT = 36
-
-
-def _cost(nodes: Iterable[Node]) -> int:
-    """A stencil costs two for each tap: its load, and its arithmetic."""
-    return sum(
-        2 * len(node.data[1]) if node.op == "stencil" else OPERATIONS[node.op].cost
-        for node in nodes
-        if node.args and not node.uniform
-    )
-
-
-def is_costly(node: Node) -> bool:
-    """Whether even one recomputation costs more than a load that is not in a row."""
-    return not node.spectral and 2 * _cost(walk([node])) > RECOMPUTE_LIMIT
-
-
-def worth_storing(roots: Sequence[Node]) -> list[Node]:
-    """The innermost transforms, and stencil operands that cost too much to recompute."""
-    nodes = walk(roots)
-    neighbours: Counter[Node] = Counter()
-    for node in nodes:
-        if node.op == "stencil":
-            neighbours[node.args[0]] += max(len(node.data[1]) - 1, 1)
-    found: list[Node] = []
-    waiting: set[Node] = set()  # what needs a stored value first
-    for node in nodes:
-        if any(arg in waiting for arg in node.args):
-            waiting.add(node)
-        elif node.op in ("fft", "ifft") or (
-            neighbours[node] and neighbours[node] * _cost(walk([node])) > RECOMPUTE_LIMIT
-        ):
-            found.append(node)
-            waiting.add(node)
-    return found + _by_products(
-        roots, [n for n in found if neighbours[n] and n.op != "ifft"], waiting
-    )
-
-
-def _by_products(roots: Sequence[Node], operands: Sequence[Node], waiting: set[Node]) -> list[Node]:
-    """The values that would repeat much of the work on `operands` if they were left for later."""
-    done = set(walk(operands))
-    arrays = (node for node in walk(roots) if node.op == "read" and isinstance(node.data[0], Array))
-    later = waiting | dependents(roots, arrays)
-    later |= {node for node in walk(roots) if node.op in CONDITIONS or node.spectral}
-    skipped = set(operands)
-    inputs = [*roots, *(a for n in walk(roots, skipped) if n in later - skipped for a in n.args)]
-    return [
-        node
-        for node in dict.fromkeys(inputs if operands else ())
-        if node not in later and _cost(done.intersection(walk([node]))) > RECOMPUTE_LIMIT
-    ]
 
 
 def shared_buffers(actions: Sequence[Action], temporaries: set[str]) -> dict[Action, Action]:

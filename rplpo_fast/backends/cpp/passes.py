@@ -12,7 +12,7 @@ from rplpo_fast.stencil.differences import Margin
 from rplpo_fast.stencil.edges import reflections
 from rplpo_fast.stencil.expansion import expand
 from rplpo_fast.stencil.graph import Node, walk
-from rplpo_fast.stencil.printing import Printer, is_number
+from rplpo_fast.stencil.printing import Printer, is_number, least_work_first
 from rplpo_fast.stencil.program import (
     READS,
     Action,
@@ -24,6 +24,7 @@ from rplpo_fast.stencil.program import (
     Statement,
     Sweep,
     Transform,
+    places_in,
 )
 
 INDICES = "ijk"
@@ -190,21 +191,31 @@ class PassWriter:
         roots, low = expand(sweep.values, len(self.shape)), sweep.margin[-1][0]
         self.shuffled = set() if low else worth_shuffling(roots)
         printer = Printer(SPELLINGS, ASSIGNMENT, self.vector_leaf)
-        values = list(map(printer, roots))
-        stored, lines = dict(zip(sweep.stores, values, strict=False)), printer.lines
+        stored, lines = dict(zip(sweep.stores, roots, strict=False)), printer.lines
         # With a margin, running over the end of a row could reach the next row's ghost cells.
         # And the ghost cells of a buffer that will be folded hold sums.
         folded = {b for a in self.program.actions if isinstance(a, Fold) for b in a.buffers}
-        for place, value in stored.items():
-            address = self.address(place)
+
+        def store(place: Place) -> None:
+            address, value = self.address(place), printer(stored[place])
             lanes = ", lanes" if any(sweep.margin[-1]) or place in folded else ""
             if isinstance(place, Buffer):
                 lines.append(f"store({address}, {value}{lanes});  // {place.name}")
             elif not (count := self.interleaved.get(place.name)):
                 lines.append(f"store({address}, {value}, lanes);  // {place.name}")
             elif place.field == 0:
-                fields = ", ".join(stored[place._replace(field=f)] for f in range(count))
+                fields = ", ".join(printer(stored[place._replace(field=f)]) for f in range(count))
                 lines.append(f"store_fields({address}, {{{fields}}}, lanes);")
+
+        # What the sweep does not read is stored at once, which frees its register.
+        busy = {place.name for place in places_in(roots)}
+        free = [p for p in stored if isinstance(p, Buffer) and p.name not in busy]
+        for place in least_work_first({place: stored[place] for place in free}):
+            store(place)
+        values = list(map(printer, roots))
+        for place in stored:
+            if place not in free:
+                store(place)
         self.shuffled = set()
         edges = (edge for s in self.joined for edge in reflections(s, self.shape, s.widths))
         row_end = [braces("", self.line_ends(edge)[0]) for edge in edges if edge.axis == self.last]

@@ -5,7 +5,7 @@ from textwrap import indent
 
 from rplpo_fast.stencil.printing import spellings
 
-SPELLINGS = spellings("cpp", "{}_of")
+SPELLINGS = spellings("cpp", "{}_of") | {op: op + "_of({1}, {2})" for op in ("larger", "smaller")}
 ASSIGNMENT = "const auto {} = {};"
 
 

@@ -130,6 +130,19 @@ INLINE V sqrt_of(V a, V b = V{}) { LANEWISE(LIBM(__builtin_sqrt)(x[i])) }
 INLINE double abs_of(double a) { return __builtin_fabs(a); }
 INLINE V abs_of(V a) { return (V)((Lanes)a & ~(Lanes)splat(-0.0)); }
 
+template <typename A, typename B>
+INLINE auto larger_of(A a, B b) { return a > b ? a : b; }
+template <typename A, typename B>
+INLINE auto smaller_of(A a, B b) { return a < b ? a : b; }
+// On vectors GCC would compare and then blend.
+#if defined(__AVX512F__) && !defined(__clang__)
+INLINE V larger_of(V a, V b) { return AVX512(maxp)(a, b, a, -1, 4); }
+INLINE V smaller_of(V a, V b) { return AVX512(minp)(a, b, a, -1, 4); }
+#elif defined(__AVX__) && !defined(__clang__)
+INLINE V larger_of(V a, V b) { return AVX(max)(a, b); }
+INLINE V smaller_of(V a, V b) { return AVX(min)(a, b); }
+#endif
+
 // A sum, lane by lane. Sums move to float64 before T's rounding can build up.
 struct Sum {
   typedef double Wide __attribute__((vector_size(W * sizeof(double))));
