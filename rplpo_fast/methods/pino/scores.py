@@ -1,5 +1,6 @@
 """Measures of predicted scenarios, which are (scenario, time, field, x, y)."""
 
+import torch
 from torch import Tensor
 
 from rplpo_fast.data.dataset import Dataset
@@ -18,6 +19,12 @@ def scenarios(dataset: Dataset, split: str, count: int | None = None) -> tuple[T
         raise ValueError(
             "the PINO needs a train split of (h, qx, qy), and a bed for each scenario, "
             "as `rplpo-fast generate basin` writes them"
+        )
+    starts = (arrays.get("t0", 0.0) for arrays in dataset.splits.values())
+    if dataset.solver.driven and any(torch.as_tensor(t0).any() for t0 in starts):
+        raise ValueError(
+            "the PINO maps a start to its frames without knowing the time, so every scenario of a "
+            "driven system must begin at t0 = 0"
         )
     arrays = dataset.splits.get(split) or {
         name: values[:0] for name, values in dataset.splits["train"].items()
