@@ -165,8 +165,8 @@ class SmallGrid(Source):
 
     def _threads(self) -> int:
         """As many as there are cells and registers for: a block has 65,536 registers in all."""
-        works = [work for works in self.passes.values() for work in works]
-        reads = max(sum(node.op == "read" for node in walk(work.values)) for work in works)
+        works = [walk(work.values) for works in self.passes.values() for work in works]
+        reads = max((sum(node.op == "read" for node in nodes) for nodes in works), default=0)
         most = 512 if reads * self.bits // 32 <= WORDS_FOR_128_REGISTERS else 256
         return min(most, max(WARP, 1 << (math.prod(self.program.shape) - 1).bit_length()))
 
