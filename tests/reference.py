@@ -47,9 +47,11 @@ class Ops:
 
     def __init__(self, spacing, order, points=None):
         self.spacing, self.order, self.points = spacing, order, points
-        self.axes = range(len(spacing))
+        self.axes, self.blind = range(len(spacing)), None
 
     def derivative(self, f, axis, degree):
+        if axis == self.blind:
+            return 0 * f
         ring = weights(degree, self.order).items()
         total = sum(weight * (f.roll(-k, 1 + axis) - f) for k, weight in ring)
         return total / self.spacing[axis] ** degree
@@ -121,6 +123,31 @@ class Degree:
 
     def coordinates(self):
         return [Degree(self.axis) for _ in self.axes]
+
+
+class Names(Degree):
+    """Likewise, to find which names are differentiated `together` along an axis."""
+
+    def __init__(self, axis, ndim, together=None, names=()):
+        self.axis, self.axes, self.together, self.names = axis, range(ndim), together, set(names)
+
+    def _largest(self, *values):
+        names = (x.names for x in (self, *values) if isinstance(x, Names))
+        return Names(self.axis, 0, names=set().union(*names))
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _largest
+    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __lt__ = __gt__ = __le__ = __ge__ = _largest
+    __and__ = __or__ = __invert__ = __ne__ = __abs__ = _largest
+
+    def derivative(self, f, axis, degree):
+        self.together += [self._largest(f).names] * (axis == self.axis)
+        return self._largest(f)
+
+    def diffusion(self, a, u):
+        return self.laplacian(self._largest(a, u))
+
+    def coordinates(self):
+        return [self._largest() for _ in self.axes]
 
 
 def through(points, values, x):
@@ -234,7 +261,14 @@ class Reference:
         ops = Ops(self.spacing, self.order, self.points(self.radius))
         rates = self.function(ops, *padded, **coefficients)
         rates = torch.stack([rate + torch.zeros_like(padded[0]) for rate in rates], 1)
-        rates = rates[(..., *[slice(self.radius, self.radius + n) for n in self.shape])]
+        inside = (..., *[slice(self.radius, self.radius + n) for n in self.shape])
+        rates = rates[inside]
+        for axis in self._channel_axes():
+            ops.blind, given = 1 - axis, coefficients | {"f": 0} if "f" in given else coefficients
+            across = torch.stack(list(self.function(ops, *padded, **given)), 1)[inside]
+            ends = torch.zeros(self.shape[axis], dtype=torch.bool)
+            ends[0], ends[-1] = (rule == "outflow" for rule in self.rules(axis))
+            rates = torch.where(ends[:, None] if axis == 0 else ends, across, rates)
         return self._project(rates) if self.function is navier_stokes else rates
 
     def step(self, state, **given):
@@ -285,6 +319,11 @@ class Reference:
             value = value.view(-1, *[1] * len(self.shape))
         return value.expand(batch, *self.shape)
 
+    def _channel_axes(self):
+        """Shallow water's only open axis, at whose ends it sees nothing along the side."""
+        axes = [axis for axis in range(len(self.shape)) if "outflow" in self.rules(axis)]
+        return axes if self.function in VECTORS and "h" in self.fields and len(axes) == 1 else []
+
     def _pad(self, values, name, axis):
         below = [self._ghost(values, name, axis, 0, k) for k in range(self.radius, 0, -1)]
         above = [self._ghost(values, name, axis, 1, k) for k in range(1, self.radius + 1)]
@@ -300,7 +339,10 @@ class Reference:
         if rule == "periodic":
             return inside(-k % cells)
         if name not in self.fields:
-            return inside(k - 1)
+            if not self._is_continued(values, name, axis, rule):
+                return inside(k - 1)
+            near, far = inside(0) - inside(1), inside(1) - inside(2)
+            return inside(0) + k * (near * far > 0) * torch.where(near.abs() < far.abs(), near, far)
         if rule == "outflow":
             return self._open(inside, set(values), axis, 1 if high else -1, k).get(name, inside(0))
         face = getattr(rule, "value", None)
@@ -322,6 +364,21 @@ class Reference:
         rates = self.function(Degree(axis, ndim=len(self.shape)), *fields, **coefficients)
         degree = Degree(axis)._largest(*rates).degree
         return self.order > 2 and (degree == 2 or degree == len(self.fields) == 1)
+
+    def _is_continued(self, values, name, axis, rule):
+        """Whether a side holds all the fields that are differentiated with a coefficient."""
+        face = getattr(rule, "value", None)
+        held = face if isinstance(face, dict) else self.fields * (face is not None)
+        together = []
+        self.function(
+            Names(axis, len(self.shape), together),
+            *(Names(axis, 0, names={f}) for f in self.fields),
+            **{own: Names(axis, 0, names={own}) for own in values if own not in self.fields},
+        )
+        beside = {f for names in together if name in names for f in names if f in self.fields}
+        vectors = {f for vector in VECTORS.get(self.function, self.vectors) for f in vector}
+        beside = beside or set(self.fields) - vectors or set(self.fields)
+        return self.order > 2 and beside <= set(held)
 
     def _is_linear(self, names):
         generator, ops = torch.Generator(), Ops(self.spacing, self.order, self.points())
@@ -356,10 +413,16 @@ class Reference:
             level = lambda j: inside(j, "h") + sign * inside(j, name)  # noqa: E731
             return lambda j: outward * inside(j, normal) - (drift - direction * speed) * level(j)
 
-        leaving, entering = parabola(part(1), -k), part(-1)(k)
+        first = range(self.radius + 1)
+        leaving, entering = through(first, map(part(1), first), -k), part(-1)(k)
         level = (leaving - entering) / (2 * speed)
         flow = outward * (leaving + (drift - speed) * level)
-        return {"h": level - sign * inside(k - 1, name), normal: flow}
+        if self.function not in (shallow_water, nonlinear_shallow_water):
+            return {"h": level - sign * inside(k - 1, name), normal: flow}
+        depth = torch.maximum(level, h / 2 + sign * inside(0, name)) - sign * inside(k - 1, name)
+        along = VECTORS[self.function][0][1 - axis]
+        carried = inside(k, along) + inside(0, along) / h * (depth - inside(k, "h"))
+        return {"h": depth, normal: flow, along: torch.where(drift < 0, carried, inside(0, along))}
 
     def _project(self, rates):
         """Remove the least-squares fit of a discrete gradient, with dense matrices and no FFT."""

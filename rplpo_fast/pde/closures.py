@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from rplpo_fast.pde.space import Space
-from rplpo_fast.stencil.graph import ZERO, Node, add_all, shifted, substitute, walk
+from rplpo_fast.stencil.graph import ZERO, Node, add_all, const, index, shifted, substitute, walk
 from rplpo_fast.stencil.operations import maximum, minimum, where
 
 # How much a cubic closure can raise a second difference's largest eigenvalue.
 CUBIC_GAIN = 1.2
+# With fewer, a held node sends a sawtooth back stronger than it came, and advection is unstable.
+FITTED_NODES = 5
 
 Cells = dict[int, Node]  # by their number along the axis
 
@@ -33,6 +35,11 @@ def _combined(weights: Sequence[float], values: Sequence[Node]) -> Node:
     return values[0] + add_all(
         w * (x - values[0]) for w, x in zip(weights[1:], values[1:], strict=False)
     )
+
+
+def _gentler(a: Node, b: Node) -> Node:
+    """The smaller of two slopes, or none if they disagree."""
+    return maximum(minimum(a, b), 0) + minimum(maximum(a, b), 0)
 
 
 @dataclass(frozen=True)
@@ -58,48 +65,61 @@ class End:
         """A pointwise expression's value in a cell."""
         symbols = (node for node in walk([expression]) if node.op == "symbol")
         moved = {symbol: shifted(symbol, self.axis, self.number(cell)) for symbol in symbols}
-        return substitute([expression], moved)[0]
+        return substitute([expression], moved | {index(self.axis): const(self.number(cell))})[0]
 
     def mirror(self, ghost: int) -> int:
         return ghost - 1 + self.space.nodes
 
-    def extrapolated(self, u: Node, place: float) -> Node:
-        """The parabola through the first three cells, at a place counted in cells."""
-        return _combined(_weights(range(3), place), [self.at(u, cell) for cell in range(3)])
+    def extrapolated(self, u: Node, place: float, count: int = 3) -> Node:
+        """The polynomial through the first cells, at a place counted in cells."""
+        return _combined(_weights(range(count), place), [self.at(u, i) for i in range(count)])
 
-    def robin(
-        self, u: Node, a: Node, b: Node, value: Node, depth: int, cubic: bool, limited: bool = False
-    ) -> Cells:
-        """a u + b ∂u/∂n = value, by a cubic through the first cells or else by mirroring."""
+    def continued(self, u: Node, depth: int) -> Cells:
+        """For a coefficient: a straight line, which is level if there is a jump near the side."""
+        first, second, third = (self.at(u, cell) for cell in range(3))
+        slope = _gentler(first - second, second - third)
+        return {self.number(-k): first + k * slope for k in range(1, depth + 1)}
+
+    def mirrored(self, u: Node, a: Node, b: Node, value: Node, depth: int) -> Cells:
+        """a u + b ∂u/∂n = value, for the mean and the slope of each ghost and its mirror image."""
         step, ghosts = self.space.spacing(self.axis), range(1, depth + 1)
-        cells = [self.at(u, cell) for cell in range(4)]
         if self.space.nodes and b is not ZERO:
-            rise = step * (value - a * cells[0]) / b
-            if not cubic:
-                return {self.number(-k): self.at(u, k) + 2 * k * rise for k in ghosts}
-            weights = {k: _weights(range(3), -k, with_slope=True) for k in ghosts}
-            return {
-                self.number(-k): _combined(w, cells[:3]) - w[3] * rise for k, w in weights.items()
-            }
-        # On nodes the first cell is the boundary, and takes its value.
-        held = {self.number(0): value / a} if self.space.nodes else {}
-        if not cubic:
-            for k in ghosts:
-                image, gap = self.at(u, self.mirror(k)), (2 * k - 1) * step
-                held[self.number(-k)] = image + (value - a * image) / (a / 2 + b / gap)
-            return held
-        inside = cells[1:] if self.space.nodes else cells[:3]
-        points = [0.0, *(cell + 1 - self.inset for cell in range(3))]
-        own, *slopes = _weights(points, 0, slope=True)
-        known = add_all(w * (x - inside[0]) for w, x in zip(slopes[1:], inside[1:], strict=True))
-        face = value / a
-        if b is not ZERO:
-            face = inside[0] + (value - a * inside[0] + b / step * known) / (a - b / step * own)
-        values = [face, *inside]
+            rise = step * (value - a * self.at(u, 0)) / b
+            return {self.number(-k): self.at(u, k) + 2 * k * rise for k in ghosts}
+        cells = {self.number(0): value / a} if self.space.nodes else {}
         for k in ghosts:
-            ghost = _combined(_weights(points, self.inset - k), values)
-            held[self.number(-k)] = self._limited(u, k, face, ghost) if limited else ghost
-        return held
+            image, gap = self.at(u, self.mirror(k)), (2 * k - 1) * step
+            cells[self.number(-k)] = image + (value - a * image) / (a / 2 + b / gap)
+        return cells
+
+    def cubic(self, u: Node, a: Node, b: Node, value: Node, depth: int, limited: bool) -> Cells:
+        """a u + b ∂u/∂n = value, for a cubic through the first cells."""
+        step, ghosts = self.space.spacing(self.axis), range(1, depth + 1)
+        inside = [self.at(u, cell) for cell in range(3)]
+        if self.space.nodes and b is not ZERO:
+            rise = step * (value - a * inside[0]) / b
+            weights = {k: _weights(range(3), -k, with_slope=True) for k in ghosts}
+            return {self.number(-k): _combined(w, inside) - w[3] * rise for k, w in weights.items()}
+        face, points = value / a, [0.0, 0.5, 1.5, 2.5]
+        if b is not ZERO:
+            own, _, *slopes = _weights(points, 0, slope=True)
+            known = add_all(w * (x - inside[0]) for w, x in zip(slopes, inside[1:], strict=True))
+            face = inside[0] + (value - a * inside[0] + b / step * known) / (a - b / step * own)
+        cells = {self.number(0): face} if self.space.nodes else {}
+        for k in ghosts:
+            if self.space.nodes:  # a cubic is odd about the side, but for its square term
+                ghost = face + (face - self.at(u, k)) + 2 * k**2 * self._square_term(u, face)
+            else:
+                ghost = _combined(_weights(points, 0.5 - k), [face, *inside])
+            cells[self.number(-k)] = self._limited(u, k, face, ghost) if limited else ghost
+        return cells
+
+    def _square_term(self, u: Node, face: Node) -> Node:
+        """That of the cubic from a held node which best fits the next ones."""
+        nodes = np.arange(1, min(FITTED_NODES + 1, self.space.shape[self.axis] - 1))
+        weights = np.linalg.pinv(nodes[:, None] ** np.arange(1, 4))[1].round(14)
+        pairs = zip(nodes.tolist(), weights.tolist(), strict=True)
+        return add_all(weight * (self.at(u, node) - face) for node, weight in pairs)
 
     def _limited(self, u: Node, ghost: int, face: Node, cubic: Node) -> Node:
         """A cubic's ghost, no further from the side's value than the cells inside give reason for.
@@ -115,8 +135,7 @@ class End:
     def inflow(self, u: Node, value: Node, depth: int) -> Cells:
         """Dirichlet for an upwind flux: a line through `value`, flattened at a jump."""
         first, second = (self.at(u, cell + self.space.nodes) for cell in range(2))
-        near, far = (value - first) / (1 - self.inset), first - second
-        slope = maximum(minimum(near, far), 0) + minimum(maximum(near, far), 0)
+        slope = _gentler((value - first) / (1 - self.inset), first - second)
         ghosts = range(not self.space.nodes, depth + 1)
         return {self.number(-k): value + (k - self.inset) * slope for k in ghosts}
 
@@ -124,15 +143,22 @@ class End:
         """Sommerfeld's condition, for a `radiating` note on the tendency of `u`."""
         rate, speed = note.args
         slope = (2 * incoming - self.extrapolated(rate, -self.inset)) / abs(self.at(speed, 0))
-        return self.robin(u, ZERO, ZERO + 1, slope, depth, cubic=False)
+        return self.mirrored(u, ZERO, const(1), slope, depth)
 
     def characteristics(
-        self, h: Node, note: Node, incoming: tuple[Node, Node] | None, depth: int, upwind: bool
+        self,
+        h: Node,
+        note: Node,
+        incoming: tuple[Node, Node] | None,
+        depth: int,
+        upwind: bool,
+        wet: bool,
     ) -> dict[Node, Cells]:
         """For a `long_waves` note on the tendency of `h`, the ghosts of `h` and of the normal flow.
 
         The wave that leaves is extrapolated. The one that enters is `incoming`, a height and the
         still level, or else has no slope in the first cell, which so keeps what it started with.
+        If the water must stay `wet`, rough data cannot take more than half of the ghosts' depth.
         """
         _, level, admittance, *vectors = note.args
         flow, drift = vectors[self.axis], vectors[len(self.space.shape) + self.axis]
@@ -145,10 +171,13 @@ class End:
             height, out = height - self.at(level, 0), self.outward * (out - self.at(flow, 0))
             return out - (current - speed) * height, out - (current + speed) * height
 
+        count = depth + 1  # with more or fewer, some wave along the side grows
         for k in range(1, depth + 1):
-            leaving, beyond = waves(self.extrapolated(level, -k), self.extrapolated(flow, -k))
-            entering = waves(self.at(level, k), self.at(flow, k))[1]
-            entering = where(current > speed, beyond, entering)  # nothing enters a rapid
+            leaving, beyond = waves(*(self.extrapolated(x, -k, count) for x in (level, flow)))
+            stays, entering = waves(self.at(level, k), self.at(flow, k))
+            if current is not ZERO:  # no wave runs against a rapid
+                leaving = where(current < -speed, stays, leaving)
+                entering = where(current > speed, beyond, entering)
             if incoming:
                 given = waves(incoming[1] + incoming[0], -self.outward * speed * incoming[0])[1]
                 cell = self.mirror(k)
@@ -158,6 +187,15 @@ class End:
                 leaving, entering = (ZERO, given) if upwind else (leaving, imposed)
             height = (leaving - entering) / (2 * speed)
             out = leaving + (current - speed) * height
+            height = maximum(height, self.at(h, 0) / -2) if wet else height
             ghosts[h][self.number(-k)] = self.at(level, 0) - self.at(bed, self.mirror(k)) + height
             ghosts[flow][self.number(-k)] = self.at(flow, 0) + self.outward * out
+        if current is not ZERO and len(self.space.shape) == 2:
+            # The flow along the side comes in with the current, so it too has no slope then.
+            along, velocity = vectors[1 - self.axis], self.at(vectors[3 - self.axis], 0)
+            ghosts[along] = {}
+            for k in range(1, depth + 1):
+                deeper = ghosts[h][self.number(-k)] - self.at(h, k)
+                entering = self.at(along, k) + velocity * deeper
+                ghosts[along][self.number(-k)] = where(current < 0, entering, self.at(along, 0))
         return ghosts

@@ -1,12 +1,16 @@
 """Where a program finds each coefficient, and where it sums their gradients."""
 
+from dataclasses import replace
+
 from rplpo_fast.plans.problem import Problem
 from rplpo_fast.plans.tasks import Kind, Variant
 from rplpo_fast.stencil.differences import Widths, around
-from rplpo_fast.stencil.graph import ZERO, Node, fenced, number, where
+from rplpo_fast.stencil.edges import lines, transposed
+from rplpo_fast.stencil.graph import ZERO, Node, fenced, number, substitute, where
 from rplpo_fast.stencil.program import (
     Array,
     Buffer,
+    Edge,
     Fill,
     Fold,
     Place,
@@ -46,7 +50,12 @@ class Coefficients:
         used = [name for name in names if name in problem.used_names]
         copied = [name for name in used if self.side_axes[name] is None]
         self.steady = [name for name in copied if self.kinds[name] == Kind.FIELD]
-        self.series = [name for name in copied if self.kinds[name] == Kind.FIELD_SERIES]
+        series = [name for name in copied if self.kinds[name] == Kind.FIELD_SERIES]
+        widened = variant.gradients and any(ghosts) and not problem.short
+        # A forcing needs no ghost cells, so each sweep interpolates it where it lies.
+        self.in_place = [x for x in series if x in problem.local and not (widened or x in learned)]
+        self.series = [name for name in series if name not in self.in_place]
+        self.closures = dict(zip(names, problem.continuations, strict=False))
         self.timed = any(map(self.is_series, used))
 
     def is_series(self, name: str) -> bool:
@@ -66,12 +75,17 @@ class Coefficients:
             return fenced(number(name) if kind == Kind.NUMBER else scalar(Array(name)))
         if kind == Kind.SCALAR_SERIES:
             return fenced(sum((w * scalar(place) for w, place in self._around(name, time)), ZERO))
+        if name in self.in_place:
+            return self._between(name, time)
         if axis is None:
             return read(Buffer(name + stage * (kind == Kind.FIELD_SERIES)))
         padding = tuple(r * (a < axis) for a, r in enumerate(self.problem.corner_widths))
         return (
             read(Array(name), padding) if kind == Kind.FIELD else self._between(name, time, padding)
         )
+
+    def fields(self, time: Node) -> list[Node]:
+        return [self._value(name, time, "") for name in self.steady + self.series + self.in_place]
 
     def clock(self) -> Node:
         return self._value("clock", ZERO, "")
@@ -96,16 +110,34 @@ class Coefficients:
         }
         return {read(Buffer(own)): Buffer(f"grad_{own}") for own in stages.values()}
 
-    def _copy(self, values: dict[Buffer, Node]) -> list[Statement]:
-        sweep = Sweep(dict(values.items()), (), self.inside)
-        return [sweep, Fill(dict.fromkeys(values, self.sides))] if values else []
+    def _edges(self, name: str, stage: str, axis: int, widths: Widths) -> list[Edge]:
+        buffer, own = Buffer(name + stage), self.closures.get(name, ())
+        given = {self.problem.fields[0]: read(buffer)}
+        return [
+            closure.edge([buffer], substitute(closure.values, given), lines(axis, widths))
+            for closure in own
+            if closure.axis == axis
+        ]
+
+    def _copy(self, values: dict[str, Node], stage: str = "") -> list[Statement]:
+        buffers = [Buffer(name + stage) for name in values]
+        sweep = Sweep(dict(zip(buffers, values.values(), strict=True)), (), self.inside)
+        fill = Fill(dict.fromkeys(buffers, self.sides))
+        if not any(map(self.closures.get, values)):
+            return [sweep, fill] if values else []
+        statements: list[Statement] = [sweep]
+        for axis in self.problem.space.axes:
+            statements.append(replace(fill, axes=[axis]))
+            for name in values:
+                statements += self._edges(name, stage, axis, self.problem.radius)
+        return statements
 
     def setup(self) -> list[Statement]:
-        return self._copy({Buffer(name): read(Array(name)) for name in self.steady})
+        return self._copy({name: read(Array(name)) for name in self.steady})
 
     def refresh(self, time: Node, stage: str = "") -> list[Statement]:
         """Bring the series' buffers to `time`."""
-        return self._copy({Buffer(name + stage): self._between(name, time) for name in self.series})
+        return self._copy({name: self._between(name, time) for name in self.series}, stage)
 
     def clear(self, names: list[str], stage: str = "") -> list[Statement]:
         sums = [Buffer(f"grad_{name}{stage}") for name in names if name in self.gradients]
@@ -114,9 +146,15 @@ class Coefficients:
     def _folded(self, names: list[str], stage: str) -> tuple[list[Statement], dict[str, Node]]:
         sums = {name: Buffer(f"grad_{name}{stage}") for name in names if name in self.gradients}
         fold = Fold(dict.fromkeys(sums.values(), self.sides), self.ghosts)
-        return [fold] if sums and any(self.ghosts) else [], {
-            name: read(b) for name, b in sums.items()
-        }
+        statements: list[Statement] = [fold] if sums and any(self.ghosts) else []
+        if any(map(self.closures.get, sums)):
+            statements = []
+            for axis in reversed(self.problem.space.axes):
+                for name, total in sums.items():
+                    edges = self._edges(name, stage, axis, self.ghosts)
+                    statements += (transposed(edge, {name + stage: total}) for edge in edges)
+                statements.append(replace(fold, axes=[axis]))
+        return statements, {name: read(total) for name, total in sums.items()}
 
     def scatter(self, time: Node, stage: str = "") -> list[Statement]:
         """Add the gradients of the series' buffers to those of the values around `time`."""

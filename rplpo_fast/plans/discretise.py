@@ -54,7 +54,7 @@ class Discretisation:
         constants |= {f"origin{a}": start for a, start in enumerate(grid.origin) if start}
         exact = isinstance(scheme, Exponential)
         rules = Rules(equation, grid, space, fields, constants, high_order=order != 2 and not exact)
-        rules.close(traced, terms)
+        terms = rules.close(traced, terms)
         self.boundary_values = [name_of(value) for value, _ in rules.values]
         named = [coefficient_symbol(i) for i in range(len(equation.coefficient_names))]
         self.problem = Problem.shared(
@@ -67,6 +67,7 @@ class Discretisation:
             (*[None] * len(named), *(axis for _, axis in rules.values), *[None] * (len(extra) + 1)),
             tuple(rules.sides),
             tuple(rules.closures),
+            tuple(rules.continuation(coefficient, terms) for coefficient in named),
             tuple(rules.gains),
             tuple(self.signs),
             dealias,
@@ -210,7 +211,9 @@ class Discretisation:
     def _check_problem(self, order: int | str, dealias: float | None) -> None:
         problem, name = self.problem, self.equation.name
         for axis, n, radius in zip(AXES, problem.shape, problem.radius, strict=False):
-            least = max(order + 1 if isinstance(order, int) else 0, radius)
+            least = max(
+                order + 1 if isinstance(order, int) else 0, radius + 2 * problem.space.nodes
+            )
             if radius and n < least:
                 raise ValueError(
                     f"the grid has {n} cells along {axis}, but the stencils of {name} at order "

@@ -17,8 +17,7 @@ from rplpo_fast.plans.stiffness import Outcome
 from rplpo_fast.plans.tasks import SCALAR_LOSSES, Reduction, Tendency, Variant
 from rplpo_fast.stencil.derivatives import Pullback
 from rplpo_fast.stencil.differences import around, margins
-from rplpo_fast.stencil.edges import along, lines, transposed
-from rplpo_fast.stencil.expansion import expand
+from rplpo_fast.stencil.edges import lines, transposed
 from rplpo_fast.stencil.ghosts import Side
 from rplpo_fast.stencil.graph import (
     ONE,
@@ -92,7 +91,7 @@ def _needs_no_fold(problem: Problem, axis: int, trimmed: bool) -> bool:
     """
     if problem.periodic[axis]:
         return True
-    closed = [closure.axis for closure in problem.closures]
+    closed = [closure.axis for closure in chain(problem.closures, *problem.continuations)]
     if axis in closed or problem.transforms or (closed and _reads_corners(problem)):
         return False
     sides = dict(zip(problem.fields, problem.sides, strict=True))
@@ -187,15 +186,13 @@ class Planner:
         """That along an axis, if it has one, or only the nodes that it `pins`."""
 
         def edge(closure: Closure) -> Edge:
-            ndim, size = self.problem.ndim, self.problem.shape[axis]
-            values = expand(self.at(closure.values, self.state(reads(state)), time), ndim)
-            stores = {
-                read(state[f], along(axis, cell, ndim)): value
-                for (f, cell), value in zip(closure.cells, values, strict=True)
-                if 0 <= cell < size or not pins
-            }
             margin = self.inside if pins else lines(axis, self.problem.corner_widths)
-            return Edge(stores, (), margin, axis)
+            values = self.at(closure.values, self.state(reads(state)), time)
+            whole, size = closure.edge(state, values, margin), self.problem.shape[axis]
+            cells = zip(closure.cells, whole.stores.items(), strict=True)
+            return replace(
+                whole, stores=dict(x for (_, i), x in cells if 0 <= i < size or not pins)
+            )
 
         return [edge(closure) for closure in self.problem.closures if closure.axis == axis]
 
@@ -308,7 +305,7 @@ class Planner:
             later = range(self.problem.scheme.span - 1)  # type: ignore[union-attr]
             inputs += [read(Array("after", field, f"{frame} + {j}" if j else frame)) for j in later]
         if field == 0:
-            inputs += reads(map(Buffer, self.coefficients.steady + self.coefficients.series))
+            inputs += self.coefficients.fields(self.time(frame))
         return add_all(x - x for x in inputs)
 
     def watch(self, values: Sequence[Node], first: int = len(Outcome._fields)) -> list[Total]:

@@ -14,7 +14,8 @@ from rplpo_fast.pde.equation import field_symbol
 from rplpo_fast.pde.schemes import Exponential, OneStep, Scheme
 from rplpo_fast.pde.space import Signs, Space
 from rplpo_fast.plans.stiffness import Stiffness
-from rplpo_fast.stencil.differences import Widths, around, margins, widest, widths_of
+from rplpo_fast.stencil.differences import Margin, Widths, around, margins, widest, widths_of
+from rplpo_fast.stencil.edges import along
 from rplpo_fast.stencil.expansion import expand
 from rplpo_fast.stencil.ghosts import Sides
 from rplpo_fast.stencil.graph import (
@@ -31,7 +32,7 @@ from rplpo_fast.stencil.graph import (
 )
 from rplpo_fast.stencil.linearity import jacobian_terms, separate
 from rplpo_fast.stencil.listing import Listing
-from rplpo_fast.stencil.program import Buffer, read
+from rplpo_fast.stencil.program import Buffer, Edge, read
 from rplpo_fast.stencil.rewrites import passing_nan
 
 # By key, which is how a torch operator names one. Modules and cached plans keep them alive.
@@ -45,6 +46,12 @@ class Closure(NamedTuple):
     axis: int
     cells: tuple[tuple[int, int], ...]  # (field, number along the axis)
     values: tuple[Node, ...]
+
+    def edge(self, buffers: Sequence[Buffer], values: Sequence[Node], margin: Margin) -> Edge:
+        """The pass that stores `values`, which are its own with their symbols put in."""
+        cells = (read(buffers[f], along(self.axis, cell, len(margin))) for f, cell in self.cells)
+        stores = dict(zip(cells, expand(values, len(margin)), strict=True))
+        return Edge(stores, (), margin, self.axis)
 
 
 class Projection(NamedTuple):
@@ -65,6 +72,7 @@ class Problem:
     side_axes: tuple[int | None, ...]  # for each coefficient, the axis at whose end alone it lies
     sides: tuple[Sides, ...]  # of each field
     closures: tuple[Closure, ...]
+    continuations: tuple[tuple[Closure, ...], ...]  # those of each of the equation's coefficients
     edge_gains: tuple[Node, ...]  # by axis: how much closures raise second differences' eigenvalues
     signs: tuple[Signs, ...]  # of each field's waves, for an exponential scheme
     dealias: float | None
@@ -102,6 +110,7 @@ class Problem:
         inputs = [*self.fields, *self.coefficients, TIME, SUBSTEP]
         self.listing = Listing(self.tendencies, inputs, len(self.fields), self.ndim)
         self.closure_listings = [self._list(closure) for closure in self.closures]
+        self.continuation_listings = [list(map(self._list, own)) for own in self.continuations]
         inside = around((0,) * self.ndim)
         self.radius: Widths = widths_of(widest(inside, *margins(self.tendencies, inside).values()))
         nodes = walk([*self.tendencies, *(x for closure in self.closures for x in closure.values)])
@@ -182,6 +191,15 @@ class Problem:
         inputs = sorted(cells, key=cells.__getitem__)
         moving = sum(i < len(self.fields) for i, _ in cells.values())
         return sorted(cells.values()), Listing(closure.values, [*inputs, TIME], moving, self.ndim)
+
+    @cached_property
+    def local(self) -> set[str]:
+        """The coefficients that no closure reads, nor any stencil, going forwards or backwards."""
+        closed = [value for closure in self.closures for value in closure.values]
+        stencils = [node for node in walk(self.terms) if node.op == "stencil"]
+        terms = jacobian_terms(self.tendencies, self.fields)
+        spread = set(walk([*closed, *stencils, *(term.factor for term in terms if term.operators)]))
+        return {x.data for x in self.coefficients if x not in spread}
 
     @cached_property
     def parted(self) -> list[tuple[Node, Node]]:

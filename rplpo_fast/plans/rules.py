@@ -4,11 +4,22 @@ import numbers
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from torch import Tensor
 
-from rplpo_fast.pde.boundary import AXES, Dirichlet, FieldRule, Incoming, Neumann, Robin, rule_for
+from rplpo_fast.pde.boundary import (
+    AXES,
+    Dirichlet,
+    FieldRule,
+    Incoming,
+    Neumann,
+    Robin,
+    Rule,
+    rule_for,
+)
 from rplpo_fast.pde.closures import CUBIC_GAIN, Cells, End
 from rplpo_fast.pde.equation import Equation, field_symbol, traced
 from rplpo_fast.pde.grid import Grid
@@ -24,13 +35,16 @@ from rplpo_fast.stencil.graph import (
     ZERO,
     Node,
     Operand,
+    dependents,
+    index,
     number,
     substitute,
     symbol,
     value,
     walk,
+    where,
 )
-from rplpo_fast.stencil.linearity import is_affine
+from rplpo_fast.stencil.linearity import is_affine, separate
 from rplpo_fast.stencil.operations import OPERATIONS, maximum
 
 UPWIND, UNKNOWN = 100, 10  # in place of the degree of a derivative
@@ -87,9 +101,10 @@ class Rules:
         self.closures: list[Closure] = []
         self.gains = [ONE] * grid.ndim
         self.sides: list[Sides] = []
+        self.free: list[tuple[End, Node, tuple[Node, ...]]] = []  # open sides, depth and flow
 
-    def close(self, rates: Sequence[Node], terms: Sequence[Node]) -> None:
-        """`rates` are the tendencies as they were traced, and `terms` as they are on the grid."""
+    def close(self, rates: Sequence[Node], terms: Sequence[Node]) -> list[Node]:
+        """`terms`, the traced `rates` as they are on the grid, with what open sides change."""
         self.rates, self.needed = rates, margins(terms, around((0,) * self.grid.ndim))
         self.nonlinear = not is_affine(terms, [field_symbol(f) for f in range(len(self.fields))])
         by_axis = []
@@ -105,12 +120,59 @@ class Rules:
             if cells:
                 self.closures.append(Closure(axis, tuple(cells), tuple(cells.values())))
         self.sides = list(zip(*by_axis, strict=True))
+        return self._across_open_sides(list(terms))
+
+    def _across_open_sides(self, terms: list[Node]) -> list[Node]:
+        """At the open end of a channel of shallow water, cells see only what happens across it.
+
+        The wave that enters then never changes. If it did, waves that a slope or rotation holds to
+        the channel would grow. Where they can run out along the side, they do no harm.
+        """
+        if not self.free or self.grid.ndim != 2:
+            return terms
+        end, h, flow = self.free[0]
+        if any(_is_open(rule, self.fields) for rule in self.grid.boundary[1 - end.axis]):
+            return terms
+        cells = reduce(or_, (index(end.axis) == own.number(0) for own, *_ in self.free))
+        for u, turned in [(h, ()), (flow[0], flow[1:]), (flow[1], flow[:1])]:
+            f = next(f for f in range(len(terms)) if field_symbol(f) is u)
+            along, rest = _terms_along(terms[f], 1 - end.axis, turned)
+            terms[f] = rest + where(cells, 0, along)
+        return terms
+
+    def continuation(self, coefficient: Node, terms: Sequence[Node]) -> tuple[Closure, ...]:
+        """The closures of a coefficient field, which stands in them as the first field.
+
+        It goes on smoothly where the fields beside it do. A mirror would put a kink in the fluxes.
+        """
+        closures, margin = [], self.needed.get(coefficient)
+        for axis in self.space.axes if margin and self.high_order else ():
+            beside, cells = self._beside(coefficient, axis, terms), {}
+            for high, depth in enumerate(margin[axis] if margin else ()):
+                rule = self.grid.boundary[axis][high]
+                if all(self._goes_on(rule_for(rule, self.fields[f]), f, axis) for f in beside):
+                    cells |= End(self.space, axis, bool(high)).continued(field_symbol(0), depth)
+            if cells:
+                closures.append(Closure(axis, tuple((0, i) for i in cells), tuple(cells.values())))
+        return tuple(closures)
+
+    def _beside(self, coefficient: Node, axis: int, terms: Sequence[Node]) -> list[int]:
+        """The fields that share a stencil with a coefficient, or failing those, the scalars."""
+        sharing = dependents(terms, [coefficient])
+        under = set(walk(n for n in sharing if n.op == "stencil" and n.data[0] == axis))
+        fields = range(len(self.fields))
+        scalars = [f for f in fields if not normal_axes(self.equation, self.fields[f])]
+        return [f for f in fields if field_symbol(f) in under] or scalars or list(fields)
+
+    def _goes_on(self, rule: FieldRule, f: int, axis: int) -> bool:
+        valued = isinstance(rule, Dirichlet | Neumann | Robin) and rule != Neumann(0)
+        return valued and self._degree(f, axis) < UNKNOWN
 
     def _side(self, end: End) -> list[Side]:
         """Each field's reflection at one side. Closures go to `cells`."""
         rule = self.grid.boundary[end.axis][end.high]
         own = [rule_for(rule, name) for name in self.fields]
-        if isinstance(rule, Incoming) or set(own) == {"outflow"}:
+        if _is_open(rule, self.fields):
             opened = self._opened(end, rule if isinstance(rule, Incoming) else None)
             for f, cells in opened.items():
                 self.cells[f] |= cells
@@ -129,7 +191,7 @@ class Rules:
             return Side(mirror, -1)
         u, depth, degree = field_symbol(f), self._depth(end, f), self._degree(f, end.axis)
         if isinstance(rule, str):  # a node on the wall is held at rest
-            self.cells[f] |= end.robin(u, ONE, ZERO, ZERO, depth, cubic=False)
+            self.cells[f] |= end.mirrored(u, ONE, ZERO, ZERO, depth)
             return CLOSED
         assert not isinstance(rule, Incoming)
         a, b = (
@@ -153,9 +215,11 @@ class Rules:
         held = self._value(end, rule.value)
         if degree >= UPWIND and not b:
             self.cells[f] |= end.inflow(u, held / weights[0], depth)
-        else:
+        elif cubic:
             limited = self.nonlinear and bool(a)
-            self.cells[f] |= end.robin(u, weights[0], weights[1], held, depth, cubic, limited)
+            self.cells[f] |= end.cubic(u, weights[0], weights[1], held, depth, limited)
+        else:
+            self.cells[f] |= end.mirrored(u, weights[0], weights[1], held, depth)
         gain = value(CUBIC_GAIN if cubic else 1)
         if a and b and self.space.nodes:  # the boundary's node then relaxes at its own rate
             gain *= 1 + abs(weights[0] / weights[1]) * self.space.spacing(end.axis)
@@ -164,9 +228,9 @@ class Rules:
 
     def _opened(self, end: End, incoming: Incoming | None) -> dict[int, Cells]:
         """The ghosts that let waves out, for an equation that says what its waves are."""
-        leaves, index = self.space.leaves(), {field_symbol(f): f for f in range(len(self.fields))}
+        leaves, place = self.space.leaves(), {field_symbol(f): f for f in range(len(self.fields))}
         for f, rate in enumerate(self.rates):
-            u, depth = field_symbol(f), max(self._depth(end, g) for g in index.values())
+            u, depth = field_symbol(f), max(self._depth(end, g) for g in place.values())
             for note in (n for n in walk([rate]) if n.op in ("radiating", "long_waves")):
                 upwind = self._degree(f, end.axis) >= UPWIND
                 if upwind and not incoming:  # an upwind flux takes nothing from copied ghosts
@@ -178,8 +242,11 @@ class Rules:
                     return {f: end.radiation(u, substitute([note], leaves)[0], wave, depth)}
                 note = Node(note.op, (ZERO, *substitute(note.args[1:], leaves)))
                 given = (wave, self._still(incoming, f)) if incoming else None
-                ghosts = end.characteristics(u, note, given, depth, upwind)
-                return {index[field]: cells for field, cells in ghosts.items()}
+                wet = self.fields[f] in self.equation.positive
+                ghosts = end.characteristics(u, note, given, depth, upwind, wet)
+                if not incoming:
+                    self.free.append((end, u, note.args[3:5]))
+                return {place[field]: cells for field, cells in ghosts.items()}
         if incoming:
             raise ValueError(
                 f"rf.Incoming serves the built-in wave and shallow-water equations, not "
@@ -242,12 +309,30 @@ class Rules:
         if isinstance(given, numbers.Real):
             return self._number(float(given))
         if isinstance(given, Tensor | Series):
+            for (known, axis), own in zip(self.values, self.symbols, strict=True):
+                if known is given and axis == end.axis:
+                    return own
             self.values.append((given, end.axis))
             self.symbols.append(symbol(f"boundary{len(self.symbols)}"))
             return self.symbols[-1]
         far = self.grid.shape[end.axis] - self.space.nodes
         side = {symbol(f"coordinate{end.axis}"): self.space.position(end.axis, far * end.high)}
         return substitute([given.expression], self.space.leaves() | side)[0]
+
+
+def _is_open(rule: Rule, fields: Sequence[str]) -> bool:
+    return isinstance(rule, Incoming) or all(rule_for(rule, name) == "outflow" for name in fields)
+
+
+def _terms_along(rate: Node, axis: int, turned: Sequence[Node]) -> list[Node]:
+    """Those that differentiate along an axis or rotate a `turned` field in, and the others."""
+    stencils = (node for node in walk([rate]) if node.op == "stencil")
+    hidden = {node: symbol(f"stencil{i}") for i, node in enumerate(stencils)}
+    (rate,) = substitute([rate], hidden)
+    chosen = {*turned, *(x for node, x in hidden.items() if node.data[0] == axis)}
+    active = dependents([rate], chosen)
+    parts = separate(rate, chosen.__contains__, lambda node: node not in active)
+    return substitute(parts, {x: node for node, x in hidden.items()})
 
 
 def _adds(node: Node, argument: int, axis: int) -> int:

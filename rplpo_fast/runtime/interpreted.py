@@ -14,12 +14,13 @@ from rplpo_fast.backends import fourier
 from rplpo_fast.backends.plain import Interpreter, Padded
 from rplpo_fast.pde.schemes import Exponential, Tableau
 from rplpo_fast.plans.exponential import substep
-from rplpo_fast.plans.problem import Problem
+from rplpo_fast.plans.problem import Closure, Problem
 from rplpo_fast.plans.tasks import Kind
 from rplpo_fast.runtime.request import Numbers, Request
 from rplpo_fast.stencil.differences import around
 from rplpo_fast.stencil.edges import lines
 from rplpo_fast.stencil.fourier import Complex
+from rplpo_fast.stencil.ghosts import Sides
 from rplpo_fast.stencil.graph import SUBSTEP, TIME, Node, substitute, symbol
 from rplpo_fast.stencil.listing import Listing
 from rplpo_fast.torch_internals import untraced
@@ -124,7 +125,7 @@ class Interpreted:
         ):
             x = self._coefficient(i, name, time)
             if axis is None:
-                padded.append(self.plain.pad(x, around(problem.radius), problem.coefficient_sides))
+                padded.append(self._continued(x, i, time))
             elif problem.corners:
                 padded.append(Padded(x, lines(axis, problem.radius)))
             else:  # any finite values will do
@@ -132,30 +133,49 @@ class Interpreted:
                 padded.append(self.plain.pad(x, margin, problem.coefficient_sides))
         return padded
 
+    def _continued(self, x: Tensor, i: int, time: Tensor) -> Padded:
+        """A coefficient with its ghost cells."""
+        problem, sides = self.problem, self.problem.coefficient_sides
+        varies = self.request.kinds[i] in (Kind.FIELD, Kind.FIELD_SERIES)
+        if not (varies and i < len(problem.continuations) and problem.continuations[i]):
+            return self.plain.pad(x, around(problem.radius), sides)
+        closures = list(
+            zip(problem.continuations[i], problem.continuation_listings[i], strict=True)
+        )
+        return self._closed([x.expand(*x.shape[:2], *problem.shape)], [sides], closures, [], time)[
+            0
+        ]
+
     def _fields(self, state: Tensor, coefficients: list[Padded], time: Tensor) -> list[Padded]:
+        problem = self.problem
+        closures = list(zip(problem.closures, problem.closure_listings, strict=True))
+        return self._closed(list(state.unbind(2)), problem.sides, closures, coefficients, time)
+
+    def _closed(
+        self,
+        fields: list[Tensor],
+        sides: Sequence[Sides],
+        closures: Sequence[tuple[Closure, tuple[list[tuple[int, int]], Listing]]],
+        coefficients: list[Padded],
+        time: Tensor,
+    ) -> list[Padded]:
         """With their ghost cells, axis by axis."""
-        problem, plain, fields = self.problem, self.plain, list(state.unbind(2))
-        for axis, width in enumerate(problem.radius):
+        plain, radius = self.plain, self.problem.radius
+        for axis, width in enumerate(radius):
             given: list[dict[int, Tensor]] = [{} for _ in fields]
-            for closure, (cells, listing) in zip(
-                problem.closures, problem.closure_listings, strict=True
-            ):
+            for closure, (cells, listing) in closures:
                 if closure.axis == axis:
-                    margin = lines(axis, problem.radius)
+                    margin = lines(axis, radius)
                     whole = [*(Padded(x, margin) for x in fields), *coefficients]
-                    inputs = [
-                        *(self._slab(whole[i], axis, cell) for i, cell in cells),
-                        Padded(time, margin),
-                    ]
-                    for (f, cell), value in zip(
-                        closure.cells, plain.evaluate(listing, inputs, margin), strict=True
-                    ):
+                    inputs = [self._slab(whole[i], axis, cell) for i, cell in cells]
+                    values = plain.evaluate(listing, [*inputs, Padded(time, margin)], margin)
+                    for (f, cell), value in zip(closure.cells, values, strict=True):
                         given[f][cell] = value
             fields = [
-                plain.extended(x, axis, width, problem.sides[f][axis], given[f])
+                plain.extended(x, axis, width, sides[f][axis], given[f])
                 for f, x in enumerate(fields)
             ]
-        return [Padded(x, around(problem.radius)) for x in fields]
+        return [Padded(x, around(radius)) for x in fields]
 
     def _slab(self, x: Padded, axis: int, cell: int) -> Padded:
         values, dim = x.values, axis - self.ndim
