@@ -143,7 +143,7 @@ def draw(model, test, path):
     state = model.reconstruct(test.readings[:1, end - model.history : end])[0]
     title = f"Frame {PICTURED_FRAME}, reconstructed from {len(model.sensors)} sensors"
     truth = test.states[0, PICTURED_FRAME]
-    plot_states(truth, state, solver.grid, solver.fields, path, model.sensors.positions, title)
+    plot_states(truth, state, solver, path, model.sensors.positions, title)
 
 
 def verdicts(name, scores):

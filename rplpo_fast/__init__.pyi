@@ -10,6 +10,7 @@ from rplpo_fast.diagnosis import check as check
 from rplpo_fast.evaluation.scores import evaluate as evaluate
 from rplpo_fast.methods.catalogue import fit as fit
 from rplpo_fast.methods.catalogue import load as load
+from rplpo_fast.methods.ensemble.tracker import Tracker as Tracker
 from rplpo_fast.nn.loss import PDELoss as PDELoss
 from rplpo_fast.nn.loss import SteadyLoss as SteadyLoss
 from rplpo_fast.nn.solver import Solver as Solver

@@ -93,10 +93,34 @@ def info() -> None:
 
 
 def _print_scores(scores: dict[str, dict[str, float]]) -> None:
-    if scores:
-        print(_table([{"": name, **row} for name, row in scores.items()], floatfmt=".3g"))
-    else:
+    if not scores:
         print("The data were too few to hold out a test split, so there are no scores")
+        return
+    columns = dict.fromkeys(column for row in scores.values() for column in row)
+    plain = [column for column in columns if " " not in column]
+    cases = [column.removesuffix(" rms") for column in columns if column.endswith(" rms")]
+
+    def both(row: dict[str, float], case: str) -> str:
+        share = row.get(f"{case} relative")
+        return f"{row[f'{case} rms']:.3g}" + ("" if share is None else f" ({share:.0%})")
+
+    tables: dict[str, list[Any]] = {
+        "Errors at the sensors, in the field's units (and over each sensor's own variation)": [
+            {"": case}
+            | {name: both(row, case) for name, row in scores.items() if f"{case} rms" in row}
+            for case in cases
+        ],
+        "Relative L2 errors of standardised fields": [
+            {"": name} | shown
+            for name, row in scores.items()
+            if (shown := {column: row[column] for column in plain if column in row})
+        ],
+    }
+    if cases and not any(column.startswith("epsilon") for column in plain):
+        tables.popitem()  # of a log, whose spread may be mostly its bed, they would flatter
+    for title, rows in tables.items():
+        if rows:
+            print(f"{title}\n{_table(rows, floatfmt='.3g')}")
 
 
 def _table(rows: list[Any], **style: Any) -> str:

@@ -119,8 +119,13 @@ def _same_terms(then: Solver, now: Solver) -> bool:
 
 
 def describe_sensors(sensors: Sensors) -> dict[str, Any]:
-    return {"positions": sensors.positions, "observed": sensors.observed}
+    return {"positions": sensors.positions, "observed": sensors.observed, "names": sensors.names}
 
 
 def rebuild_sensors(grid: Grid, description: dict[str, Any]) -> Sensors:
-    return Sensors.at(grid, description["positions"], observed=description["observed"])
+    return Sensors.at(
+        grid,
+        description["positions"],
+        observed=description["observed"],
+        names=description.get("names"),
+    )

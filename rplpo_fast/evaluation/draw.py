@@ -1,16 +1,22 @@
 """What all pictures are made of. There is no pyplot, and so no window and no global state."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from rplpo_fast.data.outputs import writing
 from rplpo_fast.pde.grid import Grid
 
 PANEL = (3.9, 3.1)  # inches
+MOST_ARROWS, MOST_NAMES = 16, 25
+SIGNED = 0.1  # of a field's range, on each side of 0
+DRY = 1e-3  # of the greatest depth
 MOST_STRETCH = 4  # a longer domain is not drawn to scale, or it would be a sliver
 
 
@@ -48,8 +54,49 @@ def field(
     panel.figure.colorbar(mesh, ax=panel)
 
 
-def sensors(panel: Axes, grid: Grid, positions: np.ndarray) -> None:
-    """Mark (sensor, axis) positions on a map, or along the foot of a curve."""
+def scale(values: np.ndarray) -> tuple[tuple[float, float], str]:
+    """The span and colours for some values: diverging about 0 if they are well on both sides."""
+    finite = values[np.isfinite(values)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    if min(-low, high) > SIGNED * (high - low):
+        return (-max(-low, high), max(-low, high)), "RdBu_r"
+    return (low, high), "viridis"
+
+
+def surface(name: str, values: np.ndarray, floor: np.ndarray) -> tuple[str, np.ndarray]:
+    """A field's title and (..., *grid) values. A depth over a bed becomes its wet surface."""
+    if not np.ptp(floor):
+        return name, values
+    return f"surface of {name}", np.where(values > DRY * np.nanmax(values), values + floor, np.nan)
+
+
+def arrows(panel: Axes, grid: Grid, vector: np.ndarray, title: str, largest: float) -> None:
+    """A (2, x, y) vector as arrows over its size. One of size `largest` reaches the next arrow."""
+    field(panel, grid, np.hypot(*vector), title, (0, largest), "Blues")
+    stride = -(-max(grid.shape) // MOST_ARROWS)
+    some = slice(stride // 2, None, stride)
+    x, y = (points.numpy()[some] for points in grid.coordinates())
+    length = (largest or 1) / (1.5 * stride * min(grid.spacing))
+    panel.quiver(
+        x, y, *vector[:, some, some].swapaxes(1, 2), angles="xy", scale_units="xy", scale=length
+    )
+
+
+def clock_along_x(panel: Axes, times: np.ndarray) -> None:
+    panel.set_xlabel("time")
+    if times.dtype.kind == "M":
+        panel.xaxis.set_major_formatter(ConciseDateFormatter(panel.xaxis.get_major_locator()))
+
+
+def sensors(panel: Axes, grid: Grid, positions: np.ndarray, names: Sequence[str] = ()) -> None:
+    """Mark (sensor, axis) positions on a map, or along the foot of a curve, and name a few."""
+    if len(names) <= MOST_NAMES and grid.ndim < 3:
+        place = "data" if grid.ndim == 2 else ("data", "axes fraction")
+        for name, at in zip(names, positions, strict=False):
+            text: Any = {"xytext": (2, 3), "textcoords": "offset points", "fontsize": "x-small"}
+            panel.annotate(
+                name, (at[0], at[-1] * (grid.ndim - 1)), xycoords=place, parse_math=False, **text
+            )
     if grid.ndim == 1:
         foot = panel.get_xaxis_transform()
         panel.plot(

@@ -1,12 +1,13 @@
 """A model that forecasts from sensor readings, as its user sees it."""
 
 import copy
+import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rplpo_fast.data.derived_solvers import check_covers, redriven
 from rplpo_fast.data.description import describe_sensors, rebuild_sensors, rebuild_solver
@@ -15,8 +16,12 @@ from rplpo_fast.data.stored_model import TrainedModel
 from rplpo_fast.nn.arguments import check_steps
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.boundary import BoundarySpec
+from rplpo_fast.sensing.screening import name_readings
 from rplpo_fast.sensing.sensors import Sensors
 
+notes = logging.getLogger(__name__)
+
+LEAST_SHARE = 1 / 8  # of the usual readings, below which a history is refused
 # At a time, which bounds the memory of a large request.
 MOST_HISTORIES, MOST_CELLS = 64, 2**18
 USUAL_TIMES = 64
@@ -29,13 +34,29 @@ class Prediction(NamedTuple):
     states: Tensor
 
 
+class Examined(NamedTuple):
+    """A `Prediction`, with what was made of its histories.
+
+    Attributes:
+        rejected: (batch, history, field, sensor), the readings that were set aside as faulty.
+        unexplained: (batch,), whether no state of the model fits the rest.
+    """
+
+    readings: Tensor
+    states: Tensor
+    rejected: Tensor
+    unexplained: Tensor
+
+
 class Forecaster(TrainedModel):
     """A trained model, as `rf.fit` and `rf.load` return it.
 
     Its methods take a history of readings, (batch, history, field, sensor) in physical units with
     NaN for gaps, as a tensor or an array. Their results are in physical units too, on the history's
     device and in its floating-point type, without gradients. They raise `ValueError` for a history
-    of another shape. A subclass supplies `predict`.
+    of another shape. The ensemble and assimilation also set faulty readings aside, with a logged
+    warning, and raise it for too few readings and for ones that they cannot explain. A subclass
+    supplies `predict`.
 
     Attributes:
         history: the frames in a history.
@@ -44,6 +65,8 @@ class Forecaster(TrainedModel):
         mean, std: each field's, by which the networks' values and the scores are standardised.
     """
 
+    sequential = False  # whether it takes a history of any length, frame by frame
+    examines = False  # whether it can tell faulty readings, and those that it cannot explain
     mean: Tensor
     std: Tensor
     usual_times: Tensor
@@ -57,6 +80,10 @@ class Forecaster(TrainedModel):
         times = torch.zeros(USUAL_TIMES, dtype=torch.float64)  # spread over the training data
         self.register_buffer("usual_times", times, persistent=solver.driven)
 
+    def unknowns(self) -> list[nn.Parameter]:
+        """The coefficients that are learned."""
+        return [value for value in self.solver.parameters() if value.requires_grad]
+
     def clock(self, t0: Tensor | int) -> dict[str, Tensor]:
         """The solver's keywords for states at `t0`, or for so many at times like the data's."""
         if not self.solver.driven:
@@ -66,6 +93,11 @@ class Forecaster(TrainedModel):
     def predict(self, history: Tensor, steps: int, t0: Tensor) -> Prediction:
         """From standardised histories that begin at `t0`: `steps` readings, `steps` + 1 states."""
         raise NotImplementedError
+
+    def predict_examined(self, history: Tensor, steps: int, t0: Tensor) -> Examined:
+        """`predict` and its verdicts, which a subclass that `examines` supplies."""
+        none = torch.zeros_like(history, dtype=torch.bool)
+        return Examined(*self.predict(history, steps, t0), none, none[:, 0, 0, 0])
 
     def predict_readings(self, history: Tensor, steps: int, t0: Tensor) -> Tensor:
         """The readings of `predict`, for a subclass to give at less cost."""
@@ -91,6 +123,8 @@ class Forecaster(TrainedModel):
             >>> model.forecast(trial.train.readings[:, -4:], steps=3).shape
             torch.Size([4, 3, 1, 16])
         """
+        if self.examines:
+            return self.forecast_with_states(history, steps, t0=t0).readings
         return self._infer(history, steps, t0, lambda *given: [self.predict_readings(*given)])[0]
 
     def rollout(self, history: Any, steps: int, *, t0: Any = None) -> Tensor:
@@ -126,7 +160,68 @@ class Forecaster(TrainedModel):
             >>> readings.shape[1], states.shape[1]
             (3, 4)
         """
-        return Prediction(*self._infer(history, steps, t0, self.predict))
+        found = self.examine(history, steps, t0=t0)
+        if self.examines:
+            self.vouch(torch.as_tensor(history), found.rejected, found.unexplained)
+        return Prediction(found.readings, found.states)
+
+    def examine(self, history: Any, steps: int = 0, *, t0: Any = None) -> Examined:
+        """`forecast_with_states`, with its verdicts as flags and not as warnings and errors.
+
+        Returns:
+            `readings` and `states`; `rejected`, (batch, history, field, sensor), the readings that
+            were set aside; and `unexplained`, (batch,). The networks flag nothing.
+
+        Example:
+            >>> import rplpo_fast as rf
+            >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
+            >>> trial = rf.Experiment(stride=2).trial(data)
+            >>> model = rf.fit(**trial.fit_arguments(), method="ensemble", preset="small")
+            >>> history = trial.train.readings[:1].clone()
+            >>> history[0, 9, 0, 5] = -9999
+            >>> model.examine(history).rejected.nonzero().tolist()
+            [[0, 9, 0, 5]]
+        """
+        return Examined(*self._infer(history, steps, t0, self.predict_examined))
+
+    def usual_readings(self) -> float:
+        """How many readings a frame has, as a rule."""
+        return len(self.sensors)
+
+    def vouch(self, history: Tensor, rejected: Tensor, unexplained: Tensor, first: Any = 0) -> None:
+        """Name rejected readings, counting frames from `first`, and refuse what cannot be used."""
+        if rejected.any():
+            named = name_readings(rejected, self.solver.fields, self.sensors.names, first)
+            notes.warning(f"Set aside as faulty: {named}")
+        counts = (history.isfinite() & ~rejected)[:, -self.history :].flatten(1).sum(1)
+        usual = self.usual_readings() * min(self.history, history.shape[1])
+        which = " of trajectory {}" * (len(history) > 1)
+        if counts.min() < LEAST_SHARE * usual:
+            raise ValueError(
+                f"there are too few readings for a forecast: the last {self.history} frames"
+                f"{which.format(int(counts.argmin()))} have {int(counts.min())} sound ones, where "
+                f"{usual:.0f} are usual; check the latest rows, their times and their units"
+            )
+        if unexplained.any():
+            which = which.format(int(unexplained.int().argmax()))
+            raise ValueError(
+                f"the model cannot explain the readings{which}; check that they have the units, "
+                "the datum and the sensors' order of its training data, or train it on their like"
+            )
+
+    def hindcast(
+        self, records: Tensor, times: Tensor, ends: Tensor, steps: int, states: bool = True
+    ) -> Prediction:
+        """For scoring: predictions from (trajectory, frame) `ends` of records, whatever they hold.
+
+        The states may be left empty if they are not asked for.
+        """
+        frames = ends[:, 1:] + torch.arange(1 - self.history, 1)
+        given = records[ends[:, :1], frames], steps, times[ends[:, 0], frames[:, 0]]
+        if states:
+            return Prediction(*self._infer(*given, self.predict))
+        (readings,) = self._infer(*given, lambda *batch: [self.predict_readings(*batch)])
+        return Prediction(readings, readings[:0])
 
     def reconstruct(self, history: Any, *, t0: Any = None) -> Tensor:
         """Estimate the state on the whole grid, fields that nobody measured included.
@@ -212,22 +307,27 @@ class Forecaster(TrainedModel):
         """Each of `predict`'s results, in physical units."""
         check_steps(steps)
         history = self.checked(history, "history", "batch")
-        if history.shape[1] != self.history:
+        if history.shape[1] != self.history and not self.sequential:
             raise ValueError(
                 f"a history has {self.history} frames, not {history.shape[1]}; "
                 f"pass the latest, as readings[:, -{self.history}:]"
             )
-        t0 = self._start_times(t0, len(history), steps).to(self.mean.device)
+        t0 = self._start_times(t0, len(history), history.shape[1] - 1 + steps).to(self.mean.device)
         was_training = self.training
         self.eval()
         at_once = min(MOST_HISTORIES, math.ceil(MOST_CELLS / math.prod(self.sensors.grid.shape)))
         batches = self.standardise(history).to(self.mean).split(at_once)
         results = [
-            [self.physical(part.to(history), part.ndim - 3) for part in predict(batch, steps, at)]
+            [self._given_back(part, history) for part in predict(batch, steps, at)]
             for batch, at in zip(batches, t0.split(at_once), strict=True)
         ]
         self.train(was_training)
         return [torch.cat(parts) for parts in zip(*results, strict=True)]
+
+    def _given_back(self, part: Tensor, history: Tensor) -> Tensor:
+        if part.dtype == torch.bool:
+            return part.to(history.device)
+        return self.physical(part.to(history), part.ndim - 3)
 
     def _start_times(self, t0: Any, count: int, steps: int) -> Tensor:
         if t0 is None and self.solver.driven:
@@ -236,7 +336,7 @@ class Forecaster(TrainedModel):
                 "history's first frame"
             )
         t0 = start_times(0.0 if t0 is None else t0, count)
-        last = float(t0.max()) + (self.history - 1 + steps) * self.solver.dt
+        last = float(t0.max()) + steps * self.solver.dt
         remedy = "check t0, or give the model a longer series with `driven_by`"
         check_covers(self.solver, float(t0.min()), last, "history and forecast run", remedy)
         return t0

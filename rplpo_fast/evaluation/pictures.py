@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from rplpo_fast.data.floors import floors
 from rplpo_fast.data.observed import Observed
 from rplpo_fast.evaluation import draw
+from rplpo_fast.evaluation.replay import Replay
 from rplpo_fast.nn.solver import Solver
-from rplpo_fast.pde.grid import Grid
 
 SHOWN_SENSORS = 3
 
@@ -30,26 +32,25 @@ def plot_curves(epochs: Sequence[dict[str, Any]], path: str | Path) -> None:
     draw.save(figure, path)
 
 
-def plot_results(model: Any, data: Observed, steps: int, folder: Path) -> None:
+def plot_results(
+    model: Any, data: Observed, steps: int, folder: Path, train: Observed | None = None
+) -> None:
     """Draw a forecaster on the first trajectory: its readings, and its states if known."""
-    start, solver = model.history, model.solver
-    readings = data.readings[:1, : start + steps]
-    steps = readings.shape[1] - start
-    t0 = model.times_of(data, "the test readings")[0, 0]
-    forecast = model.forecast(readings[:, :start], steps, t0=t0)
-    plot_forecast(readings[0], forecast[0], solver.dt, solver.fields, folder / "forecast.png")
+    start, replay = model.history, Replay(model, data, train)
+    readings = replay.readings[0, : start + steps]
+    found = replay.predict(torch.tensor([[0, start - 1]]), len(readings) - start)
+    times = (replay.times if data.times is None else data.times)[0, : len(readings)]
+    plot_forecast(readings, found.readings[0], times, model, folder / "forecast.png")
     if data.states is not None:
-        states = data.states[0, start - 1], model.reconstruct(readings[:, :start], t0=t0)[0]
+        states = data.states[0, start - 1], found.states[0, 0]
         title = f"Reconstructed from {len(model.sensors)} sensors"
-        path = folder / "states.png"
-        plot_states(*states, solver.grid, solver.fields, path, model.sensors.positions, title)
+        plot_states(*states, model.solver, folder / "states.png", model.sensors.positions, title)
 
 
 def plot_states(
     truth: Tensor,
     prediction: Tensor,
-    grid: Grid,
-    fields: Sequence[str],
+    solver: Solver,
     path: str | Path,
     positions: Tensor | None = None,
     title: str = "",
@@ -58,14 +59,16 @@ def plot_states(
 
     A 1-D state is drawn as a line, and a 3-D one by its middle plane in z.
     """
-    figure, panels = draw.new_figure(len(fields), 3)
+    grid = solver.grid
+    figure, panels = draw.new_figure(len(solver.fields), 3)
     figure.suptitle(title)
-    states = truth.cpu().numpy(), prediction.cpu().numpy()
-    for row, name, true, predicted in zip(panels, fields, *states, strict=True):
-        span, error = (np.nanmin(true), np.nanmax(true)), predicted - true
+    pairs = torch.stack([truth.cpu(), prediction.cpu()], 1).numpy()
+    for row, field, pair, floor in zip(panels, solver.fields, pairs, floors(solver), strict=True):
+        name, (true, predicted) = draw.surface(field, pair, floor.numpy())
+        error = pair[1] - pair[0]
         worst = np.abs(error[np.isfinite(error)]).max(initial=1e-30)
-        draw.field(row[0], grid, true, f"{name}: truth", span)
-        draw.field(row[1], grid, predicted, f"{name}: prediction", span)
+        draw.field(row[0], grid, true, f"{name}: truth", *draw.scale(true))
+        draw.field(row[1], grid, predicted, f"{name}: prediction", *draw.scale(true))
         draw.field(row[2], grid, error, f"{name}: error", (-worst, worst), "RdBu_r")
         if positions is not None:
             draw.sensors(row[0], grid, positions.numpy())
@@ -73,20 +76,20 @@ def plot_states(
 
 
 def plot_forecast(
-    truth: Tensor, forecast: Tensor, dt: float, fields: Sequence[str], path: str | Path
+    truth: Tensor, forecast: Tensor, times: Tensor, model: Any, path: str | Path
 ) -> None:
     """(time, field, sensor) readings at a few sensors, and the forecast of their last frames."""
-    count = truth.shape[-1]
-    sensors = np.unique(np.linspace(0, count - 1, SHOWN_SENSORS).astype(int))
+    fields, names = model.solver.fields, model.sensors.names
+    sensors = np.unique(np.linspace(0, len(names) - 1, SHOWN_SENSORS).astype(int))
     figure, panels = draw.new_figure(len(fields), len(sensors))
-    times = dt * np.arange(len(truth))
     for (field, column), panel in np.ndenumerate(panels):
         sensor = sensors[column]
         panel.plot(times, truth[:, field, sensor].cpu(), "k.-", label="readings")
         panel.plot(
             times[-len(forecast) :], forecast[:, field, sensor].cpu(), ".-", label="forecast"
         )
-        panel.set(xlabel="time", title=f"{fields[field]} at sensor {sensor}")
+        panel.set_xlabel("time")
+        panel.set_title(f"{fields[field]} at sensor {names[sensor]}", parse_math=False)
     panels[0, 0].legend(fontsize="small")
     draw.save(figure, path)
 

@@ -9,9 +9,10 @@ from torch import nn
 
 from rplpo_fast.data.seeds import seeded
 from rplpo_fast.data.stored_model import MODEL_FILE, read_stored
-from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.methods.assimilation.model import Assimilator
 from rplpo_fast.methods.assimilation.task import AssimilationTask
+from rplpo_fast.methods.ensemble.model import EnsembleModel
+from rplpo_fast.methods.ensemble.task import EnsembleTask
 from rplpo_fast.methods.memory import check_memory, count_pairs
 from rplpo_fast.methods.networks import tasks
 from rplpo_fast.methods.networks.models import EncoderTransition, LatticeFno
@@ -40,6 +41,7 @@ SENSOR_METHODS = {
     "fno-star": Method(EncoderTransition, tasks.fno_star),
     "fno": Method(LatticeFno, tasks.fno),
     "assimilation": Method(Assimilator, AssimilationTask),
+    "ensemble": Method(EnsembleModel, EnsembleTask),
 }
 
 
@@ -55,7 +57,7 @@ def fit(
     overwrite: bool = False,
     progress: bool = False,
     **options: Any,
-) -> Forecaster:
+) -> Any:
     """Train a model that forecasts sensor readings, and reconstructs the state between them.
 
     Args:
@@ -64,7 +66,8 @@ def fit(
         sensors: where the readings were taken, on the solver's grid.
         solver: the equation, grid and time step. Coefficients that are `nn.Parameter`s are learned,
             in place.
-        method: "rplpo", "assimilation", or the baselines "fno", "fno-star", "pino-star", "pidl".
+        method: "ensemble", whose model can `track` a stream; "assimilation"; "rplpo"; or the
+            baselines "fno", "fno-star", "pino-star" and "pidl".
         t0: the time of each trajectory's first frame, a number or (trajectory,), for a solver that
             reads the time. `validation` and `unlabelled` are then `rf.Observed`, with `times`.
         folder: where to keep the model, checkpoint, metrics and curves. One run at a time may
@@ -81,7 +84,8 @@ def fit(
             `encoder` and `transition`, modules of your own in place of those networks.
 
     Returns:
-        The model at the epoch with the least validation error, on the device that trained it.
+        A `Forecaster` at the epoch with the least validation error, on the device that trained it.
+        It logs a warning if readings were set aside, or it is no better than a trivial forecast.
 
     Raises:
         ValueError: for data or settings that do not fit, or sizes beyond the device's memory.

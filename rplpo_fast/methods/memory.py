@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from rplpo_fast.methods.settings import AssimilationSettings, Encoder, Fno, FnoSettings
+from rplpo_fast.methods.settings import AssimilationSettings, Encoder, Ensemble, Fno, FnoSettings
 from rplpo_fast.training.processes import choose_device
 
 INTERPOLATION = 64  # float32 values for each cell, while the weights of its sensors are found
@@ -29,7 +29,7 @@ def check_memory(settings: Any, shape: tuple[int, ...], fields: int, samples: in
         raise ValueError(
             f"{settings.method} with these settings needs over {needed / 2**30:,.0f} GiB on "
             f"{cells} cells, and {device} has {held / 2**30:.0f}; check the grid's shape, or lower "
-            "batch_size, pieces or the networks' sizes"
+            "members, batch_size, pieces or the networks' sizes"
         )
 
 
@@ -40,6 +40,8 @@ def count_pairs(readings: Any, history: int) -> int:
 
 
 def least_bytes(settings: Any, shape: tuple[int, ...], fields: int, samples: int) -> int:
+    if isinstance(settings, Ensemble):  # copies of the members, and the solver's stages
+        return 4 * 6 * settings.members * fields * math.prod(shape)
     batch = math.ceil(min(settings.batch_size, samples) / int(os.environ.get("WORLD_SIZE", 1)))
     for_each_cell, weights = INTERPOLATION, 0  # each weight has a gradient and two moments
     if isinstance(settings, AssimilationSettings):  # fitted frames with gradients; the modes

@@ -1,5 +1,7 @@
 """What the methods that learn from sensor readings share: checked data, units and validation."""
 
+import itertools
+import logging
 import math
 from numbers import Real
 from typing import Any
@@ -9,13 +11,18 @@ from torch import Tensor
 
 from rplpo_fast.data.derived_solvers import extended, lenient_rollout
 from rplpo_fast.data.observed import Observed, frame_times
+from rplpo_fast.evaluation.baselines import persistence
 from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.evaluation.metrics import Forecast, forecast_error, step_name
 from rplpo_fast.sensing.interpolation import fill_gaps, kriged
+from rplpo_fast.sensing.screening import name_readings, wild_readings
 from rplpo_fast.training.task import Arrays
+
+notes = logging.getLogger(__name__)
 
 TRIAL_FRAMES = 64  # frames that are interpolated to learn the flow's speeds and sizes
 TRIAL_STEPS = 10
+TRIVIAL_HISTORIES = 256
 CLOCK_CYCLE = 997  # frames; a prime, so that no round shift of t0 goes unseen
 PEAK_MARGIN = 1.25  # sensors miss the peaks between them
 
@@ -43,8 +50,10 @@ class SensorData(Arrays):
         readings = _checked(model, readings, "readings", model.history + 1)
         times = frame_times(t0, readings, model.solver.dt)
         train = Observed(readings, states=_labels(model, states, readings), times=times)
-        if isinstance(validation, Real):
-            train, validation = train.split(float(validation), model.history)
+        if isinstance(validation, Real):  # a filter has too few values to fit them to the noise
+            train, validation = train.split(
+                float(validation) * (not model.sequential), model.history
+            )
         unlabelled = _further(model, unlabelled, "unlabelled", model.history)
         validation = _further(model, validation, "validation", model.history + 1)
         given = {
@@ -93,6 +102,22 @@ class SensorData(Arrays):
         windows = self.history, steps, histories, self.validation_times
         return {step_name(steps): forecast_error(forecast, held, held, *windows)}
 
+    def trivial_errors(self) -> dict[str, float]:
+        """The lesser of persistence's and each gauge's mean's, for each horizon of validation."""
+        means = self.readings.nanmean((0, 1)).nan_to_num()
+
+        def mean(history: Tensor, steps: int, **_: Any) -> Tensor:
+            return means.expand(len(history), steps, -1, -1)
+
+        def last(history: Tensor, steps: int, **_: Any) -> Tensor:
+            return persistence(history, steps)
+
+        errors: dict[str, float] = {}
+        for steps, forecast in itertools.product((1, TRIAL_STEPS), (mean, last)):
+            for name, error in self.validation_error(forecast, steps, TRIVIAL_HISTORIES).items():
+                errors[name] = min(error, errors.get(name, math.inf))
+        return errors
+
 
 def trial_states(model: Forecaster, readings: Tensor) -> Tensor:
     """Physical states through some frames of standardised readings, the extreme ones included."""
@@ -127,7 +152,10 @@ def _checked(model: Forecaster, readings: Any, name: str, frames: int) -> Tensor
         )
     if readings.isnan().all():
         raise ValueError(f"every value in {name} is missing")
-    return readings
+    if (wild := wild_readings(readings)).any():
+        named = name_readings(wild, model.solver.fields, model.sensors.names)
+        notes.warning(f"Set aside as faulty, from the {name}: {named}")
+    return readings.masked_fill(wild, math.nan)
 
 
 def _labels(model: Forecaster, states: Any, readings: Tensor) -> Tensor | None:
@@ -162,7 +190,7 @@ def _fit_units(model: Forecaster, readings: Tensor) -> None:
             model.mean[field], model.std[field] = values.mean(), values.std(correction=0) or 1
         else:
             unmeasured.append(field)
-    if not unmeasured:
+    if not unmeasured or model.sequential:  # which finds their sizes from its own members
         return
     # Those start at 0 and get the size that the equation gives them. Only the spread among the
     # trials counts. What they share is mostly spurious: interpolated depths, for one, are out of

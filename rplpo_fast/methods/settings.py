@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from rplpo_fast.settings import Settings, setting
-from rplpo_fast.training.settings import LoopSettings
+from rplpo_fast.training.settings import LoopSettings, RunSettings
 
 MOST_CURVATURES = 2**28  # numbers, which take 2 GiB while they are found
 
@@ -84,6 +84,13 @@ class Search(Settings):
     )
 
 
+class Ensemble(Settings):
+    """The ensemble filter"""
+
+    members: int = setting(100, "the states that are stepped together", at_least=4)
+    tuning_frames: int = setting(400, "frames that each trial of a value runs over", at_least=8)
+
+
 class Scenarios(Settings):
     """Learning from full states"""
 
@@ -154,7 +161,14 @@ class AssimilationSettings(LoopSettings, History, Search):
             )
 
 
-SETTINGS = {kind.method: kind for kind in LoopSettings.__subclasses__()}
+class EnsembleSettings(RunSettings, History, Ensemble):
+    method = "ensemble"
+    PRESETS = {"full": {"epochs": 3}, "small": {"epochs": 1, "members": 48, "tuning_frames": 150}}
+
+
+SETTINGS: dict[str, Any] = {
+    kind.method: kind for kind in (EnsembleSettings, *LoopSettings.__subclasses__())
+}
 
 
 def method_settings(method: str, preset: str | None = None, **values: Any) -> Any:

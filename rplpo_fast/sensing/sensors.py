@@ -23,6 +23,7 @@ class Sensors(nn.Module):
         grid: the grid of the states that they read.
         cell_indices: (sensor, axis) integers, or one index into the flattened grid for each.
         observed: a flag for each field. One that nobody measures reads as NaN.
+        names: one for each sensor, for messages and pictures. By default they are numbered.
 
     Attributes:
         positions: (sensor, axis) coordinates, in float64.
@@ -48,7 +49,12 @@ class Sensors(nn.Module):
     unmeasured: Tensor | None
 
     def __init__(
-        self, grid: Grid, cell_indices: Any, *, observed: Sequence[bool] | None = None
+        self,
+        grid: Grid,
+        cell_indices: Any,
+        *,
+        observed: Sequence[bool] | None = None,
+        names: Sequence[str] | None = None,
     ) -> None:
         super().__init__()
         self.grid = grid
@@ -57,7 +63,7 @@ class Sensors(nn.Module):
             raise ValueError("`observed` must be True for at least one field")
         unmeasured = None if observed is None else ~torch.tensor(self.observed)[:, None]
         self.register_buffer("unmeasured", unmeasured, persistent=False)
-        self._place(_checked_cells(grid, cell_indices).double())
+        self._place(_checked_cells(grid, cell_indices).double(), names)
 
     @classmethod
     def regular(cls, grid: Grid, stride: int | Sequence[int] = 5, **options: Any) -> Self:
@@ -99,7 +105,7 @@ class Sensors(nn.Module):
 
         Args:
             positions: (sensor, axis), in the units of the grid's origin and extent.
-            **options: `observed`.
+            **options: `observed` and `names`.
 
         Example:
             >>> import torch, rplpo_fast as rf
@@ -107,13 +113,19 @@ class Sensors(nn.Module):
             >>> gauge(torch.tensor([[10.0, 20.0, 30.0, 40.0]]))
             tensor([[15.]])
         """
+        names = options.pop("names", None)
         sensors = cls(grid, [0], **options)
-        sensors._place(counted_in_cells(grid, _checked_points(grid, positions)))
+        sensors._place(counted_in_cells(grid, _checked_points(grid, positions)), names)
         return sensors
 
-    def _place(self, places: Tensor) -> None:
+    def _place(self, places: Tensor, names: Sequence[str] | None) -> None:
         """Build the look-up tables from (sensor, axis) positions counted in cells."""
-        self.places = places
+        self.places, self.names = (
+            places,
+            tuple(map(str, range(len(places)) if names is None else names)),
+        )
+        if len(self.names) != len(places):
+            raise ValueError(f"there are {len(places)} sensors, but {len(self.names)} names")
         self.positions = _first_point(self.grid) + places * _per_axis(self.grid.spacing)
         self.cells = _inside(self.grid, places.round().long())
         self.lattice = _lattice(places)

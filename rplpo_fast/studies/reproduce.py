@@ -112,12 +112,18 @@ def _train(data: Path, out: Path, options: Reproduce, **settings: Any) -> tuple[
     return model, scores or {}
 
 
+def _as_in_the_papers(scores: Scores) -> Scores:
+    """Without the columns for single fields."""
+    return {name: {k: v for k, v in row.items() if " " not in k} for name, row in scores.items()}
+
+
 def _table(variants: Variants, seeds: int, run: Callable[..., Scores]) -> Rows:
     """For each variant the means over the seeds, with the first error's spread; then baselines."""
     rows: Rows = []
     baselines: Scores = {}
     for name, variant in variants.items():
-        finished = list(filter(None, (run(seed=seed, **variant) for seed in range(seeds))))
+        runs = (run(seed=seed, **variant) for seed in range(seeds))
+        finished = [_as_in_the_papers(scores) for scores in runs if scores]
         ours = [scores.pop("model") for scores in finished]
         columns = {key: [scores[key] for scores in ours] for key in (ours or [{}])[0]}
         row = {key: statistics.fmean(values) for key, values in columns.items()}

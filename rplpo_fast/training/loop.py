@@ -1,5 +1,6 @@
 """The training loop that every method shares."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -14,7 +15,9 @@ from rplpo_fast.data.seeds import seeded
 from rplpo_fast.training import processes
 from rplpo_fast.training.run_folder import Record, RunFolder
 from rplpo_fast.training.step import Stepper
-from rplpo_fast.training.task import Task
+from rplpo_fast.training.task import SearchTask, Task
+
+notes = logging.getLogger(__name__)
 
 RUNAWAY = 1e6  # a loss this many times the untrained model's has diverged, finite or not
 SAVING_SHARE = 0.05  # checkpoints are as frequent as this share of the run's time allows
@@ -71,6 +74,8 @@ def train(
             raise
         finally:
             trainer.finish(status)
+        if first:
+            trainer.warn_if_trivial()
         if run and score:
             trainer.record.test = score()
             run.save_metrics(trainer.record, status)
@@ -79,14 +84,17 @@ def train(
 
 class _Trainer:
     def __init__(self, task: Task, run: RunFolder | None, checkpoint: dict[str, Any] | None):
-        self.task, self.run = task, run
+        self.task: Any = task
+        self.run = run
         self.settings = task.settings
-        self.step = Stepper(task)
+        self.device = processes.choose_device(self.settings.device)
+        self.step = None if isinstance(task, SearchTask) else Stepper(task)
         self.record = Record()
         self.next_save = 0.0
         if checkpoint is not None:
             task.model.load_weights(checkpoint["weights"], "the checkpoint", prefix="model.")
-            self.step.load_moments(checkpoint["moments"])
+            if self.step:
+                self.step.load_moments(checkpoint["moments"])
             self.record = Record(**checkpoint["record"])
 
     def run_epochs(self, show: bool) -> None:
@@ -94,7 +102,7 @@ class _Trainer:
         with tqdm(total=total, initial=done, unit="epoch", disable=not show) as bar:
             for epoch in range(done, total):
                 start = time.perf_counter()
-                with seeded(self.settings.seed, epoch, processes.rank(), device=self.step.device):
+                with seeded(self.settings.seed, epoch, processes.rank(), device=self.device):
                     row = self._train_epoch(epoch, show)
                     self._stop_if_diverged(row)
                     row["validation"] = self._validate()
@@ -104,6 +112,8 @@ class _Trainer:
                 bar.update()
 
     def _train_epoch(self, epoch: int, show: bool) -> dict[str, Any]:
+        if self.step is None:
+            return {"epoch": epoch + 1, "stage": "search", "losses": self.task.search(epoch)}
         stage = self.task.stage(epoch)
         self.step.begin(stage)
         with seeded(self.settings.seed, epoch, 0, 1):  # the same order in every process
@@ -125,7 +135,7 @@ class _Trainer:
         broken = [name for name, value in losses.items() if not math.isfinite(value)]
         if broken:
             cause = f"these losses are not finite: {', '.join(broken)}"
-        elif not torch.stack([weight.isfinite().all() for weight in self.step.trainable]).all():
+        elif not all(weight.isfinite().all() for weight in self.task.parameters()):
             cause = "the weights are not finite"
         elif losses["loss"] > RUNAWAY * first:
             cause = f"the loss grew from {first:.3g} to {losses['loss']:.3g}"
@@ -156,12 +166,23 @@ class _Trainer:
             record.best_weights = {name: value.clone() for name, value in weights.items()}
         start = time.perf_counter()
         if self.run and (start >= self.next_save or row["epoch"] == self.settings.epochs):
-            self.run.save_checkpoint(record, self.step.moments())
+            self.run.save_checkpoint(record, self.step.moments() if self.step else {})
             self.run.save_results(record, "running")
             self.next_save = start + (time.perf_counter() - start) / SAVING_SHARE
 
+    def warn_if_trivial(self) -> None:
+        best = self.record.epochs[(self.record.best_epoch or 0) - 1]
+        errors = self.task.against_trivial(best["validation"])
+        if errors and not errors[0] < errors[1]:
+            notes.warning(
+                f"The model is no better than a trivial forecast: its error is {errors[0]:.3g}, "
+                f"and repeating the last reading or the mean gives {errors[1]:.3g}. Check the "
+                "equation, its coefficients, the units and the sensors' places, or train for longer"
+            )
+
     def finish(self, status: str) -> None:
-        self.step.release()
+        if self.step:
+            self.step.release()
         self.task.eval()
         if self.record.best_weights is not None:
             self.task.model.load_state_dict(self.record.best_weights)

@@ -5,23 +5,15 @@ from typing import Any, ClassVar, Literal, Self
 from rplpo_fast.settings import Settings, refuse_unknown, setting
 
 
-class LoopSettings(Settings):
-    """The training loop"""
+class RunSettings(Settings):
+    """Any training"""
 
     method: ClassVar[str]
     PRESETS: ClassVar[dict[str, dict[str, Any]]] = {}  # "full" is the method's own defaults
 
     epochs: int = setting(1000, "passes over the data, all stages counted", at_least=1)
-    batch_size: int = setting(32, "samples in a step, over all processes", at_least=1)
-    optimizer: Literal["adam", "adamw"] = setting("adam", "the optimiser")
-    learning_rate: float = setting(1e-3, "the largest learning rate")
-    weight_decay: float = setting(1e-4, "the optimiser's weight decay")
-    schedule: Literal["step", "cosine", "one-cycle"] = setting("step", "of the learning rate")
-    halve_every: int = setting(100, "epochs between halvings of the step schedule", at_least=1)
-    clip: float = setting(0.0, "the largest gradient norm; 0 for no clipping")
-    seed: int = setting(0, "seeds the weights, the order and the dropout")
+    seed: int = setting(0, "seeds the weights, the order, the dropout or the ensemble")
     device: str = setting("auto", "cpu, cuda, cuda:N, or auto for a GPU if there is one")
-    cuda_graph: bool = setting(True, "on a single GPU, replay the step as a CUDA graph")
 
     @classmethod
     def create(cls, preset: str | None = None, **values: Any) -> Self:
@@ -31,3 +23,16 @@ class LoopSettings(Settings):
             raise ValueError(f"unknown preset {preset!r}; choose from {', '.join(presets)}")
         refuse_unknown(values, cls.names(), f"{cls.method} has")
         return cls(**presets["full"] | presets[preset or "full"] | values)
+
+
+class LoopSettings(RunSettings):
+    """Training by gradients"""
+
+    batch_size: int = setting(32, "samples in a step, over all processes", at_least=1)
+    optimizer: Literal["adam", "adamw"] = setting("adam", "the optimiser")
+    learning_rate: float = setting(1e-3, "the largest learning rate")
+    weight_decay: float = setting(1e-4, "the optimiser's weight decay")
+    schedule: Literal["step", "cosine", "one-cycle"] = setting("step", "of the learning rate")
+    halve_every: int = setting(100, "epochs between halvings of the step schedule", at_least=1)
+    clip: float = setting(0.0, "the largest gradient norm; 0 for no clipping")
+    cuda_graph: bool = setting(True, "on a single GPU, replay the step as a CUDA graph")

@@ -35,6 +35,10 @@ class Arrays(nn.Module):
         for name, values in arrays.items():
             self.register_buffer(name, values, persistent=False)
 
+    def trivial_errors(self) -> dict[str, float]:
+        """Those of forecasts that need no model, by the names that validation gives its own."""
+        return {}
+
     def as_given(self) -> dict[str, Tensor]:
         """The data in their own units, by which a run knows that it is resumed on the same."""
         return dict(self.named_buffers())
@@ -60,6 +64,13 @@ class Task(nn.Module):
         """Errors on held-out data. The first selects the best epoch; without any, the last."""
         raise NotImplementedError
 
+    def against_trivial(self, validation: dict[str, float]) -> tuple[float, float] | None:
+        """The model's error and the best trivial forecast's, given what `validate` found."""
+        trivial = self.data.trivial_errors()
+        return next(
+            ((validation[name], trivial[name]) for name in trivial if name in validation), None
+        )
+
     def parameter_groups(self) -> list[dict[str, Any]]:
         """The optimiser's groups. A group's "lr" is the peak of its schedule.
 
@@ -68,3 +79,14 @@ class Task(nn.Module):
         coefficients = list(self.model.solver.parameters())
         weights = [w for w in self.model.parameters() if all(w is not c for c in coefficients)]
         return [{"params": weights}, {"params": coefficients, "weight_decay": 0.0}]
+
+
+class SearchTask(Task):
+    """A task that learns by a search of its own, with no optimiser and no validation."""
+
+    def search(self, epoch: int) -> dict[str, float]:
+        """Do an epoch's work, and return "loss" and any other figures."""
+        raise NotImplementedError
+
+    def validate(self) -> dict[str, float]:
+        return {}

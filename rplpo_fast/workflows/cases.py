@@ -66,7 +66,9 @@ def observe(path: str | Path, options: Train, settings: Any) -> Case:
     if recording.positions is not None:
         options.refuse(["sensor_stride"], f"the sensors of {path} have positions")
         try:
-            sensors = Sensors.at(grid, recording.positions, observed=observed)
+            sensors = Sensors.at(
+                grid, recording.positions, observed=observed, names=recording.sensor_names
+            )
         except ValueError as error:
             raise ValueError(f"{recording.path}: {error}") from None
     elif options.sensor_stride is None and recording.at_sensors:

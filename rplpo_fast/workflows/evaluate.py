@@ -54,7 +54,7 @@ def score_into(
     if test is None:
         return {}
     write_json(folder / SCORES_FILE, scores := evaluate(model, test, train, steps))
-    plot_results(model, test, steps, folder)
+    plot_results(model, test, steps, folder, train)
     return scores
 
 

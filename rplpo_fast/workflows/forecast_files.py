@@ -17,7 +17,11 @@ FORMULA = re.compile(r"^(?=\s*[=+@-])(?!-[\d.]+$)")
 
 @dataclass(frozen=True)
 class Forecast:
-    """Arrays (trajectory, step, field, ...) in physical units. Step 0 is at the last reading."""
+    """Arrays (trajectory, step, field, ...) in physical units. Step 0 is at the last reading.
+
+    `history` is the latest readings, at `history_times`, and `rejected` flags those that were set
+    aside. Only an ensemble gives spreads. `floors` is the (field, *grid) bed under a depth.
+    """
 
     fields: tuple[str, ...]
     grid: Grid
@@ -28,6 +32,12 @@ class Forecast:
     history: np.ndarray
     readings: np.ndarray
     states: np.ndarray
+    history_times: np.ndarray
+    rejected: np.ndarray
+    floors: np.ndarray
+    vectors: tuple[tuple[str, ...], ...]
+    readings_spread: np.ndarray | None = None
+    states_spread: np.ndarray | None = None
 
     @property
     def steps(self) -> int:
@@ -35,16 +45,29 @@ class Forecast:
 
     def at_sensors(self) -> Any:
         places = {axis: ("sensor", p) for axis, p in zip("xyz", self.positions.T, strict=False)}
-        return self._dataset(self.readings, ["sensor"], sensor=list(self.sensor_names), **places)
+        return self._dataset(
+            self.readings,
+            self.readings_spread,
+            ["sensor"],
+            sensor=list(self.sensor_names),
+            **places,
+        )
 
     def on_grid(self) -> Any:
         points = {a: p.numpy() for a, p in zip("xyz", self.grid.coordinates(), strict=False)}
-        return self._dataset(self.states, list(points), **points)
+        return self._dataset(self.states, self.states_spread, list(points), **points)
 
-    def _dataset(self, values: np.ndarray, place: list[str], **coordinates: Any) -> Any:
+    def _dataset(
+        self, values: np.ndarray, spread: np.ndarray | None, place: list[str], **coordinates: Any
+    ) -> Any:
         axes = ("trajectory", "step", *place)
+        arrays = {"": values} | ({} if spread is None else {"_spread": spread})
         return optional_library("xarray").Dataset(
-            {name: (axes, values[:, :, index]) for index, name in enumerate(self.fields)},
+            {
+                name + kind: (axes, array[:, :, index])
+                for kind, array in arrays.items()
+                for index, name in enumerate(self.fields)
+            },
             {
                 "trajectory": list(self.trajectory_names),
                 "step": np.arange(self.steps + 1),
@@ -71,7 +94,7 @@ def writers(path: Path) -> dict[Path, Callable[[Forecast, Path], None]]:
 
 
 def _write_netcdf(forecast: Forecast, path: Path) -> None:
-    names = {name: f"{name}_at_sensors" for name in forecast.fields}
+    names = {name: f"{name}_at_sensors" for name in forecast.at_sensors()}
     names |= {axis: f"sensor_{axis}" for axis in "xyz"[: forecast.grid.ndim]}
     both = forecast.on_grid().assign(forecast.at_sensors().rename(names))
     both.to_netcdf(path, engine="netcdf4")
@@ -83,4 +106,4 @@ def _write_csv(forecast: Forecast, dataset: Any, path: Path) -> None:
         dataset[name] = [FORMULA.sub("'", text) for text in dataset[name].values]
     table = dataset.to_dataframe(dataset[forecast.fields[0]].dims).reset_index()
     keys = ["trajectory", "step", "time", "sensor", *"xyz"[: forecast.grid.ndim]]
-    table[[*(key for key in keys if key in table), *forecast.fields]].to_csv(path, index=False)
+    table[[*(key for key in keys if key in table), *dataset]].to_csv(path, index=False)

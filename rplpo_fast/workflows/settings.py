@@ -158,7 +158,7 @@ class Train(Layout, Domain, Physics, Placement, Ablations):
         None, "the run's folder; runs/DATA-METHOD by default", aliases=["-o"]
     )
     method: str | None = setting(
-        None, "rplpo, assimilation, fno, fno-star, pino-star or pidl; on the basin, pino"
+        None, "rplpo, ensemble, assimilation, fno, fno-star, pino-star or pidl; on the basin, pino"
     )
     preset: str = setting("full", "or small, for a few minutes on a CPU")
     config: Path | None = setting(None, "a TOML file of flags; those typed here win")

@@ -18,6 +18,7 @@ from rplpo_fast.pde.grid import Grid
 from rplpo_fast.pde.series import Series
 from rplpo_fast.readers import read_positions
 from rplpo_fast.sensing.sensors import Sensors
+from rplpo_fast.training.settings import LoopSettings
 from rplpo_fast.workflows import physics
 from rplpo_fast.workflows.cases import Case, observe, observe_like
 from rplpo_fast.workflows.files import units_of
@@ -54,7 +55,7 @@ def for_training(request: Train, settings: Any) -> tuple[Trial, dict[str, Any]]:
         if case.recording.at_sensors:
             raise ValueError(f"leave out --irregular: {path} has its own sensors")
         case = observe_like(path, request, plan.sensors(case.solver.grid), case.solver)
-    splits = _split(case, settings.history)
+    splits = _split(case, settings)
     if request.unlabelled_data is not None:
         more = observe_like(request.unlabelled_data, request, case.sensors, case.solver)
         if request.t0 is not None and case.solver.driven:
@@ -84,7 +85,7 @@ def for_model(model: Forecaster, source: Source, trained_on: Source | None = Non
         return plan.trial(dataset, model.sensors)
     case = observe_like(path, source, model.sensors, solver)
     if then.checksum == case.checksum() or not (trained_on or then.checksum):
-        splits = _split(case, model.history)
+        splits = _split(case, model.settings)
     elif trained_on:
         if then.data and Path(path).resolve() == Path(then.data).resolve():
             notes.warning("These scores may include frames that the model learned from")
@@ -109,9 +110,10 @@ def _experiment(options: Train | Evaluate | Source) -> Experiment:
     return Experiment(**options.given(*Ablations.names()), stride=stride)
 
 
-def _split(case: Case, history: int) -> dict[str, Observed]:
-    rest, test = case.observed().split(HELD_OUT, history)
-    train, validation = rest.split(HELD_OUT, history)
+def _split(case: Case, settings: Any) -> dict[str, Observed]:
+    rest, test = case.observed().split(HELD_OUT, settings.history)
+    validating = isinstance(settings, LoopSettings)  # a search has no best epoch to choose
+    train, validation = rest.split(HELD_OUT * validating, settings.history)
     splits = {"train": train, "validation": validation, "test": test}
     return {name: split for name, split in splits.items() if split is not None}
 

@@ -259,6 +259,8 @@ def test_every_method_trains_on_the_device_that_is_found(method, no_pictures):
     sizes = "wave.h5 --sensor-stride 2 --backend auto --width 4 --modes 2 --batch-size 2"
     if method == "assimilation":
         sizes = "wave.h5 --sensor-stride 2 --rank 16 --pieces 4 --iterations 4 --lead 1 --learn c"
+    elif method == "ensemble":
+        sizes = "wave.h5 --sensor-stride 2 --members 8 --tuning-frames 8"
     elif method == "pino":
         assert command(f"generate basin {SIZE} --frames 3") == 0
         sizes = "basin.h5 --width 4 --modes 2 --batch-size 1"

@@ -20,9 +20,9 @@ import rplpo_fast as rf
 from rplpo_fast.data.random_fields import random_field
 from rplpo_fast.evaluation.metrics import mean_error
 from rplpo_fast.methods.assimilation.descent import Descent
-from rplpo_fast.methods.assimilation.modes import Modes
 from rplpo_fast.methods.assimilation.secants import MEMORY, Secants
 from rplpo_fast.methods.assimilation.task import AssimilationTask
+from rplpo_fast.methods.modes import Modes
 from rplpo_fast.sensing.interpolation import kriged
 
 QUICK = {"epochs": 3, "rank": 64, "pieces": 16, "iterations": 12, "lead": 2, "validation": None}

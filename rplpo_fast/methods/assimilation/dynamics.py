@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rplpo_fast.data.derived_solvers import changed, extended, lenient_rollout, with_added_terms
-from rplpo_fast.methods.assimilation.modes import Modes
+from rplpo_fast.methods.modes import Modes
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.vocabulary import laplacian

@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from rplpo_fast.evaluation.forecaster import Forecaster, Prediction
 from rplpo_fast.evaluation.metrics import relative_error
 from rplpo_fast.methods.assimilation.dynamics import Correction, Dynamics
-from rplpo_fast.methods.assimilation.modes import Modes
 from rplpo_fast.methods.assimilation.prior import Prior
 from rplpo_fast.methods.assimilation.search import Hypothesis, likeliest_states
+from rplpo_fast.methods.modes import Modes
 from rplpo_fast.methods.settings import AssimilationSettings
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.sensing.interpolation import fill_gaps
@@ -71,10 +71,6 @@ class Assimilator(Forecaster):
     def read(self, states: Tensor) -> Tensor:
         """What the sensors would read from standardised states."""
         return self.sensors.sample(states) + self.offset
-
-    def unknowns(self) -> list[nn.Parameter]:
-        """The coefficients that are learned."""
-        return [value for value in self.solver.parameters() if value.requires_grad]
 
     def dynamics(self, learning: bool = False) -> Dynamics:
         """The search's solver. A coefficient that has grown since may need more substeps."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rplpo_fast.methods.assimilation.dynamics import Dynamics
-from rplpo_fast.methods.assimilation.modes import Modes
+from rplpo_fast.methods.modes import Modes
 
 FIRST_NOISE = 0.1
 LEAST_NOISE = 3e-4  # below this, float32 cannot hold the sharpest direction beside the flattest

@@ -27,7 +27,7 @@ class Modes(nn.Module):
         self.shape = (len(solver.fields), *grid.shape)
         squares = torch.zeros(self.shape)
         for axis, extent in enumerate(grid.extent):
-            by_field = [_waves(solver, field, axis) for field in solver.fields]
+            by_field = [waves_along(solver, field, axis) for field in solver.fields]
             waves, counts = (torch.stack(part).float() for part in zip(*by_field, strict=True))
             self.register_buffer(f"waves{axis}", waves, persistent=False)
             along = [-1 if other == axis else 1 for other in range(grid.ndim)]
@@ -48,8 +48,10 @@ class Modes(nn.Module):
         return values.reshape(-1, *self.shape)
 
 
-def _waves(solver: Solver, field: str, axis: int) -> tuple[Tensor, Tensor]:
-    """A field's (wave, point) along an axis, and the number of periods in each."""
+def waves_along(
+    solver: Solver, field: str, axis: int, most: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """A field's (wave, point) along an axis, or the `most` longest; and the periods in each."""
     size = solver.grid.shape[axis]
     index = torch.arange(size, dtype=torch.float64)
     if solver.grid.periodic[axis]:  # Hartley's waves: the real form of Fourier's
@@ -58,6 +60,7 @@ def _waves(solver: Solver, field: str, axis: int) -> tuple[Tensor, Tensor]:
         normal = axis in normal_axes(solver.equation, field)
         low, high = (_is_held(rule, field, normal) for rule in solver.grid.boundary[axis])
         counts, phase, points = index / 2 + (low + high) / 4, low / 4, index + 0.5
+    counts = counts[counts.abs().argsort(stable=True)[:most].sort().values]
     waves = torch.cos(2 * math.pi * (counts[:, None] * points / size - phase))
     return nn.functional.normalize(waves), counts
 

@@ -1,0 +1,309 @@
+"""Following a flow through a stream of readings."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rplpo_fast.data.derived_solvers import check_covers
+from rplpo_fast.data.seeds import seed_of
+from rplpo_fast.data.stored_model import write_stored
+from rplpo_fast.methods.ensemble.analysis import Covariance
+from rplpo_fast.methods.ensemble.filter import Filter
+from rplpo_fast.methods.ensemble.watch import Watch
+from rplpo_fast.nn.arguments import check_steps
+from rplpo_fast.runtime.blow_up import BlowUp
+
+MAX_VALUES = 2**28  # in one forecast
+LARGEST = 1e100  # stands for an infinite reading, and can be squared
+LONGEST_STRAY = 20  # frames, after which a tracker that is still lost starts anew
+FAULTY = 0.01  # the chance of a reading that is anywhere within the gauge's range
+FAR = 100.0  # variations: a first frame that is further off is not taken for a change of level
+ABSURD = 1000.0  # variations, by which no reading can be off its forecast
+
+
+class Estimate(NamedTuple):
+    """The state at the time of a reading. From `smooth`, each part has time as a first axis.
+
+    Attributes:
+        mean, spread: (field, *grid), the state and the standard deviation of its error.
+        rejected: (field, sensor) of bool, the readings that were set aside as faulty.
+        lost: whether the readings have lately been far from their forecasts, so that the state is
+            not to be trusted until the tracker has found the flow again.
+    """
+
+    mean: Tensor
+    spread: Tensor
+    rejected: Tensor
+    lost: Any
+
+
+class Outlook(NamedTuple):
+    """A forecast, whose first step is `dt` after the latest reading.
+
+    Attributes:
+        mean, spread: (steps, field, *grid), the state and the standard deviation of its error.
+        readings, readings_spread: (steps, field, sensor), the same of what the gauges will read,
+            with their offsets and their noise.
+    """
+
+    mean: Tensor
+    spread: Tensor
+    readings: Tensor
+    readings_spread: Tensor
+
+
+class Tracker:
+    """Takes one frame of readings at a time, and keeps an estimate of the state.
+
+    `model.track()` makes one. Its results are on the model's device, and depend only on the model,
+    the seed and the readings so far.
+
+    Attributes:
+        frames: how many it has taken.
+        members: the ensemble at the latest of them, (member, field, *grid).
+        cost: the negative log likelihood of the readings so far, each given those before it.
+
+    Example:
+        >>> import torch, rplpo_fast as rf
+        >>> solver = rf.Solver(rf.equations.burgers(nu=0.02), rf.Grid(32, 1.0, "periodic"), 0.02)
+        >>> wave = torch.sin(torch.linspace(0, 6.1, 32)).view(1, 1, 32)
+        >>> sensors = rf.Sensors.regular(solver.grid, 4)
+        >>> readings = sensors(solver.rollout(wave, 20))
+        >>> tracker = rf.fit(readings, sensors, solver, method="ensemble", epochs=1).track()
+        >>> for reading in readings[0]:
+        ...     estimate = tracker.update(reading)
+        >>> estimate.mean.shape, tracker.forecast(5).spread.shape
+        (torch.Size([1, 32]), torch.Size([5, 1, 32]))
+    """
+
+    def __init__(self, model: Any, t0: float, seed: int, lag: int = 0) -> None:
+        self.model, self.t0, self.seed, self.lag = model, t0, seed, lag
+        self.filter, self.watch = Filter(model), Watch.begin(model.presence.shape)
+        self.frames, self.cost = 0, 0.0
+        self.members: Tensor = model.rest[:0]
+        self.steady = torch.zeros_like(model.rest)
+        self.earlier: list[Tensor] = []  # up to `lag` frames' members, the latest first
+        self.remembered: list[Covariance] = []
+        self.age = 0  # frames since the ensemble was last spread anew
+        self.strayed = 0  # frames for which the flow has been lost
+        self.misfit = self.variance = self.excess = np.zeros(model.presence.shape)
+        self.generator = torch.Generator(model.rest.device)
+
+    @property
+    def time(self) -> float:
+        """That of the latest reading, on the clock of `t0`."""
+        return self.t0 + (self.frames - 1) * self.model.solver.dt
+
+    def update(self, reading: Any) -> Estimate:
+        """Take the next frame of readings, which is `dt` after the last.
+
+        Args:
+            reading: (field, sensor) in physical units. NaN is a gap, or a field that nobody
+                measures. For a frame that is missing altogether, give all NaN.
+
+        Returns:
+            The state at that time, given all readings so far.
+
+        Raises:
+            ValueError: for another shape, or a time that the solver's series do not cover.
+        """
+        rejected = self.take(reading)
+        return Estimate(*moments(self.members), self._tensor(rejected), self.lost)
+
+    @property
+    def lost(self) -> bool:
+        """See `Estimate.lost`."""
+        return self.watch.is_lost(self.filter.usual_misfit)
+
+    @torch.no_grad()
+    def take(self, reading: Any) -> np.ndarray:
+        """`update` without the estimate. Returns which readings were rejected."""
+        reading, steps, watch = self._checked(reading), self.filter, self.watch
+        self._check_covers(1)
+        self._seed(self.frames)
+        members, moved = self._advance(reading) if self.frames else (self._start(reading), 0)
+        watch.find_stuck(reading, moved, steps.noise, steps.patience)
+        seen, datum = steps.read(members) + watch.datum, watch.datum
+        misfit, variance = reading - seen.mean(0), seen.var(0, ddof=1) + steps.noise**2
+        rejected, astray = watch.judge(reading, misfit, variance, ABSURD * steps.variation[:, None])
+        believed = ~(np.isnan(reading) | rejected)
+        self.misfit, self.variance = np.where(believed, misfit, np.nan), variance
+        self.excess = np.minimum(watch.excess() * variance, steps.variation[:, None] ** 2)
+        if astray:
+            members, self.age = self._recover(members, self.misfit), 0
+            watch.give_up(steps.usual_misfit)
+        if self.lag:
+            earlier = [self.members, *self.earlier] if self.frames else [members] * self.lag
+            self.earlier = earlier[: self.lag]
+        stacked = torch.cat([members, *self.earlier], 1) if self.lag else members
+        stacked, cost = steps.update(stacked, reading - datum, believed, self.remembered, self.age)
+        members, *self.earlier = stacked.split(len(reading), 1)
+        self.cost, self.age = self.cost + cost, self.age + 1
+        if (unforeseen := rejected | believed & astray).any():
+            self.cost += np.log(steps.variation / FAULTY) @ unforeseen.sum(1)
+        self.members, self.frames = members, self.frames + 1
+        return rejected
+
+    def _checked(self, reading: Any) -> np.ndarray:
+        values = reading.detach().cpu() if isinstance(reading, Tensor) else reading
+        values = np.asarray(torch.as_tensor(values, dtype=torch.float64))
+        if values.shape != self.filter.noise.shape:
+            raise ValueError(
+                f"a reading is (field, sensor), here {self.filter.noise.shape} for "
+                f"{', '.join(self.model.solver.fields)}, but this is {values.shape}; "
+                "give NaN for what was not measured"
+            )
+        if not np.isnan(values[self.filter.unmeasured]).all():
+            measured = ", ".join(self.model.solver.fields[at] for at in self.filter.measured)
+            raise ValueError(
+                f"the model was fitted to readings of {measured} alone; give NaN for the other "
+                "fields, or fit it again with them"
+            )
+        return values.clip(-LARGEST, LARGEST)
+
+    def _check_covers(self, steps: int) -> None:
+        solver = self.model.solver
+        if solver.driven:
+            remedy = "check t0, or give the model a longer series with `driven_by`"
+            last = self.time + steps * solver.dt
+            check_covers(solver, max(self.time, self.t0), last, "the tracker would run", remedy)
+
+    def _seed(self, *keys: int) -> None:
+        self.generator.manual_seed(seed_of(self.seed, *keys))
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.as_tensor(values, device=self.members.device)
+
+    def _start(self, reading: np.ndarray) -> Tensor:
+        """An ensemble that knows only how large the flow is, and its level."""
+        steps, rest = self.filter, self.model.rest[None]
+        shift = _common_shift(reading - steps.read(rest)[0])
+        rest = self._shifted(rest, shift * (abs(shift) < FAR * steps.variation))
+        time = max(self.time, self.t0)
+        departures = steps.departures(rest[0], steps.variation, time, self.generator)
+        return steps.bounds.limit(rest, rest + departures)
+
+    def _advance(self, reading: np.ndarray) -> tuple[Tensor, Any]:
+        """The members a frame on, and how far that has moved the flow at each gauge."""
+        steps = self.filter
+        members, self.steady = steps.calm(self.members, self.steady)
+        self.strayed = self.strayed + 1 if self.lost else 0
+        try:
+            members = steps.step(steps.disturb(members, self.excess, self.generator), self.time)
+        except BlowUp:
+            self.strayed = LONGEST_STRAY
+        if self.strayed >= LONGEST_STRAY:
+            members, self.age, self.strayed = self._start(reading), 0, 0
+            self.watch.give_up(steps.usual_misfit)
+        moved = steps.sensors.sample((members - self.members).mean(0))
+        return members, moved.cpu().numpy()
+
+    def _recover(self, members: Tensor, misfit: np.ndarray) -> Tensor:
+        """Follow a change of level, and spread the members as widely as the misfit that is left."""
+        steps, shift = self.filter, _common_shift(misfit)
+        members = self._shifted(members, shift)
+        squares = np.nan_to_num(misfit - shift[:, None]) ** 2
+        size = np.sqrt(squares.sum(1) / np.maximum((~np.isnan(misfit)).sum(1), 1))
+        size = np.minimum(size, 3 * steps.variation)
+        departures = steps.departures(members.mean(0), size, self.time, self.generator)
+        return steps.bounds.limit(members, members + departures)
+
+    def _shifted(self, members: Tensor, shift: np.ndarray) -> Tensor:
+        steps = self.filter
+        rise = torch.as_tensor(shift).to(members).view(steps.by_field)
+        return steps.bounds.limit(members, members + rise * steps.bounds.wet(members))
+
+    @torch.no_grad()
+    def forecast(self, steps: int = 1) -> Outlook:
+        """Run the members on, with model error and without readings. The tracker does not move.
+
+        Args:
+            steps: how many frames, each `dt` after the last.
+
+        Raises:
+            ValueError: before the first reading, past the end of the solver's series, or for more
+                than 2²⁸ values.
+            rf.BlowUp: if most of the members blow up.
+        """
+        check_steps(steps)
+        if not self.frames:
+            raise ValueError("the tracker has no state yet; give it a reading with `update`")
+        members, model = self.members, self.model
+        if steps * members[0].numel() > MAX_VALUES:
+            most = MAX_VALUES // members[0].numel()
+            raise ValueError(f"a forecast holds at most {MAX_VALUES:,} values, so {most:,} steps")
+        self._check_covers(steps)
+        shapes = [members.shape[1:]] * 2 + [model.noise.shape] * 2
+        outlook = Outlook(*(members.new_empty(steps, *shape) for shape in shapes))
+        for step in range(steps):
+            self._seed(self.frames + step)
+            members = self.filter.disturb(members, None if step else self.excess, self.generator)
+            members = self.filter.step(members, self.time + step * model.solver.dt)
+            outlook.mean[step], outlook.spread[step] = moments(members)
+            outlook.readings[step], outlook.readings_spread[step] = self.at_sensors(members)
+        return outlook
+
+    def at_sensors(self, members: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the spread of what the gauges would read of some members."""
+        mean, spread = moments(self.model.sensors.sample(members))
+        return mean + self.model.offset + self._tensor(self.watch.datum).to(mean), spread.hypot(
+            self.model.noise
+        )
+
+    def save(self, path: str | Path) -> None:
+        """Write the tracker to a file, from which `model.resume(path)` goes on exactly.
+
+        Raises:
+            OSError: if the file cannot be written. It is replaced whole or not at all.
+        """
+        write_stored(path, "tracker", self.state())
+
+    def state(self) -> dict[str, Any]:
+        """All that `restored` needs, as plain data and tensors."""
+        arrays = vars(self.watch) | {"excess": self.excess}
+        return {
+            "model": self.model.fingerprint(),
+            **{name: getattr(self, name) for name in ("t0", "seed", "frames", "age", "strayed")},
+            "remembered": [[part.cpu() for part in block] for block in self.remembered],
+            "cost": float(self.cost),
+            "members": self.members.cpu().clone(),
+            "steady": self.steady.cpu(),
+            "arrays": {name: torch.tensor(values) for name, values in arrays.items()},
+        }
+
+    @classmethod
+    def restored(cls, model: Any, state: dict[str, Any], origin: object) -> "Tracker":
+        if state["model"] != model.fingerprint():
+            raise ValueError(f"{origin} was saved by a tracker of another model; start a new one")
+        tracker = cls(model, state["t0"], state["seed"])
+        arrays = {name: values.numpy() for name, values in state["arrays"].items()}
+        tracker.excess, tracker.watch = arrays.pop("excess"), Watch(**arrays)
+        tracker.frames, tracker.age, tracker.cost = state["frames"], state["age"], state["cost"]
+        tracker.strayed = state["strayed"]
+        tracker.remembered = [
+            Covariance(with_state.to(model.rest), with_gauges.to(model.rest.device))
+            for with_state, with_gauges in state["remembered"]
+        ]
+        tracker.members, tracker.steady = (
+            state[name].to(model.rest) for name in ("members", "steady")
+        )
+        return tracker
+
+
+def moments(members: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the standard deviation over the first axis. `torch.std` is far slower."""
+    mean = members.mean(0)
+    return mean, (members - mean).square_().sum(0).div_(len(members) - 1).sqrt_()
+
+
+def _common_shift(misfit: np.ndarray) -> np.ndarray:
+    """For each field, the median of its (field, sensor) misfits if they clearly share it, or 0."""
+    shifts = np.zeros(len(misfit))
+    for field, values in enumerate(misfit):
+        if len(values := values[np.isfinite(values)]) > 2:
+            middle = np.median(values)
+            shifts[field] = middle * (abs(middle) > 3 * np.median(abs(values - middle)))
+    return shifts

@@ -1,0 +1,134 @@
+"""Searching for the values under which a filter finds its readings likeliest.
+
+The filter's cost has no useful gradient: it depends on hundreds of frames of a flow that may be
+chaotic. So each value in turn is moved for as long as the cost falls, with the same random draws.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rplpo_fast.methods.ensemble.model import EnsembleModel
+from rplpo_fast.methods.ensemble.trials import Stretches, Trial, run_trial
+
+LEAST_GAIN = 2.0  # nats, for each number that a change sets
+CLEAR = 0.8  # deviations of a forecast, from which a mean misfit is an offset's
+MOST_MOVES = 6  # of one value in one round
+LONGEST_MEMORY = 64.0
+WIDEST = 4.0  # localisation, over the grid's longest side; there it does nothing
+MOST_RELAXATION = 0.9
+# Nats a reading, for each e-fold of narrower localisation. A taper upsets the balance of fields
+# that nobody measured, at no cost to the gauges' forecasts: it leaves eddies behind, for one.
+# Letting those stay has the same price.
+IMBALANCE = 0.01
+# The same for less model error. Too little loses the flow now and then, which a trial may not show.
+CAUTION = 0.015
+
+
+class Knob(NamedTuple):
+    """A value that is multiplied by a round's factor to the `pace`, or raised by its logarithm."""
+
+    value: Tensor
+    low: float = 0.0
+    high: float = math.inf
+    pace: float = 1.0
+    additive: bool = False
+
+    def turn(self, factor: float) -> bool:
+        """Returns whether anything moved."""
+        step = factor**self.pace
+        turned = self.value + math.log(step) if self.additive else self.value * step
+        turned = turned.clamp(self.low, self.high)
+        moves = not torch.equal(turned, self.value)
+        self.value.copy_(turned)
+        return moves
+
+
+def biases(trial: Trial) -> np.ndarray:
+    """Each (field, sensor)'s mean misfit, or 0 in a field where all of them are small."""
+    later = slice(trial.misfits.shape[1] // 2, None)
+    means, variances = (np.nanmean(x[:, later], (0, 1)) for x in (trial.misfits, trial.variances))
+    return means * (np.nanmax(means**2 / variances, 1, keepdims=True) > CLEAR**2)
+
+
+class Search:
+    """Changes a model in place, and keeps each change that lowers the cost of some stretches."""
+
+    def __init__(self, model: EnsembleModel, data: Stretches) -> None:
+        self.model, self.data = model, data
+        self.widest = WIDEST * max(model.solver.grid.extent)
+        self.readings = np.isfinite(data.readings[:, data.settling :]).sum()
+        self.best: Trial | None = None
+        self.cost = math.inf
+        self.attempt(lambda: True, 0)
+
+    def attempt(self, change: Callable[[], object], numbers: int = 1) -> bool:
+        """Keep a `change` that gains enough for so many numbers. One that returns False is none."""
+        model = self.model
+        held = [*model.buffers(recurse=False), *model.unknowns()]
+        before = [value.clone() for value in held]
+        trial = None if change() is False else run_trial(model, self.data, self.best)
+        if trial and (cost := self._cost(trial)) < self.cost - LEAST_GAIN * numbers:
+            self.best, self.cost = trial, cost
+            return True
+        for value, old in zip(held, before, strict=True):
+            value.copy_(old)
+        return False
+
+    def _cost(self, trial: Trial) -> float:
+        model, measured = self.model, self.model.presence.any(1)
+        price = -CAUTION * float(model.model_error[measured].log().mean())
+        if not measured.all():
+            price += IMBALANCE * (float(model.fading == 0) - math.log(model.localisation))
+        return float(trial.costs[:, self.data.settling :].sum()) + price * self.readings
+
+    def walk(self, knob: Knob, factor: float) -> None:
+        """Turn a knob by a factor, or else back, for as long as that gains."""
+        for step in (factor, 1 / factor):
+            moves = 0
+            while moves < MOST_MOVES and self.attempt(lambda by=step: knob.turn(by)):  # type: ignore[misc]
+                moves += 1
+            if moves:
+                return
+
+    def knobs(self) -> list[Knob]:
+        """Each one's first direction is that in which a first guess more often has to go."""
+        model, grid = self.model, self.model.solver.grid
+        lengths = min(grid.spacing) / 3, max(model.spacing / 2, max(grid.extent) / 20)
+        knobs = [Knob(model.error_length, *lengths, pace=-0.6)]
+        if not self.data.settling:
+            knobs.insert(0, Knob(model.start_length, *lengths, pace=0.5))
+        for field in model.presence.any(1).nonzero()[:, 0]:
+            least = float(model.least_noise[field])
+            knobs.append(Knob(model.model_error[field], least / 30, pace=-1))
+            knobs.append(Knob(model.noise[field], least, pace=-0.4))
+        return [
+            *knobs,
+            Knob(model.memory, 1, LONGEST_MEMORY, pace=1.5),
+            Knob(model.localisation, max(grid.spacing), self.widest),
+            Knob(model.relaxation, 0, MOST_RELAXATION, pace=0.2, additive=True),
+        ]
+
+    def try_offsets(self, offsets: np.ndarray) -> bool:
+        """Try adding to each (field, sensor) gauge's offset."""
+        added = torch.as_tensor(np.nan_to_num(offsets)).to(self.model.offset)
+        count = np.isfinite(offsets).sum()
+        return bool(added.any()) and self.attempt(lambda: self.model.offset.add_(added), count)
+
+    def fit_offsets(self) -> None:
+        """Move each gauge's offset by its mean misfit, of which the state has taken up a part."""
+        for _ in range(MOST_MOVES):
+            if not (self.best and self.try_offsets(1.25 * biases(self.best))):
+                break
+
+    def fit_noises(self) -> None:
+        """Give more noise to the gauges that are missed by more than the others."""
+        if self.best:
+            ratios = np.sqrt(np.nanmean(self.best.misfits**2 / self.best.variances, (0, 1)))
+            ratios = (ratios / np.nanmedian(ratios, 1, keepdims=True)).clip(0.7, 3)
+            factors = torch.as_tensor(np.nan_to_num(ratios, nan=1)).to(self.model.noise)
+            self.attempt(lambda: self.model.noise.mul_(factors), np.isfinite(ratios).sum())

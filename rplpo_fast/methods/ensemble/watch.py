@@ -1,0 +1,114 @@
+"""Judging each frame of readings against its forecast. The arrays are few, so this is NumPy."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+GATE = 5.0  # deviations from the forecast, beyond which a reading is set aside
+NEAR = 3.0  # gates: a reading that stays this near is more likely a drifting state than a fault
+CROWD = 1 / 3  # of the gauges: if so many disagree for two frames, the state is wrong and not they
+MEMORY = 0.2  # the weight of the latest frame in each running mean
+SLOW_MEMORY, USUAL_BIAS = 0.02, 0.8
+USUAL_SURPRISE = 2.5  # which chance alone seldom takes that mean of squared deviations beyond
+STRAIN = 3.0  # times the usual misfit, above which a forecast must beat the last reading
+
+
+class Verdict(NamedTuple):
+    """`rejected` is (field, sensor). `astray` is whether the state must be found again."""
+
+    rejected: np.ndarray
+    astray: bool
+
+
+@dataclass
+class Watch:
+    """What is remembered of each (field, sensor).
+
+    Attributes:
+        last: the latest reading.
+        repeats, drift: how often it has been repeated, and how far the flow has moved since.
+        stuck: whether that has shown the gauge to be stuck.
+        doubted: whether the latest reading was a new value outside the gate.
+        surprise: a running mean of squared misfits, in the forecast's own deviations.
+        misfit, change: the same of misfits, and of changes between readings, in their units.
+        bias: a slower mean of misfits, in deviations and with their sign.
+        datum: what the gauge has come to read above its learned offset.
+    """
+
+    last: np.ndarray
+    repeats: np.ndarray
+    drift: np.ndarray
+    stuck: np.ndarray
+    doubted: np.ndarray
+    surprise: np.ndarray
+    misfit: np.ndarray
+    change: np.ndarray
+    bias: np.ndarray
+    datum: np.ndarray
+
+    @classmethod
+    def begin(cls, shape: tuple[int, ...]) -> "Watch":
+        zero, no = np.zeros(shape), np.zeros(shape, bool)
+        return cls(zero + np.nan, zero, zero, no, no, zero + 1, zero, zero, zero, zero)
+
+    def find_stuck(
+        self, reading: np.ndarray, moved: np.ndarray | int, noise: np.ndarray, patience: np.ndarray
+    ) -> None:
+        """A gauge is stuck once it has stood for longer than gauges do, while the flow `moved`."""
+        same = reading == self.last
+        standing = same | np.isnan(reading)
+        self.repeats = (self.repeats + same) * standing
+        self.drift = (self.drift + moved) * standing
+        self.stuck = self.stuck & standing | (self.repeats > patience) & (abs(self.drift) > noise)
+
+    def judge(
+        self, reading: np.ndarray, misfit: np.ndarray, variance: np.ndarray, absurd: np.ndarray
+    ) -> Verdict:
+        """`misfit` is the reading less its forecast, and `variance` what is expected of its square.
+
+        A misfit beyond `absurd` is never believed, however many gauges share it.
+        """
+        present = ~np.isnan(reading)
+        sound = present & ~self.stuck
+        squares, gate = misfit**2 / variance, GATE**2 * np.maximum(self.surprise, 1)
+        outside = sound & (squares > gate)
+        doubted = outside & (reading != self.last) & (abs(misfit) < absurd)
+        again = doubted & self.doubted
+        astray = again.any() & (again.sum() >= CROWD * sound.sum())
+        believed = sound & ~outside | again & astray
+        telling = sound & ~outside | again & (squares < NEAR**2 * gate)
+        self.surprise = _running(self.surprise, np.minimum(squares, gate), telling)
+        self.surprise += MEMORY * ~telling * (1 - self.surprise)
+        self._follow_datum(np.where(telling, misfit, 0), np.sqrt(variance))
+        paired = believed & ~np.isnan(self.last)
+        self.misfit = _running(self.misfit, misfit**2, paired)
+        self.change = _running(self.change, (reading - self.last) ** 2, paired & ~self.doubted)
+        self.last = np.where(present, reading, self.last)
+        self.doubted = np.where(present, doubted & ~astray, self.doubted)
+        return Verdict(present & ~believed, bool(astray))
+
+    def _follow_datum(self, misfit: np.ndarray, deviation: np.ndarray) -> None:
+        """A misfit that never goes away is the gauge's. Left in, it would drive steady currents."""
+        self.bias = self.bias + SLOW_MEMORY * (misfit / deviation - self.bias)
+        clear = abs(self.bias) > USUAL_BIAS
+        self.datum = self.datum + np.where(
+            clear, MEMORY / 2 * misfit, -SLOW_MEMORY / 2 * self.datum
+        )
+
+    def give_up(self, usual: np.ndarray) -> None:
+        """Count the flow as lost, until some frames have been forecast well."""
+        self.misfit = 4 * np.maximum((STRAIN * usual) ** 2, self.change / 2) * (self.misfit > 0)
+
+    def excess(self) -> np.ndarray:
+        """By how many times its variance each forecast has lately been too sure."""
+        return np.maximum(self.surprise - USUAL_SURPRISE, 0)
+
+    def is_lost(self, usual: np.ndarray) -> bool:
+        """Whether most gauges are missed by far more than `usual`, and about as by persistence."""
+        failing = self.misfit > np.maximum((STRAIN * usual) ** 2, self.change / 2)
+        return bool(2 * failing.sum() > np.count_nonzero(self.misfit))
+
+
+def _running(mean: np.ndarray, latest: np.ndarray, where: np.ndarray) -> np.ndarray:
+    return np.where(where, mean + MEMORY * (latest - mean), mean)

@@ -1,0 +1,291 @@
+"""The ensemble filter: its algebra against a Kalman filter's, and its tracker on made-up flows."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rplpo_fast as rf
+from rplpo_fast.methods.ensemble import filter as filter_module
+from rplpo_fast.methods.ensemble.analysis import Covariance, Taper, analyse
+from rplpo_fast.methods.ensemble.perturbations import Bounds, RandomFields
+
+CELLS, LENGTH, DT, NOISE, SPEED = 40, 10.0, 0.1, 4e-4, math.sqrt(9.81)
+GRID = rf.Grid(CELLS, LENGTH, "wall")
+PLACES = [0.7, 1.9, 3.3, 4.6, 5.2, 6.8, 8.1, 9.4]
+OFFSETS = torch.tensor([0, 3e-3, 0, -2e-3, 0, 0, -1e-3, 0])
+QUICK = {"method": "ensemble", "members": 48, "epochs": 1, "device": "cpu"}
+
+
+def seiches(x, frames=200, seed=0):
+    """(time, field, place): standing waves on water 1 m deep, by linear theory."""
+    random, time = np.random.default_rng(seed), DT * np.arange(frames)[:, None]
+    depth, discharge = 1.0, 0.0
+    for k in np.pi / LENGTH * np.arange(1, 6):
+        phase = SPEED * k * time + random.uniform(0, 2 * np.pi)
+        depth = depth + 4e-3 * np.cos(k * np.array(x)) * np.cos(phase)
+        discharge = discharge + 4e-3 * SPEED * np.sin(k * np.array(x)) * np.sin(phase)
+    return torch.tensor(np.stack([depth, discharge], 1)).float()
+
+
+def gauged(seed=0):
+    readings = seiches(PLACES, seed=seed) + OFFSETS
+    readings += NOISE * torch.randn(readings.shape, generator=torch.Generator().manual_seed(seed))
+    readings[:, 1] = torch.nan
+    return readings
+
+
+def tank(**options):
+    return rf.Solver(rf.equations.shallow_water(g=9.81), GRID, DT, substeps=2, **options)
+
+
+@pytest.fixture(scope="module")
+def model():
+    sensors = rf.Sensors.at(GRID, PLACES, names=[f"G{n}" for n in range(8)])
+    return rf.fit(gauged()[None], sensors, tank(), **QUICK | {"epochs": 2, "tuning_frames": 120})
+
+
+TRUTH, READINGS = seiches(GRID.coordinates()[0].numpy(), seed=1), gauged(1)
+WAVES = TRUTH.std(0).mean(1)
+
+
+def error(found, truth=TRUTH, frames=slice(100, None)):
+    """Of each field, in parts of its waves."""
+    return (found.mean.cpu() - truth)[frames].square().mean((0, 2)).sqrt() / WAVES
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.integers(3, 12), st.integers(1, 7), st.integers(1, 9), st.integers(0, 99))
+def test_an_update_is_the_kalman_filters(count, gauges, cells, seed):
+    random = np.random.default_rng(seed)
+    members, reads = random.normal(size=(count, cells)), random.normal(size=(gauges, cells))
+    misfit, before = random.normal(size=gauges), np.atleast_2d(np.cov(members.T))
+    total = reads @ before @ reads.T + np.eye(gauges)
+    gain = before @ reads.T @ np.linalg.inv(total)
+    states, departures = torch.tensor(members), torch.tensor(reads @ (members - members.mean(0)).T)
+    covariance = Covariance.of(states, departures)
+    after, errors, deviations = analyse(states, covariance, departures, torch.tensor(misfit), 0)
+    np.testing.assert_allclose(after.mean(0), members.mean(0) + gain @ misfit, atol=1e-9)
+    np.testing.assert_allclose(after.T.cov(), before - gain @ reads @ before, atol=1e-9)
+    assert float(errors @ errors) == pytest.approx(misfit @ np.linalg.solve(total, misfit))
+    assert float(deviations.prod()) ** 2 == pytest.approx(np.linalg.det(total))
+
+
+def test_a_taper_weighs_by_distance_and_wraps_round():
+    grid = rf.Grid((20, 5, 3), (20.0, 5.0, 3.0), {"x": "periodic", "y": "wall", "z": "wall"})
+    taper = Taper(rf.Sensors(grid, [[0, 0, 0], [10, 4, 2]]), 2.0, torch.zeros(()))
+    near = taper.spread_out(torch.tensor([[1.0, 0.0]]))[0]
+    assert near[0, 2, 1] == pytest.approx(math.exp(-(2**2 + 1**2) / 8))
+    assert near[1, 0, 0] == pytest.approx(float(near[19, 0, 0])) and near[10, 0, 0] < 0.01
+    ones = Covariance(torch.ones(2, 300), torch.ones(2, 2).double())
+    weighed = taper.weigh(ones, torch.arange(2))
+    torch.testing.assert_close(weighed.with_state[0], near.flatten())
+    assert weighed.with_gauges[0, 1] == pytest.approx(float(near[10, 4, 2]), rel=1e-4)
+
+
+def test_random_fields_have_unit_variance_and_meet_the_walls():
+    solver = rf.Solver(rf.equations.shallow_water, rf.Grid((24, 16), (3.0, 2.0), "wall"), 0.1)
+    draws = RandomFields(solver, [0, 1], 0.1, torch.zeros(()))(500, torch.Generator())
+    assert draws.mean(0).abs().max() < 1e-5
+    torch.testing.assert_close(draws.square().mean((0, 2, 3)), torch.ones(2), atol=0.05, rtol=0)
+    assert draws[:, 1, 0].std() < 0.5 < 1 < draws[:, 0, 0].std()
+
+
+def test_a_change_leaves_no_negative_depth_and_no_flow_on_dry_land():
+    bounds = Bounds(rf.Solver(rf.equations.flood, rf.Grid(8, 1.0, "wall"), 0.1))
+    old = torch.tensor([[[1.0, 0.1, 0.0], [0.5, 0.05, 0.0]]])
+    new = bounds.limit(old, old + torch.tensor([[[0.1, -0.2, 0.0], [0.1, 0.1, 0.1]]]))
+    torch.testing.assert_close(new, torch.tensor([[[1.1, 0, 0], [0.6, 0, 0]]]))
+    assert bounds.added(old, [0], torch.ones(1, 1, 3))[0, 0, 2] == 0
+
+
+def test_fit_learns_the_noise_and_the_gauges_datums(model):
+    assert model.noise[0].mean() == pytest.approx(NOISE, rel=0.3)
+    assert (model.offset[0] - OFFSETS).std() < 3e-4
+
+
+def test_depths_give_the_discharge_too_with_an_honest_spread(model):
+    readings = READINGS.masked_fill(torch.rand(READINGS.shape) < 0.2, torch.nan)
+    readings[120:125] = torch.nan
+    found = model.smooth(readings, lag=0)
+    assert error(found).max() < 0.15 and not found.rejected.any() and not found.lost[20:].any()
+    ratio = found.spread[100:].square().mean((0, 2)).sqrt() / WAVES / error(found)
+    assert ratio.min() > 0.6 and ratio.max() < 1.6
+    assert found.spread[124].mean() > found.spread[119].mean()
+    smoothed = model.smooth(readings, lag=8)
+    assert (error(smoothed) < 0.9 * error(found)).all()
+    torch.testing.assert_close(smoothed.mean[-1], found.mean[-1], atol=1e-5, rtol=0)
+
+
+def test_more_gauges_than_a_block_give_the_same_state(model, monkeypatch):
+    whole = error(model.smooth(READINGS, lag=0))
+    monkeypatch.setattr(filter_module, "BLOCK", 3)
+    assert (error(model.smooth(READINGS, lag=0)) < 1.1 * whole).all()
+
+
+def test_a_forecast_spreads_out_and_leaves_the_tracker_alone(model):
+    tracker, twin = model.track(), model.track()
+    for reading in READINGS[:100]:
+        estimate, _ = tracker.update(reading), twin.update(reading.numpy())
+    outlook = tracker.forecast(20)
+    assert outlook.mean.shape == outlook.spread.shape == (20, 2, CELLS)
+    assert error(outlook, TRUTH[100:120], slice(None)).max() < 0.2
+    assert outlook.spread[-1].mean() > outlook.spread[0].mean() > estimate.spread.mean()
+    misses = (outlook.readings - READINGS[100:120])[:, 0] / outlook.readings_spread[:, 0]
+    assert 0.5 < misses.std() < 1.6
+    assert torch.equal(tracker.update(READINGS[100]).mean, twin.update(READINGS[100]).mean)
+    torch.testing.assert_close(model.forecast(READINGS[None, :100], 20)[0], outlook.readings)
+
+
+def test_a_saved_model_and_tracker_go_on_exactly(model, tmp_path):
+    tracker = model.track(seed=3)
+    for reading in READINGS[:30]:
+        tracker.update(reading)
+    model.save(tmp_path / "model.pt")
+    tracker.save(tmp_path / "tracker.pt")
+    loaded = rf.load(tmp_path / "model.pt")
+    resumed = loaded.resume(tmp_path / "tracker.pt")
+    for reading in READINGS[30:40]:
+        assert torch.equal(tracker.update(reading).mean, resumed.update(reading).mean)
+    assert loaded.sensors.names[2] == "G2"
+    loaded.noise *= 2
+    with pytest.raises(ValueError, match="another model"):
+        loaded.resume(tmp_path / "tracker.pt")
+    with pytest.raises(ValueError, match="not a tracker"):
+        model.resume(tmp_path / "model.pt")
+
+
+@pytest.mark.parametrize("fault", ["spikes", "zeros", "stuck", "infinite", "outage", "first"])
+def test_a_faulty_gauge_is_set_aside_and_named(model, fault):
+    readings = READINGS.clone()
+    gauge = readings[:, 0, 3]
+    if fault == "spikes":
+        gauge[100::7] += 0.02
+    elif fault == "outage":
+        readings[110:115, 0] = -9999
+    elif fault == "first":
+        gauge[0] = -9999
+    else:
+        gauge[110:160] = {"zeros": 0, "stuck": gauge[109].item(), "infinite": math.inf}[fault]
+    found, faulty = model.smooth(readings, lag=0), (readings - READINGS).abs() > 0
+    assert not (found.rejected & ~faulty).any() and found.rejected.sum() >= faulty.sum() - 2
+    assert (error(found) < 1.15 * error(model.smooth(READINGS, lag=0))).all()
+
+
+@pytest.mark.parametrize("since", [0, 80])
+def test_a_change_of_level_is_followed(model, since):
+    rise = 0.05 * (torch.arange(200) >= since)[:, None, None] * torch.tensor([[1], [0]])
+    found = model.smooth(READINGS + rise, lag=0)
+    assert (found.mean - TRUTH)[since + 5 :, 0].mean() == pytest.approx(0.05, abs=1e-3)
+    assert not found.lost[100:].any() and found.rejected.sum() <= 8
+
+
+def test_a_lost_flow_is_noticed_and_found_again(model):
+    found = model.smooth(torch.cat([gauged(2)[:60], READINGS[60:]]), lag=0)
+    assert found.lost[60:65].any() and not found.lost[20:60].any() and not found.lost[100:].any()
+    assert error(found, frames=slice(130, None)).max() < 0.15
+
+
+def test_readings_that_cannot_be_used_give_no_forecast(model, caplog):
+    history = READINGS[None, :60].clone()
+    history[0, 50, 0, 2] = 0
+    model.forecast(history)
+    assert "h at sensor G2 (frame 50)" in caplog.text
+    with pytest.raises(ValueError, match="cannot explain"):
+        model.forecast(1 + 0.01 * torch.randn(history.shape) + 0 * history)
+    with pytest.raises(ValueError, match="units"):
+        model.forecast(history / 0.3048)
+    history[0, :-1], history[0, -1, 0, 1:] = torch.nan, torch.nan
+    with pytest.raises(ValueError, match="too few readings"):
+        model.forecast(history)
+
+
+def test_mistakes_are_named(model):
+    with pytest.raises(ValueError, match=r"\(field, sensor\), here \(2, 8\)"):
+        model.track().update(torch.ones(8))
+    with pytest.raises(ValueError, match="readings of h alone"):
+        model.track().update(torch.ones(2, 8))
+    with pytest.raises(ValueError, match="no state yet"):
+        model.track().forecast(1)
+    with pytest.raises(ValueError, match="one record"):
+        model.smooth(READINGS[None])
+    with pytest.raises(ValueError, match="no setting 'learning_rate'"):
+        rf.fit(READINGS[None], model.sensors, tank(), **QUICK, learning_rate=0.1)
+    with pytest.raises(ValueError, match="GiB"):
+        rf.fit(READINGS[None], model.sensors, tank(), **QUICK | {"members": 10**10})
+
+
+def test_a_run_that_is_resumed_ends_as_an_unbroken_one(model, tmp_path, caplog):
+    readings = (READINGS[None, :40] - OFFSETS).clone()
+    readings[0, 20, 0, 1] = -9999
+    arguments = readings, model.sensors, tank()
+    rf.fit(*arguments, **QUICK, folder=tmp_path)
+    assert "h at sensor G1 (frame 20)" in caplog.text and "trivial" not in caplog.text
+    resumed = rf.fit(*arguments, **QUICK | {"epochs": 2}, folder=tmp_path, resume=True)
+    assert resumed.fingerprint() == rf.fit(*arguments, **QUICK | {"epochs": 2}).fingerprint()
+
+
+def test_training_says_when_the_model_is_no_better_than_a_trivial_forecast(model, caplog):
+    noise = 1 + 0.01 * torch.randn(1, 70, 2, 8) + 0 * READINGS[:70]
+    rf.fit(noise, model.sensors, tank(), **QUICK | {"members": 8})
+    assert "no better than a trivial forecast" in caplog.text
+
+
+def test_a_chaotic_flow_is_followed_between_the_sensors():
+    def solver(cells, **options):
+        equation, grid = rf.equations.kuramoto_sivashinsky, rf.Grid(cells, 36.0, "periodic")
+        return rf.Solver(equation, grid, 1.0, order="spectral", scheme="etdrk4", **options)
+
+    start = 0.5 * torch.randn(1, 1, 96)
+    truth = solver(96, substeps=4, backend="torch").rollout(start - start.mean(), 260)
+    truth, coarse = truth[0, 100:, :, ::2], solver(48, substeps=2)
+    sensors = rf.Sensors.regular(coarse.grid, 5)
+    readings = sensors(truth) + 0.1 * torch.randn(len(truth), 1, len(sensors))
+    model = rf.fit(readings[None, :100], sensors, coarse, **QUICK | {"epochs": 2})
+    assert (model.smooth(readings, lag=0).mean - truth)[100:].std() < 0.1 < 1 < truth.std()
+
+
+def test_a_tide_floods_a_beach_and_no_depth_is_negative():
+    def shore(cells):
+        times = torch.linspace(50, 62, 121)
+        tide = rf.Incoming(rf.Series(times, 0.03 * torch.sin(2 * (times - 50))), still=0.0)
+        grid = rf.Grid(cells, 5.0, {"x": (tide, "wall")})
+        bed = (0.1 * grid.coordinates()[0] - 0.4).float()[None]
+        return rf.Solver(rf.equations.flood(bed=bed, manning=0.02), grid, DT, backend="auto"), bed
+
+    solver, bed = shore(40)
+    truth = solver.rollout(torch.stack([(-bed).clamp(min=0), 0 * bed], 1), 100, t0=50.0)[0]
+    sensors = rf.Sensors.at(solver.grid, [1.0, 2.5, 3.5, 4.9], observed=[1, 0])
+    readings = sensors(truth) + 1e-3 * torch.randn(101, 2, 4) * (sensors(truth) > 0)
+    model = rf.fit(readings[None, :50], sensors, solver, t0=50.0, **QUICK | {"members": 16})
+    with pytest.raises(ValueError, match="give t0"):
+        model.track()
+    tracker = model.track(t0=53.0)
+    for reading in readings[30:]:
+        estimate = tracker.update(reading)
+        assert tracker.members[:, 0].min() >= 0 and not estimate.rejected.any()
+    assert ((estimate.mean - truth[-1]).std(1) < 0.15 * truth.std(0).mean(1)).all()
+    assert estimate.mean[0, -1] == 0 and tracker.time == pytest.approx(60.0)
+    with pytest.raises(ValueError, match="covers the times 50 to 62"):
+        tracker.forecast(30)
+
+
+def test_it_runs_on_any_device(model, device, tmp_path):
+    small = copy.deepcopy(model).to(device)
+    readings = READINGS[:6].to(device)
+    found = small.smooth(readings.masked_fill(readings > 1.01, torch.nan), lag=1)
+    assert all(part.device.type == device.type for part in found)
+    assert (small.sensors.sample(found.mean) + small.offset - readings)[-1, 0].std() < 3e-3
+    tracker = small.track()
+    tracker.update(readings[0])
+    tracker.save(tmp_path / "tracker.pt")
+    assert small.resume(tmp_path / "tracker.pt").forecast(2).mean.device.type == device.type
+    options = QUICK | {"device": str(device), "members": 4}
+    assert (
+        rf.fit(readings[None, :5], model.sensors, tank(), **options).noise.device
+        == found.mean.device
+    )
