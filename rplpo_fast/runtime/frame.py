@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rplpo_fast.plans.tasks import Kind, Trajectory
+from rplpo_fast.runtime.exponential_rule import exponential_rule
 from rplpo_fast.runtime.request import Numbers, Request
 from rplpo_fast.runtime.step_rule import StepRule
 
@@ -26,6 +27,7 @@ class Frame:
         numbers: Numbers,
         elapsed: int = 0,
     ) -> None:
+        rule = exponential_rule(request, tensors, numbers) if rule.exponential else rule
         self.request, self.rule, self.tensors, self.numbers = request, rule, tensors, numbers
         self.elapsed = elapsed
 

@@ -13,13 +13,13 @@ from torch import Tensor
 from rplpo_fast.backends import fourier
 from rplpo_fast.backends.plain import Interpreter, Padded
 from rplpo_fast.pde.schemes import Exponential, Tableau
-from rplpo_fast.plans.exponential import substep
+from rplpo_fast.plans.exponential import Progress, substep
 from rplpo_fast.plans.problem import Closure, Problem
 from rplpo_fast.plans.tasks import Kind
 from rplpo_fast.runtime.request import Numbers, Request
 from rplpo_fast.stencil.differences import around
 from rplpo_fast.stencil.edges import lines
-from rplpo_fast.stencil.fourier import Complex
+from rplpo_fast.stencil.fourier import paired, parts
 from rplpo_fast.stencil.ghosts import Sides
 from rplpo_fast.stencil.graph import SUBSTEP, TIME, Node, substitute, symbol
 from rplpo_fast.stencil.listing import Listing
@@ -43,20 +43,29 @@ def _watch_listing(problem: Problem, part: str) -> Listing:
 @untraced
 @lru_cache(maxsize=256)
 def _exponential_listing(problem: Problem, watched: bool) -> Listing:
-    """A substep, from the fields' spectra, its length, and each stage's coefficients and time."""
+    """A substep's `Progress` and peaks.
+
+    Its inputs are the spectra, the progress so far, the substeps left, its length, and each stage's
+    coefficients and time.
+    """
     assert isinstance(problem.scheme, Exponential)
-    parts = [Node("amplitude", data=i) for i in range(2 * len(problem.fields))]
+    count = 2 * len(problem.fields)
+    modes = [Node("amplitude", data=i) for i in range(2 * count + watched * count // 2)]
     leaves = [*problem.coefficients, TIME]
     stages = [
         {x: symbol(f"stage{i}_{j}") for j, x in enumerate(leaves)}
         for i in range(len(problem.scheme.times))
     ]
-    start = list(map(Complex, parts[::2], parts[1::2]))
-    change, peaks = substep(problem, start, lambda roots, i: substitute(roots, stages[i]), watched)
-    inputs = [*parts, SUBSTEP, *(x for stage in stages for x in stage.values())]
-    return Listing(
-        [*(x for own in change for x in own.parts), *peaks], inputs, len(parts), problem.ndim
+    start, before = (
+        paired(modes[:count]),
+        Progress(paired(modes[count : 2 * count]), modes[2 * count :]),
     )
+    left = symbol("left")
+    after, peaks = substep(
+        problem, start, before, left, lambda roots, i: substitute(roots, stages[i])
+    )
+    inputs = [*modes, left, SUBSTEP, *(x for stage in stages for x in stage.values())]
+    return Listing([*parts(after.drift), *after.errors, *peaks], inputs, len(modes), problem.ndim)
 
 
 class Interpreted:
@@ -263,18 +272,19 @@ class Interpreted:
         ]
         first = [part for spectrum in spectra for part in (spectrum.real, spectrum.imag)]
         drift = [torch.zeros_like(part) for part in first]
+        errors = [] if during is None else drift[::2]
         for n in range(count):
-            inputs = [
-                Padded(x + change, plain.inside) for x, change in zip(first, drift, strict=True)
-            ]
+            modes = [*map(torch.add, first, drift), *drift, *errors]
+            inputs = [Padded(x, plain.inside) for x in modes]
+            inputs.append(Padded(plain.number(count - 1 - n), plain.inside))
             inputs.append(Padded(plain.number(self.numbers["dt"] / count), plain.inside))
             for share in problem.scheme.times:
                 time = self.time(frame + (n + share) / count)
                 inputs += *self._coefficients(time), Padded(time, plain.inside)
-            results = plain.evaluate(listing, inputs)
-            drift = [x + change for x, change in zip(drift, results, strict=False)]
+            results = iter(plain.evaluate(listing, inputs))
+            drift, errors = [next(results) for _ in drift], [next(results).detach() for _ in errors]
             if during is not None:
-                during.append(_largest(results[len(drift) :]))
+                during.append(_largest(list(results)))
         changes = map(fourier.inverse, map(torch.complex, drift[::2], drift[1::2]), bases)
         return torch.stack(list(changes), 2) / math.prod(problem.space.period)
 

@@ -25,8 +25,6 @@ TOLERANCE = 0.02  # of a frame's change
 SMOOTH = 2 * math.pi / 16  # a smooth wave turns by no more than this from cell to cell
 # The bound overstates a stencil's rate, but not a reaction's, which so gets a margin.
 LOCAL_MARGIN = 2
-# Beyond what its own change shows, the linear part makes a nonlinear term turn.
-EXPONENTIAL_MARGIN = 2
 # The share of a count, and the further substeps, by which a frame may outgrow what it began with.
 SLACK = 1.05, 0.5
 HUGE = 1e18
@@ -40,6 +38,9 @@ class Needs(NamedTuple):
 
 
 class StepRule:
+    tries = 1  # of counts that are expected to do, before any are compared
+    spare = 1  # substeps beyond those that a failed try asks for
+
     def __init__(self, problem: Problem, constants: tuple[float, ...]) -> None:
         assert isinstance(problem.scheme, OneStep)
         self.problem, self.stiffness, self.scheme = problem, problem.stiffness, problem.scheme
@@ -95,9 +96,6 @@ class StepRule:
     def _sampled(self, term: Term) -> tuple[float, float]:
         """The gains of operators that include a Fourier multiplier, from a sample of the modes."""
         period = self.problem.space.period
-        symbol = math.prod(
-            (operator_symbol(x, period) for x in term.operators), start=Complex.of(1.0)
-        )  # type: ignore[call-overload]
         lines = [
             np.unique(np.r_[0, 1, np.linspace(0, n // 2, 49).round(), max(n // 2 - 1, 0)])
             for n in period
@@ -106,11 +104,18 @@ class StepRule:
         angle = np.max(
             np.broadcast_arrays(*(2 * np.pi * m / n for m, n in zip(modes, period, strict=True))), 0
         )
-        size = np.hypot(*evaluate(symbol.parts, self.values | dict(enumerate(modes)))) + 0 * angle
+        size = self._response(term, dict(enumerate(modes))) + 0 * angle
         # A long wave's large response, met by a small-scale slope, is not a fast mode.
         if term.factor in self.stiffness.slopes:
             size = np.where((angle > 0) & (angle < 0.9 * SMOOTH), 0, size)
         return size.max(), size[angle <= 1.1 * SMOOTH].max()
+
+    def _response(self, term: Term, modes: dict[int, np.ndarray]) -> np.ndarray:
+        """The size of what a term's operators multiply some modes by."""
+        symbol = Complex.of(1.0)
+        for operator in term.operators:
+            symbol *= operator_symbol(operator, self.problem.space.period)
+        return np.hypot(*evaluate(symbol.parts, self.values | modes))
 
     def needs(self, factors: Sequence[float], turning: float) -> Needs:
         """`turning` is how far, in radians, any series turns in the frame."""
@@ -178,9 +183,9 @@ class StepRule:
         secants = peaks[len(Outcome._fields) + 1 + len(self.stiffness.moving) :]
         pairs = zip(secants[::2], secants[1::2], strict=True)
         bend = max((min(a / (b or 1 / HUGE), HUGE) for a, b in pairs), default=0)
-        margin = LOCAL_MARGIN * (EXPONENTIAL_MARGIN if self.exponential else 1)
         needed = max(
-            self.accurate(margin * bend * count), *self.needs(self.grown(factors, peaks), turning)
+            self.accurate(LOCAL_MARGIN * bend * count),
+            *self.needs(self.grown(factors, peaks), turning),
         )
         return (needed - SLACK[1]) / SLACK[0]
 

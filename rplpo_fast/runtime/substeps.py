@@ -49,7 +49,11 @@ def settle(
         budget.stable = frame.rule.needs(factors, turning).stable
         budget.spend(count)
     peaks = None
-    if vouched:
+    for _ in range(frame.rule.tries * vouched):
+        if peaks is not None:
+            count = _raised(frame, count, factors, turning, peaks)
+            if budget:
+                budget.spend(count)
         result, peaks = attempt(count)
         if _suffices(frame, count, factors, turning, peaks):
             return count, _wet(frame, result, peaks, solving)
@@ -108,6 +112,14 @@ def _suffices(
     return enough and _is_sound(frame, count, peaks)
 
 
+def _raised(
+    frame: Frame, count: int, factors: Sequence[float], turning: float, peaks: Sequence[float]
+) -> int:
+    """The count to try after one that was too low."""
+    wanted = 1.15 * frame.rule.wanted(count, factors, turning, peaks) + frame.rule.spare
+    return math.ceil(min(max(wanted, count + 1), GROWTH * count, MAX_SUBSTEPS))
+
+
 def _search(
     frame: Frame,
     count: int,
@@ -120,8 +132,7 @@ def _search(
     if peaks is not None:
         if count == MAX_SUBSTEPS:
             raise blow_up.unresolved(frame, factors, peaks, frame.step(count)[0])
-        wanted = 1.15 * frame.rule.wanted(count, factors, turning, peaks) + 1
-        count = math.ceil(min(max(wanted, count + 1), GROWTH * count, MAX_SUBSTEPS))
+        count = _raised(frame, count, factors, turning, peaks)
     coarser: tuple[int, Tensor] | None = None
     while True:
         if budget := BUDGET.get():

@@ -7,6 +7,7 @@ transform on a longer period.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -79,6 +80,14 @@ class Complex:
         return Complex(
             *(where(condition, *p) for p in zip(self.parts, otherwise.parts, strict=True))
         )
+
+
+def parts(spectra: Sequence[Complex]) -> list[Node]:
+    return [part for spectrum in spectra for part in spectrum.parts]
+
+
+def paired(values: Sequence[Node]) -> list[Complex]:
+    return list(map(Complex, values[::2], values[1::2]))
 
 
 class Basis(NamedTuple):

@@ -50,7 +50,8 @@ def share_out(layout: Layout, launch: Launch) -> Sharing:
     waves = together or working > WAVE_BYTES
     depth = _wave_depth(program, team if together else 1) if waves else 0
     block = max(1, BLOCK_BYTES // (layout.strides[0] * itemsize))
-    bundle = min(MAX_BUNDLE, BUNDLE_BYTES // max(working, 1), samples // threads)
+    room = BUNDLE_BYTES * (4 if program.basis else 1)  # a transform has longer waits to hide
+    bundle = min(MAX_BUNDLE, room // max(working, 1), samples // threads)
     return Sharing(threads, together, 1 if together or depth else max(bundle, 1), depth, block)
 
 
