@@ -47,10 +47,10 @@ class Ops:
 
     def __init__(self, spacing, order, points=None):
         self.spacing, self.order, self.points = spacing, order, points
-        self.axes, self.blind = range(len(spacing)), None
+        self.axes, self.blind = range(len(spacing)), ()
 
     def derivative(self, f, axis, degree):
-        if axis == self.blind:
+        if axis in self.blind:
             return 0 * f
         ring = weights(degree, self.order).items()
         total = sum(weight * (f.roll(-k, 1 + axis) - f) for k, weight in ring)
@@ -263,12 +263,10 @@ class Reference:
         rates = torch.stack([rate + torch.zeros_like(padded[0]) for rate in rates], 1)
         inside = (..., *[slice(self.radius, self.radius + n) for n in self.shape])
         rates = rates[inside]
-        for axis in self._channel_axes():
-            ops.blind, given = 1 - axis, coefficients | {"f": 0} if "f" in given else coefficients
+        for blind, cells in self._mouths():
+            ops.blind, given = blind, coefficients | {"f": 0} if "f" in given else coefficients
             across = torch.stack(list(self.function(ops, *padded, **given)), 1)[inside]
-            ends = torch.zeros(self.shape[axis], dtype=torch.bool)
-            ends[0], ends[-1] = (rule == "outflow" for rule in self.rules(axis))
-            rates = torch.where(ends[:, None] if axis == 0 else ends, across, rates)
+            rates = torch.where(cells, across, rates)
         return self._project(rates) if self.function is navier_stokes else rates
 
     def step(self, state, **given):
@@ -319,10 +317,15 @@ class Reference:
             value = value.view(-1, *[1] * len(self.shape))
         return value.expand(batch, *self.shape)
 
-    def _channel_axes(self):
-        """Shallow water's only open axis, at whose ends it sees nothing along the side."""
-        axes = [axis for axis in range(len(self.shape)) if "outflow" in self.rules(axis)]
-        return axes if self.function in VECTORS and "h" in self.fields and len(axes) == 1 else []
+    def _mouths(self):
+        """Where a basin is open: the axes that some cells do not see, and those cells."""
+        if self.function not in VECTORS or "h" not in self.fields:
+            return []
+        x, y = (torch.zeros(cells, dtype=torch.bool) for cells in self.shape)
+        for axis, ends in enumerate([x, y]):
+            ends[0], ends[-1] = (rule == "outflow" for rule in self.rules(axis))
+        mouths = [((1,), x[:, None]), ((0,), y), ((0, 1), x[:, None] & y)]
+        return mouths if 0 < x.sum() + y.sum() <= 2 else []
 
     def _pad(self, values, name, axis):
         below = [self._ghost(values, name, axis, 0, k) for k in range(self.radius, 0, -1)]

@@ -4,7 +4,9 @@ import math
 import numbers
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -15,8 +17,13 @@ from rplpo_fast.pde.boundary import AXES
 from rplpo_fast.pde.series import Series
 from rplpo_fast.plans.problem import Problem
 from rplpo_fast.plans.tasks import Kind
+from rplpo_fast.torch_internals import can_look_at
 
 Coefficient = float | Tensor | Series
+Placed = tuple[Kind, Tensor, Tensor]
+
+# Views of a series' own memory, by what they were made for. Making one takes a kernel's time.
+_VIEWS: WeakKeyDictionary[Series, dict[tuple, Placed]] = WeakKeyDictionary()
 
 
 def as_coefficient(value: Any, name: str) -> Coefficient:
@@ -124,7 +131,8 @@ def _side_shaped(
 def _along_side(values: Tensor, problem: Problem, axis: int, dtype: torch.dtype) -> Tensor:
     """(batch, time, *grid) values, dense along a side and continued over earlier axes' ghosts."""
     box = [1 if a == axis else n for a, n in enumerate(problem.shape)]
-    values = values.to(dtype).expand(*values.shape[:2], *box)
+    if values.dtype != dtype or list(values.shape[2:]) != box:
+        values = values.to(dtype).expand(*values.shape[:2], *box)
     for a, width in enumerate(problem.corner_widths[:axis]):
         dim, size = 2 + a, box[a]
         if width and problem.periodic[a]:
@@ -153,10 +161,10 @@ def place_side(value: Tensor, state: Tensor, problem: Problem, axis: int) -> tup
     if not value.dim():
         return Kind.SCALAR, _scalar(value, state)
     check_device(value, "a boundary value", state)
-    value = value.reshape(_side_shaped(value.shape, state, problem.shape, axis))
-    if value[0].numel() == 1:
-        return Kind.SCALAR, _scalar(value, state)
-    return Kind.FIELD, _along_side(value[:, None], problem, axis, state.dtype)
+    batch, *box = _side_shaped(value.shape, state, problem.shape, axis)
+    if math.prod(box) == 1:
+        return Kind.SCALAR, _scalar(value.reshape(batch, *box), state)
+    return Kind.FIELD, _along_side(value.reshape(batch, 1, *box), problem, axis, state.dtype)
 
 
 def place_series(
@@ -166,39 +174,54 @@ def place_series(
     problem: Problem,
     axis: int | None,
     span: tuple[float, float] | None,
-) -> tuple[Kind, Tensor, Tensor]:
+) -> Placed:
     """Its kind, its (batch, time, *grid) values and its times. `span` is the call's, if known."""
-    values, times, knots, shape = series.values, series.times, series.knots, problem.shape
-    learned = values.requires_grad and torch.is_grad_enabled()
-    if span:
-        slack = 1e-6 * min(knots[1] - knots[0], knots[-1] - knots[-2]) + 4 * math.ulp(span[1])
-        if not knots[0] - slack <= span[0] <= span[1] <= knots[-1] + slack:
-            raise ValueError(
-                f"the series of {name} covers the times {knots[0]:.15g} to {knots[-1]:.15g}, "
-                f"but this call runs from {span[0]:.15g} to {span[1]:.15g}; extend it, or "
-                f"give the call its t0"
-            )
-        if learned or values.dim() > 1 or values.device != state.device:  # the rest would cost time
-            first = min(max(bisect_right(knots, span[0]) - 1, 0), len(knots) - 2)
-            window = slice(first, max(bisect_left(knots, span[1]) + 1, first + 2))
-            values, times = values[window], times[window]
+    values, knots, whole = series.values, series.knots, slice(None)
+    place = partial(_placed, series, name, state, problem, axis)
+    if not span:
+        return place(whole)
+    slack = 1e-6 * min(knots[1] - knots[0], knots[-1] - knots[-2]) + 4 * math.ulp(span[1])
+    if not knots[0] - slack <= span[0] <= span[1] <= knots[-1] + slack:
+        raise ValueError(
+            f"the series of {name} covers the times {knots[0]:.15g} to {knots[-1]:.15g}, "
+            f"but this call runs from {span[0]:.15g} to {span[1]:.15g}; extend it, or "
+            f"give the call its t0"
+        )
+    views, key = {}, None
+    if not values.requires_grad and can_look_at(values):
+        views = _VIEWS.setdefault(series, {})
+        key = problem.key, axis, len(state), state.dtype, state.device
+        if (found := views.get(key)) and _is_view(found, series):
+            return found
+    first = min(max(bisect_right(knots, span[0]) - 1, 0), len(knots) - 2)
+    window = slice(first, max(bisect_left(knots, span[1]) + 1, first + 2))
+    if key and _is_view(place(slice(2)), series):
+        views[key] = place(whole)
+        return views[key]
+    return place(window)  # a copy, or a gradient, of the rest would cost time
+
+
+def _is_view(placed: Placed, series: Series) -> bool:
+    own = series.values.data_ptr(), series.time_bits.data_ptr()
+    return (placed[1].data_ptr(), placed[2].data_ptr()) == own
+
+
+def _placed(
+    series: Series, name: str, state: Tensor, problem: Problem, axis: int | None, window: slice
+) -> Placed:
+    values, shape = series.values[window], problem.shape
+    times = series.times[window].to(state.device).view(1, -1, *[1] * len(shape))
     if values.dim() > 1:
         check_device(values, f"the series of {name}", state)
-    sizes = values.shape[1:]
-    full = (
-        _shaped(sizes, name, state, shape, False)
-        if axis is None
-        else _side_shaped(sizes, state, shape, axis)
-    )
-    values, times = (
-        values.reshape(-1, *full).movedim(0, 1),
-        times.to(state.device).view(1, -1, *[1] * len(shape)),
-    )
+    sizes = tuple(values.shape[1:])
+    if axis is not None:
+        full = _side_shaped(sizes, state, shape, axis)
+    else:
+        full = (1, *shape) if sizes == shape else _shaped(sizes, name, state, shape, False)
+    values = values.reshape(-1, *full).movedim(0, 1)
+    learned = values.requires_grad and torch.is_grad_enabled()
     if math.prod(full[1:]) == 1 and not learned:  # a gradient is summed cell by cell
         return Kind.SCALAR_SERIES, _scalar(values, state), times
     values = values.to(state.device, state.dtype)
-    return (
-        Kind.FIELD_SERIES,
-        values if axis is None else _along_side(values, problem, axis, state.dtype),
-        times,
-    )
+    placed = values if axis is None else _along_side(values, problem, axis, state.dtype)
+    return Kind.FIELD_SERIES, placed, times

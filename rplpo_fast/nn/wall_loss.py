@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from rplpo_fast.backends import extension
 from rplpo_fast.nn import arguments
+from rplpo_fast.pde.boundary import rule_for
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.runtime.autograd import is_differentiated
@@ -27,7 +29,8 @@ def wall_loss(frames: Tensor, equation: Equation, grid: Grid, scale: float | Ten
     """The mean square of what flows through the walls, divided by `scale` squared.
 
     It teaches a network that walls are closed. On each side that is a "wall", the normal component
-    of each of the equation's vectors is extrapolated to the face, as 1.5 q₀ − 0.5 q₁.
+    of each of the equation's vectors is extrapolated to the face, as 1.5 q₀ − 0.5 q₁. On a
+    grid of nodes it is read there.
 
     Args:
         frames: (batch, time, field, *grid) or (batch, field, *grid), in physical units and in the
@@ -49,9 +52,15 @@ def wall_loss(frames: Tensor, equation: Equation, grid: Grid, scale: float | Ten
         >>> rf.wall_loss(torch.ones(4, 3, 8, 8), rf.equations.shallow_water, grid, scale=2)
         tensor(0.2500)
     """
-    walls = _find_walls(equation, grid)
-    frames = arguments.computable(frames, "frames")
-    _check(frames, equation, grid, scale)
+    frames, fields = arguments.computable(frames, "frames"), equation.fields_on(grid.ndim)
+    if frames.shape[-grid.ndim - 1 : -grid.ndim] == (len(equation.fields),):
+        fields = equation.fields  # with components that the grid has no axis for
+    walls = _find_walls(equation, fields, grid)
+    _check(frames, fields, grid, scale)
+    if grid.points == "nodes":
+        split = frames.unbind(-grid.ndim - 1)
+        faces = [split[field].select(axis, -high).flatten() for field, axis, high in walls]
+        return torch.cat(faces).square().mean() / scale**2
     plain = torch.compiler.is_compiling() or is_transformed()
     mean_square = _mean_square if plain or not _is_native(frames) else _MeanSquare.apply
     if isinstance(scale, Tensor):
@@ -59,20 +68,20 @@ def wall_loss(frames: Tensor, equation: Equation, grid: Grid, scale: float | Ten
     return mean_square(frames, walls, grid.ndim, 1 / scale**2)[0]
 
 
-def _find_walls(equation: Equation, grid: Grid) -> list[Wall]:
+def _find_walls(equation: Equation, fields: Sequence[str], grid: Grid) -> list[Wall]:
     sides = [
-        (axis, high)
+        (axis, high, rule)
         for axis, pair in enumerate(grid.boundary)
         for high, rule in zip((False, True), pair, strict=True)
-        if rule == "wall"
+        if rule == "wall" or isinstance(rule, dict)
     ]
     if not sides:
         raise ValueError(f'wall_loss needs a grid with a "wall"; its boundary is {grid.boundary}')
     walls = [
-        Wall(equation.fields.index(vector[axis]), axis - grid.ndim, high)
-        for axis, high in sides
+        Wall(fields.index(vector[axis]), axis - grid.ndim, high)
+        for axis, high, rule in sides
         for vector in equation.vectors
-        if axis < len(vector)
+        if axis < len(vector) and rule_for(rule, vector[axis]) == "wall"
     ]
     if not walls:
         raise ValueError(
@@ -84,12 +93,12 @@ def _find_walls(equation: Equation, grid: Grid) -> list[Wall]:
     return walls
 
 
-def _check(frames: Tensor, equation: Equation, grid: Grid, scale: float | Tensor) -> None:
-    sizes = (len(equation.fields), *grid.shape)
+def _check(frames: Tensor, fields: Sequence[str], grid: Grid, scale: float | Tensor) -> None:
+    sizes = (len(fields), *grid.shape)
     if frames.dim() - len(sizes) not in (1, 2) or frames.shape[-len(sizes) :] != sizes:
         raise ValueError(
             f"frames must have shape (batch, time, {', '.join(map(str, sizes))}), or that without "
-            f"time, for the fields {equation.fields}; got {tuple(frames.shape)}"
+            f"time, for the fields {fields}; got {tuple(frames.shape)}"
         )
     if not frames.numel():
         raise ValueError(f"frames is empty: its shape is {tuple(frames.shape)}")

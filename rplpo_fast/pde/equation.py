@@ -185,14 +185,19 @@ class Equation:
                     f"{self.name} has no coefficient {name!r}; it has {self.coefficient_names}"
                 )
 
+    def fields_on(self, ndim: int) -> tuple[str, ...]:
+        """The fields on grids of `ndim` axes, where a vector may have fewer components."""
+        spare = [name for vector in self.vectors for name in vector[ndim:] if self.any_axes]
+        return tuple(name for name in self.fields if name not in spare)
+
     def on(self, ndim: int) -> Equation:
         """The equation for grids of `ndim` axes, with its terms fixed as they are now.
 
         A Python variable that the function reads can then change without changing the equation.
         """
-        spare = {name for vector in self.vectors for name in vector[ndim:] if self.any_axes}
         fixed = copy.copy(self)
-        fixed.fields = tuple(name for name in self.fields if name not in spare)
+        fixed.fields = self.fields_on(ndim)
+        spare = set(self.fields) - set(fixed.fields)
         fixed.vectors = tuple(tuple(n for n in vector if n not in spare) for vector in self.vectors)
         fixed._traces = (
             {ndim: fixed.trace(fixed.fields, ndim)}

@@ -123,21 +123,20 @@ class Rules:
         return self._across_open_sides(list(terms))
 
     def _across_open_sides(self, terms: list[Node]) -> list[Node]:
-        """At the open end of a channel of shallow water, cells see only what happens across it.
+        """The cells at the mouth of a basin of shallow water see only what happens across it.
 
-        The wave that enters then never changes. If it did, waves that a slope or rotation holds to
-        the channel would grow. Where they can run out along the side, they do no harm.
+        The wave that enters then never changes. If it did, waves that a slope or rotation holds in
+        the basin would grow. On an open coast they run out, and others must pass along the sides.
         """
-        if not self.free or self.grid.ndim != 2:
+        opened = [sum(_is_open(rule, self.fields) for rule in pair) for pair in self.grid.boundary]
+        if self.grid.ndim != 2 or sum(opened) > 2:
             return terms
-        end, h, flow = self.free[0]
-        if any(_is_open(rule, self.fields) for rule in self.grid.boundary[1 - end.axis]):
-            return terms
-        cells = reduce(or_, (index(end.axis) == own.number(0) for own, *_ in self.free))
-        for u, turned in [(h, ()), (flow[0], flow[1:]), (flow[1], flow[:1])]:
-            f = next(f for f in range(len(terms)) if field_symbol(f) is u)
-            along, rest = _terms_along(terms[f], 1 - end.axis, turned)
-            terms[f] = rest + where(cells, 0, along)
+        for axis in {end.axis for end, *_ in self.free}:
+            ends = [end.number(0) for end, *_ in self.free if end.axis == axis]
+            cells, (_, h, flow) = reduce(or_, (index(axis) == i for i in ends)), self.free[0]
+            for u, turned in [(h, ()), (flow[0], flow[1:]), (flow[1], flow[:1])]:
+                f = next(f for f in range(len(terms)) if field_symbol(f) is u)
+                terms[f] = _without_along(terms[f], cells, 1 - axis, turned)
         return terms
 
     def continuation(self, coefficient: Node, terms: Sequence[Node]) -> tuple[Closure, ...]:
@@ -324,15 +323,15 @@ def _is_open(rule: Rule, fields: Sequence[str]) -> bool:
     return isinstance(rule, Incoming) or all(rule_for(rule, name) == "outflow" for name in fields)
 
 
-def _terms_along(rate: Node, axis: int, turned: Sequence[Node]) -> list[Node]:
-    """Those that differentiate along an axis or rotate a `turned` field in, and the others."""
+def _without_along(rate: Node, cells: Node, axis: int, turned: Sequence[Node]) -> Node:
+    """In some cells, without differences along an axis, or a `turned` field that rotation adds."""
     stencils = (node for node in walk([rate]) if node.op == "stencil")
     hidden = {node: symbol(f"stencil{i}") for i, node in enumerate(stencils)}
     (rate,) = substitute([rate], hidden)
     chosen = {*turned, *(x for node, x in hidden.items() if node.data[0] == axis)}
     active = dependents([rate], chosen)
-    parts = separate(rate, chosen.__contains__, lambda node: node not in active)
-    return substitute(parts, {x: node for node, x in hidden.items()})
+    along, rest = separate(rate, chosen.__contains__, lambda node: node not in active)
+    return substitute([rest + where(cells, 0, along)], {x: node for node, x in hidden.items()})[0]
 
 
 def _adds(node: Node, argument: int, axis: int) -> int:

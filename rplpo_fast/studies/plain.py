@@ -10,6 +10,7 @@ from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.pde.schemes import SCHEMES, Tableau
 from rplpo_fast.studies.plain_differences import FIRST, Differences, WallDifferences
+from rplpo_fast.studies.plain_sides import Sides, at_time
 from rplpo_fast.studies.plain_tendencies import TENDENCIES, Tendency, prepare
 
 
@@ -17,6 +18,7 @@ class PlainSolver:
     """Steps states with the hand-written tendency of a built-in equation, or a given `tendency`.
 
     Coefficients are those bound to `equation`: numbers, or tensors that broadcast to a field.
+    They may be series, and then every substep starts at time 0.
     """
 
     def __init__(
@@ -32,13 +34,10 @@ class PlainSolver:
         self.terms = tendency or TENDENCIES[equation.name]
         basin = equation.name == "shallow_water" and grid.boundary == (("wall", "wall"),) * 2
         self.differences = (WallDifferences if basin else Differences)(grid, order)
+        self.sides = None if basin else Sides(equation, grid, order)
+        self.differences.blind = self.sides.mouths() if self.sides else {}
         self.coefficients = prepare(self.differences, equation.coefficients)
-        self.fields, self.field_axis = equation.fields, -grid.ndim - 1
-        self.normal_to = {
-            field: axis - grid.ndim
-            for vector in equation.vectors
-            for axis, field in enumerate(vector)
-        }
+        self.field_axis = -grid.ndim - 1
         self.dt, self.substeps = dt, substeps
         tableau = SCHEMES[scheme]
         assert isinstance(tableau, Tableau)
@@ -56,16 +55,16 @@ class PlainSolver:
         """One Runge–Kutta step."""
         slopes: list[Tensor] = []
         for row in self.rows:
-            slopes.append(self.tendency(self._advance(state, row, slopes)))
+            stage = sum(row) * self.dt / self.substeps
+            slopes.append(self.tendency(self._advance(state, row, slopes), stage))
         return self._advance(state, self.weights, slopes)
 
-    def tendency(self, state: Tensor) -> Tensor:
+    def tendency(self, state: Tensor, time: float = 0.0) -> Tensor:
         """The state's rate of change."""
-        fields = [
-            self.differences.pad(values, name, self.normal_to.get(name))
-            for name, values in zip(self.fields, state.unbind(self.field_axis), strict=True)
-        ]
-        rates = self.terms(self.differences, *fields, **self.coefficients)
+        fields: Sequence[Tensor] = state.unbind(self.field_axis)
+        fields = self.sides.pad(fields, time) if self.sides else fields
+        now = {name: at_time(value, time) for name, value in self.coefficients.items()}
+        rates = self.terms(self.differences, *fields, **now)
         stacked = torch.stack(list(rates), self.field_axis)
         return self.projection(stacked) if self.projection else stacked
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from rplpo_fast.pde.boundary import Dirichlet, Rule, rule_for
 from rplpo_fast.pde.grid import Grid
 
 # By order: the weights of the neighbours 1, 2, ... cells away.
@@ -26,22 +26,27 @@ class Differences:
         self.order, self.radius = order, order // 2
         self.axes = range(-grid.ndim, 0)
         self.shape, self.spacing = grid.shape, grid.spacing
+        self.blind: dict[int, Tensor] = {}  # by axis, the cells that see no differences along it
         self.ghost_rules = {
             axis: rules
             for axis, rules in zip(self.axes, grid.boundary, strict=True)
             if rules[0] not in ("periodic", "interior")
         }
 
-    def pad(self, values: Tensor, field: str | None = None, normal_to: int | None = None) -> Tensor:
-        """Add the ghost cells of a field, or of a coefficient if no field is named."""
-        for axis, (low, high) in self.ghost_rules.items():
-            near = values.narrow(axis, 0, self.radius)
-            far = values.narrow(axis, -self.radius, self.radius)
-            odd = axis == normal_to
-            below = _ghosts(near.flip(axis), values.narrow(axis, 0, 1), low, field, odd)
-            above = _ghosts(far.flip(axis), values.narrow(axis, -1, 1), high, field, odd)
-            values = torch.cat([below, values, above], axis)
+    def pad(self, values: Tensor, odd: bool = False) -> Tensor:
+        """Add ghost cells that mirror the others, with a change of sign if `odd`."""
+        for axis in self.ghost_rules:
+            below, above = (
+                values.narrow(axis, i, self.radius).flip(axis) for i in (0, -self.radius)
+            )
+            values = torch.cat([-below, values, -above] if odd else [below, values, above], axis)
         return values
+
+    def seen(self, term: Any, *axes: int) -> Any:
+        """0 in the cells that are blind along any of some axes."""
+        for cells in (self.blind[axis] for axis in axes if axis in self.blind):
+            term = torch.where(cells.to(term.device), 0, term)
+        return term
 
     def inner(self, f: Tensor) -> Tensor:
         """A padded tensor without its ghost cells."""
@@ -49,13 +54,11 @@ class Differences:
 
     def first(self, f: Tensor, axis: int) -> Tensor:
         """The first derivative along an axis."""
-        return _combine(
-            (
-                weight / self.spacing[axis],
-                self._neighbour(f, axis, k) - self._neighbour(f, axis, -k),
-            )
-            for k, weight in enumerate(FIRST[self.order], 1)
+        terms = (
+            (w / self.spacing[axis], self._neighbour(f, axis, k) - self._neighbour(f, axis, -k))
+            for k, w in enumerate(FIRST[self.order], 1)
         )
+        return self.seen(_combine(terms), axis)
 
     def x(self, f: Tensor, odd: bool = False) -> Tensor:
         """The first derivative along x. Only `WallDifferences` needs to know if `f` is `odd`."""
@@ -71,9 +74,14 @@ class Differences:
 
     def laplacian(self, f: Tensor) -> Tensor:
         """The sum of the second derivatives."""
+        if self.blind:
+            return _combine((1.0, self.seen(self._second(f, [axis]), axis)) for axis in self.axes)
+        return self._second(f, self.axes)
+
+    def _second(self, f: Tensor, axes: Iterable[int]) -> Tensor:
         rings = [
             (weight / self.spacing[axis] ** 2, axis, k)
-            for axis in self.axes
+            for axis in axes
             for k, weight in enumerate(SECOND[self.order], 1)
         ]
         centre = (-2 * sum(weight for weight, _, _ in rings), self.inner(f))
@@ -103,10 +111,10 @@ class WallDifferences(Differences):
         self.along_y = Differences(replace(grid, boundary=(bare, walls)), order)
 
     def x(self, f: Tensor, odd: bool = False) -> Tensor:
-        return self.along_x.x(self.along_x.pad(f, "operand", -2 if odd else None))
+        return self.along_x.x(self.along_x.pad(f, odd))
 
     def y(self, f: Tensor, odd: bool = False) -> Tensor:
-        return self.along_y.y(self.along_y.pad(f, "operand", -1 if odd else None))
+        return self.along_y.y(self.along_y.pad(f, odd))
 
 
 def each(operator: Callable[..., Tensor], *operands: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -122,14 +130,3 @@ def each(operator: Callable[..., Tensor], *operands: Sequence[Tensor]) -> Sequen
 def _combine(terms: Iterable[tuple[float, Tensor]]) -> Tensor:
     (weight, first), *rest = terms
     return reduce(lambda total, term: total.add(term[1], alpha=term[0]), rest, weight * first)
-
-
-def _ghosts(mirror: Tensor, edge: Tensor, rule: Rule, field: str | None, odd: bool) -> Tensor:
-    if field is None:
-        return mirror
-    if rule == "outflow":
-        return edge.expand_as(mirror)
-    if isinstance(own := rule_for(rule, field), Dirichlet):
-        assert isinstance(own.value, int | float)
-        return 2 * own.value - mirror
-    return -mirror if odd else mirror

@@ -43,7 +43,8 @@ def navier_stokes(d: Differences, u: Tensor, v: Tensor, *, nu: Value, **force: V
 def linear_shallow_water(
     d: Differences, u: Tensor, v: Tensor, h: Tensor, *, g: Value, depth: Value, f: Value
 ) -> Fields:
-    return f * d.inner(v) - g * d.x(h), -f * d.inner(u) - g * d.y(h), -depth * (d.x(u) + d.y(v))
+    u_turned, v_turned = _turned(d, u, v, f)
+    return v_turned - g * d.x(h), -u_turned - g * d.y(h), -depth * (d.x(u) + d.y(v))
 
 
 def rplpo_shallow_water(
@@ -83,6 +84,10 @@ def prepare(d: Differences, coefficients: Mapping[str, Any]) -> dict[str, Any]:
     return prepared
 
 
+def _turned(d: Differences, u: Tensor, v: Tensor, f: Value) -> Fields:
+    return [d.seen(f * d.inner(w), *d.axes) for w in (u, v)]
+
+
 def _momentum(
     d: Differences,
     u: Tensor,
@@ -106,8 +111,8 @@ def _shallow_water_fluxes(
     pressure, cross = 0.5 * g * h * h, hu * v
     out = each(d.divergence, [hu * u + pressure, cross, hu], [cross, hv * v + pressure, hv])
     spread = each(d.laplacian, [u, v])
-    du = nu * spread[0] - out[0] - f * d.inner(v)
-    dv = nu * spread[1] - out[1] + f * d.inner(u)
+    u_turned, v_turned = _turned(d, u, v, f)
+    du, dv = nu * spread[0] - out[0] - v_turned, nu * spread[1] - out[1] + u_turned
     if slope:
         du, dv = du + d.inner(h) * (g * slope[0]), dv + d.inner(h) * (g * slope[1])
     return du, dv, -out[2]

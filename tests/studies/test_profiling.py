@@ -17,6 +17,9 @@ from rplpo_fast.studies.workloads import SYSTEMS, with_gradients
 CPU = torch.device("cpu")
 BASELINES = BUILT_IN | {
     "corners": NSWE.but(boundary={"x": (rf.Dirichlet({"u": 0.1}), "outflow"), "y": "wall"}),
+    "open": BASIN.but(boundary={"x": "outflow", "y": ("wall", "outflow")}, order=4),
+    "harbour": BASIN.but(boundary={"x": "wall", "y": ("wall", "outflow")}),
+    "radiating": BUILT_IN["wave"].but(boundary={"x": "outflow", "y": rf.Dirichlet(0.1)}),
     "interior": BURGERS.but(boundary="interior", scheme="rk2", order=2),
     "1-D": LINE.but(scheme="rk5", order=6, substeps=2),
     "3-D": BURGERS.but(shape=(5, 6, 7), extent=(1, 1, 1), boundary=rf.Dirichlet(0.2)),
