@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from rplpo_fast.runtime.blow_up import BlowUp
 from rplpo_fast.stencil.graph import Node
 
 FAR = 10_000  # frames
+LIKELY_DATES = 3e8, 4e9
 
 
 def changed(solver: Solver, equation: Equation | None = None, **options: Any) -> Solver:
@@ -78,9 +80,19 @@ def check_covers(solver: Solver, first: float, last: float, what: str, remedy: s
         ):
             owner = name.removeprefix(PREFIX) if name.startswith(PREFIX) else "the boundary"
             raise ValueError(
-                f"the series of {owner} covers the times {series.knots[0]:.15g} to "
-                f"{series.knots[-1]:.15g}, but {what} from {first:.15g} to {last:.15g}; {remedy}"
+                f"the series of {owner} covers the times "
+                f"{_span(series.knots[0], series.knots[-1])}, but {what} from "
+                f"{_span(first, last)}; {remedy}"
             )
+
+
+def _span(*times: float) -> str:
+    """With the dates that they would be, if they look like seconds since 1970."""
+    text = " to ".join(f"{t:.15g}" for t in times)
+    if not all(LIKELY_DATES[0] < t < LIKELY_DATES[1] for t in times):
+        return text
+    dates = (f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M:%S}" for t in times)
+    return f"{text} ({' to '.join(dates)})"
 
 
 def lenient_rollout(solver: Solver, states: Tensor, steps: int, **coefficients: Any) -> Tensor:

@@ -19,6 +19,7 @@ GROUPS: Sequence[Sequence[Kind]] = (
     (choices.axes, choices.fields),
     NUMBERS,
     (choices.boundary,),
+    (numbers.boundary_values,),
     (choices.order, choices.dealias),
     (terms.term,),
 )

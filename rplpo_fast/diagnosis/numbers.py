@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ import numpy as np
 from rplpo_fast.diagnosis.choices import as_text
 from rplpo_fast.diagnosis.setup import Setup, mapped
 from rplpo_fast.diagnosis.trials import Trial, Trials, rough
+from rplpo_fast.pde.boundary import AXES, map_values
 from rplpo_fast.pde.series import Series
 
-MOST_TOGETHER = 6  # coefficients
+MOST_TOGETHER = 6  # numbers
+NEGLIGIBLE = 1e-3  # of the largest of them
 NEAR_FRAMES, FAR_TIMES = 2, 48  # that are tried for t0
 
 
@@ -79,6 +82,31 @@ def _coefficients(trials: Trials, setup: Setup, names: list[str]) -> Trial:
 
     start = [old if isinstance(old, float) else 1.0 for old in given]
     return trials.rounded(trials.fit(lambda *x: setup.with_values(**values(*x)), start), trial)
+
+
+def boundary_values(trials: Trials, setup: Setup) -> Iterator[Trial]:
+    """The numbers that the sides are given, all together."""
+    grid, given = setup.grid, []
+
+    def note(value: Any) -> Any:
+        given.extend([float(value)] if isinstance(value, Real) else [])
+        return value
+
+    def held(*numbers: float) -> Setup:
+        left = iter(numbers)
+        sides = map_values(grid.boundary, lambda x: next(left) if isinstance(x, Real) else x)
+        return setup.but(grid=replace(grid, boundary=sides))
+
+    def trial(*numbers: float) -> Trial:
+        size = max(map(abs, numbers))
+        changed = held(*(x if abs(x) > NEGLIGIBLE * size else 0.0 for x in numbers))
+        rules = dict(zip(AXES, changed.grid.boundary, strict=False))
+        return trials.run("boundary_values", rules, f"the boundary's values: use {rules}", changed)
+
+    map_values(grid.boundary, note)
+    if 0 < len(given) <= MOST_TOGETHER:
+        unit = float(trials.windows.filled.std()) or 1.0
+        yield trials.rounded(trials.fit(held, given, unit), trial)
 
 
 def t0(trials: Trials, setup: Setup) -> Iterator[Trial]:

@@ -12,7 +12,7 @@ class Suggestion:
     """A change to the set-up, and the relative residual with it on a sample of the frames."""
 
     #: "substeps", "scheme", "points", "ends", "t0", "dt", "coefficient", "extent", "boundary",
-    #: "axes", "fields", "order", "dealias" or "term".
+    #: "boundary_values", "axes", "fields", "order", "dealias" or "term".
     kind: str
     value: object
     advice: str
@@ -119,7 +119,7 @@ class Report:
         if lines or self.ok:
             return lines
         return [
-            "No change that was tried explains it. Look at the units, the boundary's values "
+            "No change that was tried explains it. Look at the units, the kinds of boundary "
             "and the equation's terms, and at whether the data are noisy or were coarsened."
         ]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from numbers import Real
 from typing import NamedTuple
 
 import torch
@@ -167,6 +168,10 @@ def _structure(setup: Setup) -> Hashable:
     return (
         setup.equation.function,
         tuple(name for name, x in values if isinstance(x, float) and not x),
-        (grid.shape, grid.points, repr(map_values(grid.boundary, lambda _: 0.0))),
+        (
+            grid.shape,
+            grid.points,
+            repr(map_values(grid.boundary, lambda x: float(isinstance(x, Real) and x == 0))),
+        ),
         (setup.scheme, setup.order, setup.dealias, setup.fields),
     )

@@ -369,6 +369,8 @@ class EquationModule(Holder):
         """The first and last times that a call reads, if they can be looked at."""
         if torch.compiler.is_compiling() or (isinstance(t0, Tensor) and not can_look_at(t0)):
             return None
+        if isinstance(t0, Tensor) and t0.is_cuda and torch.cuda.get_sync_debug_mode():
+            return None  # the rehearsal of a capture, which must not wait either
         first, last = (t0, t0) if isinstance(t0, float) else map(float, t0.aminmax())
         return first, last + self._dt * task.duration(self._main.problem, state.shape, steps)
 

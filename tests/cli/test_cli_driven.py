@@ -86,7 +86,11 @@ def test_a_log_is_forecast_under_the_next_series(command, truth):
     log, grid = "log.csv --fields u --positions places.csv", "--shape 13 --extent 2 --points nodes"
     assert command("train", log, "-o run", grid, ROD, ENDS.format("air.csv"), QUICK)[0] == 0
     status, out = command("predict run", log)
-    assert status == 2 and "covers the times" in out and "--boundary" in out
+    assert (
+        status == 2
+        and "(2024-05-06 12:00:00 to 2024-05-06 22:00:00)" in out
+        and "--boundary" in out
+    )
     assert command("predict run", log, "--steps 20", ENDS.format("next.csv"))[0] == 0
     with xarray.open_dataset("forecast.nc") as forecast:
         assert forecast.time[0, 1] == dates(np.array(STEP * FRAMES))

@@ -223,6 +223,20 @@ def test_each_frame_is_checked_at_its_own_time_and_a_wrong_start_is_found():
         rf.check(loss_fn, frames)
 
 
+def test_a_side_s_value_is_fitted():
+    x, t = rf.Grid(16, 1.0, "wall").coordinates()[0], 0.05 * torch.arange(4.0).double()[:, None]
+    frames = (2.5 * x + torch.exp(-0.1 * math.pi**2 * t) * torch.sin(math.pi * x))[:, None]
+    loss_fn = loss_of(rf.equation(lambda u: 0.1 * rf.dxx(u)), rf.Grid(16, 1.0, rf.Dirichlet(1)))
+    found = advice(rf.check(loss_fn, frames), "boundary_values")
+    assert found.value == {"x": (rf.Dirichlet(0), rf.Dirichlet(2.5))}
+
+
+def test_the_search_runs_on_the_fused_kernels(device, backend):
+    loss_fn = rf.PDELoss(rf.equations.burgers(nu=0.5), RING, 0.05, backend=backend)
+    report = rf.check(loss_fn, solved(burgers)[:, :2].float().to(device))
+    assert advice(report, "coefficient").value == {"nu": 0.2}
+
+
 def test_each_trajectory_has_its_own_boundary_values():
     x, ends = rf.Grid(16, 1.0, "wall").coordinates()[0], torch.tensor([1.0, 2.0, -3.0]).double()
     t = 0.05 * torch.arange(4.0).double()[:, None]

@@ -142,3 +142,25 @@ def test_a_run_is_not_resumed_at_another_time(tmp_path):
     with pytest.raises(ValueError, match="times"):
         rf.fit(**given | {"t0": START + DT, "epochs": 2}, resume=True)
     rf.fit(**given | {"epochs": 2}, resume=True)
+
+
+def test_an_unknown_series_is_learned_where_the_readings_reach():
+    power = torch.nn.Parameter(torch.zeros(len(KNOTS)))
+    solver = solver_of(drives()["boundary"], rf.Series(START + KNOTS, power))
+    rf.fit(**arguments("rplpo", solver=solver, validation=None))
+    reached = FRAMES // 3 + 1
+    assert np.corrcoef(power.detach()[:reached], POWER[:reached])[0, 1] > 0.5
+    assert not power[reached:].any()
+
+
+@pytest.mark.filterwarnings("error")  # such as that a GPU's step could not be captured
+def test_a_driven_network_trains_on_the_fused_kernels(device):
+    plain = solver_of(**drives())
+    solver = rf.Solver(plain.equation, plain.grid, DT, order=2)
+    few = {"readings": SENSORS(states()[:, :14]), "batch_size": 2, "dropout": 0.0}
+    fused, expected = (
+        rf.fit(**arguments("rplpo", **few, solver=own, device=str(where), validation=None))
+        for own, where in ((solver, device), (plain, "cpu"))
+    )
+    forecasts = (model.forecast(future().readings[:, :4], t0=START) for model in (fused, expected))
+    torch.testing.assert_close(*forecasts, atol=0.02, rtol=0)
