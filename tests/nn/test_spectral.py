@@ -287,3 +287,12 @@ def test_no_more_transforms_than_by_hand(equation, options, by_hand, monkeypatch
     loss = rf.PDELoss(equation, periodic((8, 8)), 0.1, **options)
     program = loss.source(noise(1, 3, len(equation.fields), 8, 8))
     assert sum(isinstance(action, Transform) for action in program.actions) <= 2 * by_hand
+
+
+def test_threads_share_one_samples_transforms():
+    loss = rf.PDELoss(equations.vorticity(nu=0.1), periodic((100, 128)), 0.1, **CENTRAL)
+    frames, results = noise(1, 4, 1, 100, 128).requires_grad_(), []
+    for threads in 1, 3:
+        torch.set_num_threads(threads)
+        results.append(torch.autograd.grad(loss.trajectory(frames), frames)[0])
+    assert torch.equal(*results)
