@@ -39,7 +39,7 @@ def as_coefficient(value: Any, name: str) -> Coefficient:
     )
 
 
-def as_start_time(t0: Any, state: Tensor, ndim: int) -> float | Tensor:
+def as_start_time(t0: Any, state: Tensor, ndim: int, dt: float) -> float | Tensor:
     if isinstance(t0, numbers.Real) and (torch.compiler.is_compiling() or math.isfinite(t0)):
         return float(t0)
     t0 = (
@@ -56,6 +56,11 @@ def as_start_time(t0: Any, state: Tensor, ndim: int) -> float | Tensor:
         raise ValueError(
             f"t0 must be a fixed, finite number, or one for each of the {len(state)} samples; "
             f"got {got}"
+        )
+    if t0.dtype == torch.float32 and t0.is_cpu and can_look_at(t0) and t0.abs().max() > 2**23 * dt:
+        raise ValueError(
+            f"float32 cannot tell times near {t0.abs().max():.3g} that are dt={dt:g} apart; make t0 "
+            f"in float64, or give it as Python numbers"
         )
     return t0.to(state.device, torch.float64).reshape(-1, *[1] * ndim)
 

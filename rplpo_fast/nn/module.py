@@ -315,7 +315,7 @@ class EquationModule(Holder):
         problem = on.problem.strict if strict else on.problem
         tensors, kinds, numbers = [*states], [], [*on.constants]
         if type(t0) is not float or t0:
-            t0 = as_start_time(t0, state, problem.ndim)
+            t0 = as_start_time(t0, state, problem.ndim, self._dt)
         given: Any = values.items()
         if on.boundary_values:  # several sides may share one
             given = [*given, *((name, getattr(self, name)) for name in on.boundary_values)]

@@ -1,11 +1,14 @@
 """One frame's step, as the choice of substeps and the account of a blow-up see it."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from functools import cached_property
+from math import ceil, inf, log2
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from rplpo_fast.plans.tasks import Kind, Trajectory
 from rplpo_fast.runtime.exponential_rule import exponential_rule
@@ -14,6 +17,7 @@ from rplpo_fast.runtime.step_rule import StepRule
 
 KINK_MARGIN = 6  # a kink costs any scheme its order
 CELLS_SAMPLED = 64  # of a series of fields
+_BENDS = WeakTensorKeyDictionary()  # a long record takes far longer to look through than a step
 
 
 class Frame:
@@ -68,23 +72,32 @@ def series_turning(request: Request, tensors: Sequence[Tensor], numbers: Numbers
     if max(request.kinds) < Kind.SCALAR_SERIES:
         return [0.0] * request.steps
     arrays = dict(zip(request.names(), tensors, strict=True))
-    clock = _array(arrays["clock"]).ravel() if "clock" in arrays else np.array([numbers[-2]])
     dt, times = numbers[0], request.task.timeline(request.problem, tensors[0].shape)[0]
-    starts = (
-        dt * np.arange(request.steps)[:, None] + np.add.outer(clock, dt * np.arange(times)).ravel()
-    )
-    bends = np.zeros(starts.shape)
-    for name in (name.removesuffix("_times") for name in arrays if name.endswith("_times")):
-        knots, given = _array(arrays[name + "_times"]).ravel(), arrays[name].movedim(1, 0)
-        stride = max(1, given[0].numel() // CELLS_SAMPLED) | 1
-        values = _array(given.flatten(1)[:, ::stride])
-        kinks = np.abs(np.diff(np.diff(values, axis=0) / np.diff(knots)[:, None], axis=0)).max(1)
-        so_far = np.r_[0, kinks.cumsum()] / (np.ptp(values, axis=0).max() or 1)
-        first, last = (
-            np.searchsorted(knots[1:-1], starts + share * dt) for share in (1e-3, 1 - 1e-3)
-        )
-        bends += so_far[last] - so_far[first]
-    return (KINK_MARGIN * np.sqrt(dt * bends.max(1))).tolist()
+    starts = _array(arrays["clock"]).ravel().tolist() if "clock" in arrays else [numbers[-2]]
+    starts = [start + dt * frame for start in starts for frame in range(times)]
+    names = (name.removesuffix("_times") for name in arrays if name.endswith("_times"))
+    tables = [_bends(arrays[name], arrays[name + "_times"]) for name in names]
+
+    def bend(start: float) -> float:
+        early, late = start + 1e-3 * dt, start + (1 - 1e-3) * dt
+        return sum(sums[bisect(knots, late)] - sums[bisect(knots, early)] for knots, sums in tables)
+
+    bends = (max(bend(start + dt * step) for start in starts) for step in range(request.steps))
+    # Rounded up to few values, each of which takes a while to find a count for.
+    return [KINK_MARGIN * 2 ** (ceil(2 * log2(dt * x)) / 4) if 0 < x < inf else 0.0 for x in bends]
+
+
+def _bends(values: Tensor, times: Tensor) -> tuple[list[float], list[float]]:
+    """A series' inner times, and the changes of slope up to each, as shares of its range."""
+    version = None if values.is_inference() else (values._version, times._version)
+    if (known := _BENDS.get(values)) and known[0] == version:
+        return known[1]
+    knots, by_time = _array(times).ravel(), values.movedim(1, 0).flatten(1)
+    sampled = _array(by_time[:, :: max(1, by_time.shape[1] // CELLS_SAMPLED) | 1])
+    kinks = np.abs(np.diff(np.diff(sampled, axis=0) / np.diff(knots)[:, None], axis=0)).max(1)
+    sums = np.r_[0, kinks.cumsum()] / (np.ptp(sampled, axis=0).max() or 1)
+    _BENDS[values] = version, (knots[1:-1].tolist(), sums.tolist())
+    return _BENDS[values][1]
 
 
 def _array(tensor: Tensor) -> np.ndarray:

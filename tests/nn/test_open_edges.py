@@ -1,0 +1,137 @@
+"""Waves leave through "outflow", and come in through `rf.Incoming`."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from problems import SHAPE, TERRAIN, assert_close, noise, outcome
+
+import rplpo_fast as rf
+
+EQUATIONS = rf.equations
+# Each with waves of speed 1: its equation, its state at rest, and the height's field.
+WAVES = {
+    "wave": (EQUATIONS.wave(c=1.0), (0, 0), 0),
+    "shallow": (EQUATIONS.shallow_water(g=1.0), (1, 0, 0), 0),
+    "linear": (EQUATIONS.linear_shallow_water(g=1.0, depth=1.0), (0, 0, 0), 2),
+    "rplpo": (EQUATIONS.rplpo_shallow_water(g=1.0, nu=0.0), (0, 0, 1), 2),
+    "viscous": (EQUATIONS.nonlinear_shallow_water(g=1.0, nu=0.01), (0, 0, 1), 2),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "order", "points"),
+    [
+        *((name, 4, "cells") for name in WAVES),
+        ("shallow", 2, "cells"),
+        ("shallow", 6, "nodes"),
+        ("wave", 2, "nodes"),
+    ],
+)
+def test_under_two_percent_of_a_pulse_comes_back(name, order, points):
+    equation, rest, field = WAVES[name]
+    grid = rf.Grid((40, 7), (40.0, 70.0), {"x": "outflow", "y": "periodic"}, points=points)
+    x = grid.coordinates()[0][:, None].expand(40, 7)
+    start = torch.stack([level + 0 * x for level in rest])
+    start[field] += 0.01 * torch.exp(-((x - 20) ** 2) / 32)
+    solver = rf.Solver(equation, grid, 40.0, order=order, substeps=36, backend="torch")
+    (end,) = solver(start[None])
+    assert (end[field] - rest[field]).abs().max() < 0.02 * 0.01 / 2  # it splits in two
+
+
+@pytest.mark.parametrize("points", ["cells", "nodes"])
+@pytest.mark.parametrize("name", ["wave", "shallow_water"])
+def test_a_wave_comes_in_and_its_echo_leaves(name, points):
+    def height(t):
+        return 1e-4 * np.exp(-((t - 16) ** 2) / 32)
+
+    times, water = np.linspace(0, 90, 361), name == "shallow_water"
+    incoming = rf.Incoming(rf.Series(times, height(times)), still=1.0)
+    grid = rf.Grid(24, 24.0, {"x": (incoming, "wall")}, points=points)
+    equation = EQUATIONS.shallow_water(g=1.0) if water else EQUATIONS.wave(c=1.0)
+    start = torch.zeros(1, 2, 24, dtype=torch.float64) + torch.tensor([[1.0 * water], [0]])
+    frames = rf.Solver(equation, grid, 15.0, substeps=15, backend="torch").rollout(start, 6)
+    t, x = 15 * np.arange(7)[:, None], grid.coordinates()[0].numpy()
+    exact = torch.tensor(height(t - x) + height(t - 48 + x))
+    assert ((frames[0, :, 0] - 1 if water else frames[0, :, 1]) - exact).abs().max() < 0.02 * 1e-4
+
+
+def fastest_growth(equation, boundary, rest, order=4, points="cells"):
+    """Of any small disturbance, in the time that a wave takes to cross a cell."""
+    grid = rf.Grid(rest.shape[1:], rest.shape[1:], boundary, points=points)
+    solver = rf.Solver(equation, grid, 1.0, order=order, backend="torch")
+    spikes = 1e-7 * torch.eye(rest.numel(), dtype=torch.float64).view(-1, *rest.shape)
+    jacobian = (solver.tendency(rest + spikes) - solver.tendency(rest - spikes)) / 2e-7
+    return torch.linalg.eigvals(jacobian.flatten(1)).real.max()
+
+
+X, Y = torch.meshgrid(*(torch.linspace(0, 1, n).double() for n in (9, 8)), indexing="ij")
+BASINS = {
+    "sea": "outflow",
+    "coast": {"x": ("outflow", "wall"), "y": "outflow"},
+    "harbour": {"x": ("outflow", "wall"), "y": "wall"},
+    "bay": {"x": ("outflow", "wall"), "y": ("outflow", "wall")},
+    "driven": {"x": (rf.Incoming(0, still=1), "wall"), "y": "wall"},
+}
+
+
+@pytest.mark.parametrize(
+    ("basin", "order", "points"),
+    [
+        *((basin, 4, "cells") for basin in BASINS),
+        ("harbour", 2, "cells"),
+        ("sea", 6, "cells"),
+        ("driven", 4, "nodes"),
+    ],
+)
+def test_nothing_grows_over_a_slope(basin, order, points):
+    bed = 0.5 * X + 0.1 * Y
+    equation, rest = EQUATIONS.shallow_water(g=1.0, bed=bed), torch.stack([1 - bed, 0 * X, 0 * X])
+    assert fastest_growth(equation, BASINS[basin], rest, order, points) < 1e-6
+
+
+@pytest.mark.parametrize("basin", ["sea", "harbour"])
+def test_nothing_grows_with_rotation(basin):
+    equation = EQUATIONS.linear_shallow_water(g=1.0, depth=1.0, f=0.1)
+    assert fastest_growth(equation, BASINS[basin], torch.zeros(3, *X.shape).double()) < 1e-6
+
+
+@pytest.mark.parametrize("current", [(0.3, 0.2), (1.5, 0)])
+@pytest.mark.parametrize("across", ["outflow", "periodic"])
+def test_nothing_grows_in_a_current(current, across):
+    rest = torch.stack([value + 0 * X for value in (1, *current)])
+    boundary = {"x": "outflow", "y": across}
+    assert fastest_growth(EQUATIONS.shallow_water(g=1.0), boundary, rest) < 1e-6
+
+
+def test_a_tide_at_rest_over_a_slope_drives_nothing():
+    side = {"h": rf.Dirichlet(1.0), "qx": "outflow", "qy": "outflow"}
+    grid = rf.Grid((9, 8), 1.0, {"x": (side, "wall"), "y": "wall"})
+    bed = 0.5 * grid.coordinates()[0][:, None].expand(9, 8)
+    solver = rf.Solver(EQUATIONS.shallow_water(bed=bed), grid, 0.01, backend="torch")
+    assert solver.tendency(torch.stack([1 - bed, 0 * bed, 0 * bed])[None]).abs().max() < 1e-12
+
+
+@pytest.mark.parametrize("name", ["shallow_water", "wave"])
+def test_fused_open_edges_and_their_gradients(name, backend, device):
+    def loss(before, after, height, terrain, backend=backend):
+        water, record = name == "shallow_water", rf.Series([0, 0.004, 1], height)
+        equation = EQUATIONS.shallow_water(bed=terrain) if water else EQUATIONS.wave(c=1 + terrain)
+        boundary = {"x": (rf.Incoming(record, still=1.0), "wall"), "y": ("wall", "outflow")}
+        grid = rf.Grid(SHAPE, 5.0, boundary)
+        return rf.PDELoss(equation, grid, 0.01, scheme="rk2", substeps=1, backend=backend)(
+            before, after
+        )
+
+    pair = noise(2, 2, 3 if name == "shallow_water" else 2, *SHAPE)
+    pair[:, :, 0] += 1
+    inputs = *pair, noise(3, SHAPE[1]), TERRAIN
+    expected = outcome(lambda *x: loss(*x, backend="torch"), *inputs)
+    assert math.sqrt(expected[0]) < 1  # though the depths are rough, no ghost cell is dry
+    assert_close(outcome(loss, *inputs, device=device), expected)
+
+
+def test_incoming_needs_the_still_level_of_a_whole_depth():
+    with pytest.raises(ValueError, match="still surface"):
+        rf.Solver(EQUATIONS.shallow_water, rf.Grid(9, 1.0, rf.Incoming(0.1)), 0.01)
