@@ -53,9 +53,8 @@ def flood(state, spacing, boundary, bed, substep, manning=None, g=9.81, least=1e
         (hl, top_l, *vl), (hr, top_r, *vr) = on_faces(p, rise, dim)
         zl, zr, ul, ur = top_l - hl, top_r - hr, vl[axis], vr[axis]
         dl, dr = ((top - torch.maximum(zl, zr)).clamp(min=0) for top in (top_l, top_r))
-        cl, cr = ((g * d.clamp(min=least)).sqrt() for d in (dl, dr))
-        sl = torch.minimum(ul - cl, ur - cr).clamp(max=0)
-        sr = torch.maximum(ul + cl, ur + cr).clamp(min=0)
+        c = (g / 2 * (dl + dr).clamp(min=least)).sqrt()
+        sl, sr = (torch.minimum(ul, ur) - c).clamp(max=0), (torch.maximum(ul, ur) + c).clamp(min=0)
         ql, qr = dl * ul, dr * ur
         mass = (sr * ql - sl * qr + sl * sr * (dr - dl)) / (sr - sl)
         fl, fr = ql * ul + g / 2 * dl**2, qr * ur + g / 2 * dr**2

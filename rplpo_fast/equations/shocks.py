@@ -74,7 +74,7 @@ class _Water(NamedTuple):
         """The divergence of the fluxes of h and each discharge, with the bed's push.
 
         The depths on a face are those above the higher of its two beds (Audusse's hydrostatic
-        reconstruction), and the flux is HLL's.
+        reconstruction), and the flux is HLL's, with speeds that enclose Roe's.
         """
         h, g, (deepening, tilt) = self.h, self.g, self._half_slopes(axis)
         hl, hr = face_values(h, axis, deepening)
@@ -85,13 +85,15 @@ class _Water(NamedTuple):
             step = where(self.inset(axis, high, "free") == -high, 0, step)
         up = larger(step, 0)  # taken once, so that a flat bed has a gradient
         hl, hr = larger(hl - up, 0), larger(hr + (step - up), 0)
-        cl, cr = (sqrt(g * larger(x, self.min_depth)) for x in (hl, hr))
-        slow, fast = smaller(smaller(ul - cl, ur - cr), 0), larger(larger(ul + cl, ur + cr), 0)
-        share = fast / larger(fast - slow, TINY)
-        forwards, backwards = share * hl * (ul - slow), (1 - share) * hr * (ur - fast)
+        celerity, faster = sqrt(g / 2 * larger(hl + hr, self.min_depth)), ul > ur
+        back = larger(celerity - where(faster, ur, ul), 0)
+        forth = larger(celerity + where(faster, ul, ur), 0)
+        per_speed = 1 / (back + forth + TINY)
+        ahead, behind = forth * per_speed, back * per_speed
+        forwards, backwards = ahead * hl * (ul + back), behind * hr * (ur - forth)
         mass, jump = self._at_inlets(forwards + backwards, axis), g / 2 * ((hl - hr) * (hl + hr))
         # The cells on either side each leave out their own pressure, which balances the bed.
-        pushed = forwards * ul + backwards * ur - (1 - share) * jump
+        pushed = forwards * ul + backwards * ur - behind * jump
         own = (2 * g * (h * tilt) - jump) / spacing()[axis]
         flows = [
             between_faces(pushed, axis) + own

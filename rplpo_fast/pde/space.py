@@ -15,7 +15,6 @@ from rplpo_fast.stencil.graph import (
     add_all,
     index,
     number,
-    shifted,
     stencil,
     substitute,
     symbol,
@@ -111,15 +110,12 @@ class Space:
 
     def between_faces(self, flux: Node, axis: int, closed: tuple[bool, bool]) -> Node:
         """`flux` is on each cell's low face. None passes the ends that are `closed`."""
-        i, last = index(axis), self.shape[axis] - 1
-        if not any(closed):
-            return stencil(flux, axis, [(0, -1), (1, 1)]) / self.spacing(axis)
-        # A node at a wall has half a cell, so its one open face counts twice.
-        low, high, open_face = flux, shifted(flux, axis, 1), 2 if self.nodes else 1
-        net = high - low
-        net = where(i == 0, open_face * high, net) if closed[0] else net
-        net = where(i == last, -open_face * low, net) if closed[1] else net
-        return net / self.spacing(axis)
+        i, size, share = index(axis), self.shape[axis], ONE
+        for high in (high for high in (False, True) if closed[high]):
+            flux = where(i == size * high, 0, flux)
+            if self.nodes:  # one at a wall has half a cell, so its open face counts twice
+                share = where(i == (size - 1) * high, 2, share)
+        return share * stencil(flux, axis, [(0, -1), (1, 1)]) / self.spacing(axis)
 
     def inverse_laplacian(self, u: Node, signs: Signs | int) -> Node:
         total = add_all(self.symbol(axis, 2).real for axis in self.axes)

@@ -54,7 +54,7 @@ def _is_positive(node: Node, or_zero: bool = False) -> bool:
         case "maximum", options:
             return any(map(_is_floor, options))
         case "where", (test, a, b) if test is (b < a):  # the larger
-            return _is_floor(a) or _is_floor(b)
+            return _is_floor(a) or _is_floor(b) or (or_zero and b is ZERO)
     return False
 
 
@@ -64,19 +64,22 @@ def _is_floor(node: Node) -> bool:
 
 
 class _Sum:
-    """A cotangent's terms, gathered by their uniform factor so that each is applied once."""
+    """A cotangent's terms, gathered by their uniform factor so that each is applied once.
+
+    A cell's own terms are summed apart from its neighbours', so that one store can carry them.
+    """
 
     def __init__(self) -> None:
-        self.terms: dict[Node, Node] = {}
+        self.terms: dict[Node, list[Node]] = {}
 
     def add(self, term: Node) -> None:
         factor, rest = split_factor(term)
         sign, size = split_sign(factor)
         if term is not ZERO:
-            self.terms[size] = self.terms.get(size, ZERO) + sign * rest
+            self.terms.setdefault(size, [ZERO, ZERO])[rest.op == "stencil"] += sign * rest
 
     def total(self) -> Node:
-        return add_all(factor * rest for factor, rest in self.terms.items())
+        return add_all(factor * add_all(parts) for factor, parts in self.terms.items())
 
 
 def _is_choice(partial: Node) -> bool:

@@ -38,7 +38,7 @@ def worth_storing(roots: Sequence[Node]) -> list[Node]:
             repeats[node.args[0]] += max(len(node.data[1]) - 1, 1)
     # Many operands, such as limited slopes, may pay for a sweep where none would alone.
     wasted = _innermost(nodes, repeats, 2 * STORE_COST)
-    if sum(waste - STORE_COST for waste in wasted.values() if waste) < 2 * SWEEP_COST:
+    if sum(waste - STORE_COST for waste in wasted.values() if waste) < SWEEP_COST:
         wasted = _innermost(nodes, repeats, SWEEP_COST)
     operands = [node for node, waste in wasted.items() if waste]
     transforms = [node for node, waste in wasted.items() if not waste]
@@ -85,6 +85,9 @@ def _cheapest_cut(
             or (node.op == "read" and isinstance(node.data[0], Array))
         ),
     )
+    # What lies beyond a further stencil is for a later cut to serve.
+    beyond = dependents(roots, (n for n in nodes if n.op == "stencil" and n.args[0] in late))
+    nodes = [node for node in nodes if node not in beyond]
     times = {node: repeats[node] for node in operands}  # that each would be computed again
     for node in reversed(nodes):
         for arg in node.args if node in times else ():
