@@ -66,7 +66,7 @@ def raw_stream(device: int) -> int:
 
 def _openmp_pool() -> list[int]:
     """The addresses that `Pool` in workers.h lists, or zeros if torch has no OpenMP."""
-    names = ("GOMP_parallel", "GOMP_barrier", "omp_get_thread_num", "omp_get_num_threads")
+    names = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
     library = ctypes.CDLL(torch._C.__file__)  # a look-up covers what it links to
     if not all(hasattr(library, name) for name in names):
         return [0] * len(names)

@@ -48,14 +48,21 @@ struct Pass {
   }
 };
 
+extern "C" int sched_yield() noexcept;
 struct Team {
   long rank, size;
-  void (*barrier)();
+  long* arrivals;  // of all its threads, at every barrier so far
+  long expected = 0;
 
   // Where the share of `count` items that belongs to thread `rank + shift` begins.
   long share(long count, long shift) const { return count * (rank + shift) / size; }
-  void wait() const {
-    if (size > 1) barrier();
+  // OpenMP's barrier calls the kernel each time, which takes as long as a small sweep.
+  void wait() {
+    if (size == 1) return;
+    expected += size;
+    __atomic_add_fetch(arrivals, 1, __ATOMIC_RELEASE);
+    for (long spins = 0; __atomic_load_n(arrivals, __ATOMIC_ACQUIRE) < expected; ++spins)
+      if (spins > 20000) sched_yield();  // the others may be waiting for this core
   }
 };
 

@@ -8,11 +8,13 @@ import torch
 
 from rplpo_fast.backends.cpp.layout import Layout
 from rplpo_fast.backends.launch import Launch
+from rplpo_fast.stencil.graph import walk
 from rplpo_fast.stencil.program import Program
 from rplpo_fast.torch_internals import OPENMP_POOL
 
 CELLS_FOR_THREADS = 4096  # with less work, waking a thread costs more than it saves
 CELLS_FOR_TEAMWORK = 4096  # a thread's part of a sample must outweigh the barriers
+USUAL_SWEEP = 64  # operations; a cell of a heavier one counts as several
 TEAMWORK_BYTES = 2**24  # beyond this, a scratch for each thread would overflow the shared cache
 BUNDLE_BYTES = 2**13  # of scratch for samples that run together, well inside the nearest cache
 MAX_BUNDLE = 4
@@ -42,7 +44,8 @@ def share_out(layout: Layout, launch: Launch) -> Sharing:
             "this build of torch has no OpenMP, so rplpo_fast uses one thread", stacklevel=1
         )
         threads = 1
-    team = min(threads, cells // CELLS_FOR_TEAMWORK)
+    heaviest = max((len(walk(sweep.values)) for sweep in program.sweeps), default=0)
+    team = min(threads, cells * max(heaviest // USUAL_SWEEP, 1) // CELLS_FOR_TEAMWORK)
     apart = samples / -(-samples // threads)  # threads kept busy by a sample each
     large = whole * threads > TEAMWORK_BYTES
     together = team > 1 and (team > 1.2 * apart or (large and 2 * team > threads))

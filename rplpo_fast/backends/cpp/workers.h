@@ -4,7 +4,6 @@
 // The entry points of torch's own OpenMP runtime, so that any compiler's kernels share its pool.
 struct Pool {
   void (*parallel)(void (*)(void*), void*, unsigned threads, unsigned flags);
-  void (*barrier)();
   int (*thread)(), (*threads)();
 };
 struct Launch {
@@ -68,7 +67,7 @@ static void work(void* argument) {
     samples[i].scratch = launch.scratch + (own + i) * launch.scratch_each;
   Schedule s({0, 0, launch.frames, launch.substeps}, launch.depth, launch.block, samples);
   if (launch.together) {
-    s.team = {thread, launch.pool.threads(), launch.pool.barrier};
+    s.team = {thread, launch.pool.threads(), &shares[launch.threads].next};
     for (long sample = 0; sample < launch.batch * launch.times; ++sample)
       run_samples(launch, s, sample, sample == 0);
   } else {
@@ -90,7 +89,8 @@ static void work(void* argument) {
 
 extern "C" void run(const Launch* launch) {
   const long samples = launch->batch * launch->times, threads = launch->threads;
-  Share shares[threads];
+  Share shares[threads + 1];  // and a cache line for a team's barrier
+  shares[threads] = {};
   for (long i = 0; i < threads; ++i) shares[i] = {samples * i / threads, samples * (i + 1) / threads};
   Work all{*launch, shares};
   const long parts = samples * (launch->together ? threads : 1);
