@@ -4,6 +4,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+import torch
 from problems import assert_close
 
 
@@ -27,6 +28,18 @@ def test_the_pde_loss_helps_a_neuraloperator_fno():
     pytest.importorskip("neuralop")
     errors = run_example("neuraloperator_fno", size=16, steps=80)
     assert errors["data and PDE"] < 0.8 * errors["data alone"]
+
+
+def test_the_ported_pino_is_the_original_and_learns():
+    pytest.importorskip("neuralop")
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "pino_burgers.py"))
+    recipes = [example[name](26, 32) for name in ("ported", "original")]
+    sizes = [sum(p.nbytes for p in model.parameters()) for model, _ in recipes]
+    assert sizes[0] == sizes[1]
+    u = torch.randn(2, 1, 26, 32)
+    assert_close(*(loss(u) for _, loss in recipes), 1e-5)
+    _, error = example["train"](example["ported"], 60, frames=13, points=32)
+    assert error < 0.5
 
 
 def test_a_viscosity_and_a_bed_are_recovered():

@@ -163,5 +163,7 @@ def vorticity(w: Node, *, nu: Node, drag: Operand = 0, forcing: Operand = 0) -> 
         >>> equation = rf.equations.vorticity(nu=2e-3, drag=0.1)
         >>> solver = rf.Solver(equation, grid, dt=0.01, order="spectral", scheme="etdrk2")
     """
+    if len(axes()) != 2:
+        raise ValueError(f"the vorticity is one field only in 2-D, but the grid is {len(axes())}-D")
     psi = -inverse_laplacian(w, Dirichlet(0))
     return _advect_and_diffuse(w, dy(psi), -dx(psi), nu) - drag * w + forcing

@@ -28,7 +28,8 @@ def flame_front(u: Node, *, second: Operand = 1.0, fourth: Operand = 1.0) -> Nod
 
     ∂u/∂t = −(|∇u|² − its mean)/2 − second Δu − fourth Δ²u
 
-    In 1-D its slope obeys `kuramoto_sivashinsky`. Start from a box of 60 on 160 points, dt = 0.1.
+    The front wrinkles into chaotic cells, and in 1-D its slope obeys `kuramoto_sivashinsky`. Start
+    from a box of 60 on 160 points, with dt = 0.1.
 
     Example:
         >>> import rplpo_fast as rf
@@ -94,9 +95,10 @@ def gray_scott(
         >>> solver = rf.Solver(equation, grid, dt=1.0)
     """
     reaction = u * v**2
-    return du * laplacian(u) - reaction + feed * (1 - u), dv * laplacian(v) + reaction - (
-        feed + kill
-    ) * v
+    return (
+        du * laplacian(u) - reaction + feed * (1 - u),
+        dv * laplacian(v) + reaction - (feed + kill) * v,
+    )
 
 
 @equation

@@ -129,7 +129,8 @@ class Space:
         """With the short waves taken out before and after the nonlinear terms."""
         kept = ONE
         for axis, n in enumerate(self.shape):
-            kept = where(abs(mode(axis)) <= math.floor(share * (n // 2) - 1 + 1e-9), kept, 0)
+            highest = max(math.floor(share * (n // 2) - 1 + 1e-9), 0)  # the mean always stays
+            kept = where(abs(mode(axis)) <= highest, kept, 0)
         linear, nonlinear = affine_terms(tendency, fields)
         smooth = {u: multiplied(u, Complex(kept), self.basis()) for u in fields}
         return linear + multiplied(substitute([nonlinear], smooth)[0], Complex(kept), self.basis())

@@ -151,6 +151,16 @@ def test_dealiasing_surrounds_the_nonlinear_terms(shape):
     assert relative_error(found, expected) < 1e-13
 
 
+def test_dealiasing_keeps_the_mean_of_an_axis_with_no_waves():
+    ones = torch.ones(1, 1, 12, 1, dtype=torch.float64)
+    assert relative_error(tendency(rf.equation(lambda u: u * u), ones, dealias=2 / 3), ones) < 1e-15
+
+
+def test_vorticity_is_refused_in_three_dimensions():
+    with pytest.raises(rf.TracingError, match="only in 2-D"):
+        rf.Solver(equations.vorticity(nu=0.1), periodic((8, 8, 8)), 0.1)
+
+
 def test_a_periodic_axis_is_differentiated_between_walls():
     grid = rf.Grid((12, 5), EXTENT, {"x": "periodic", "y": "wall"})
     solver = rf.Solver(rf.equation(lambda u: rf.dx(u)), grid, 1, order="spectral", backend="torch")
