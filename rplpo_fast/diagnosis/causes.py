@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from rplpo_fast.diagnosis import choices, numbers, terms
 from rplpo_fast.diagnosis.report import Suggestion
@@ -24,9 +25,11 @@ GROUPS: Sequence[Sequence[Kind]] = (
     (terms.term,),
 )
 # What a change must divide the residual by, so that chance is not taken for a cause.
-GAIN, GAIN_TO_A_FIT, GAIN_ON_THE_WAY = 2, 1.5, 1.2
+GAIN, GAIN_TO_A_FIT, GAIN_ON_THE_WAY, GAIN_OF_A_CHOICE = 2, 1.5, 1.2, 1.03
 NEAR_A_FIT = 0.5  # a step that blows up is helped by almost anything
 MOST_CHANGES = 3
+FITTED = [kind.__name__ for kind in (*NUMBERS, numbers.boundary_values, terms.term)]
+_residual = attrgetter("residual")
 
 
 def find_causes(trials: Trials, setup: Setup, must_run: bool = False) -> tuple[Suggestion, ...]:
@@ -39,20 +42,37 @@ def find_causes(trials: Trials, setup: Setup, must_run: bool = False) -> tuple[S
     helpful = _helpful(trials, found, before)
     if helpful and helpful[0].residual < trials.tolerance:
         return helpful
-    if before == math.inf and found[0].residual > NEAR_A_FIT:  # first, make it run
-        found = [trial for trial in found if trial.kind == "scheme"]
-    chain: list[Trial] = []
-    while found and found[0].residual < (chain[-1].residual if chain else before) / GAIN_ON_THE_WAY:
-        chain.append(found[0])
+    for first in _first_steps(found, before):
+        chain = _continued(trials, first)
         if len(chain) > 1 and chain[-1].residual < min(trials.tolerance, before / GAIN):
-            first, *others = (_suggestion(t._replace(residual=chain[-1].residual)) for t in chain)
-            return (replace(first, together_with=tuple(others)),)
-        if len(chain) == MOST_CHANGES:
-            break
+            lead, *others = (_suggestion(t._replace(residual=chain[-1].residual)) for t in chain)
+            return (replace(lead, together_with=tuple(others)),)
+    return helpful
+
+
+def _first_steps(found: list[Trial], before: float) -> list[Trial]:
+    """The best choice, and then the best number, which a wrong choice would have biased."""
+    if before == math.inf and found[0].residual > NEAR_A_FIT:  # first, make it run
+        return [trial for trial in found if trial.kind == "scheme" and trial.residual < before]
+    choice, number = (
+        min((t for t in found if (t.kind in FITTED) == fitted), key=_residual, default=None)
+        for fitted in (False, True)
+    )
+    gains = (choice, GAIN_OF_A_CHOICE), (number, GAIN_ON_THE_WAY)
+    return [trial for trial, gain in gains if trial and trial.residual < before / gain]
+
+
+def _continued(trials: Trials, first: Trial) -> list[Trial]:
+    """A change and the best after each other, for as long as they gain and the frames need them."""
+    chain = [first]
+    while len(chain) < MOST_CHANGES and chain[-1].residual >= trials.tolerance:
         made = [trial.kind for trial in chain]
         groups = [[kind for kind in group if kind.__name__ not in made] for group in GROUPS]
-        found = _best_of_each(trials, chain[-1].setup, groups)
-    return helpful
+        best = _best_of_each(trials, chain[-1].setup, groups)[0]
+        if best.residual >= chain[-1].residual / GAIN_ON_THE_WAY:
+            break
+        chain.append(best)
+    return chain
 
 
 def find_better_numbers(trials: Trials, setup: Setup) -> tuple[Suggestion, ...]:
@@ -70,7 +90,7 @@ def _best_of_each(trials: Trials, setup: Setup, groups: Sequence[Sequence[Kind]]
         if decisive := [trial for trial in found if trial.residual < trials.enough]:
             return decisive
     lead = [simplest(found)] if found else []
-    return lead + sorted((t for t in found if t is not lead[0]), key=lambda t: t.residual)
+    return lead + sorted((t for t in found if t is not lead[0]), key=_residual)
 
 
 def _helpful(trials: Trials, found: list[Trial], before: float) -> tuple[Suggestion, ...]:

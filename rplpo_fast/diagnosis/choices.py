@@ -14,12 +14,15 @@ from rplpo_fast.pde.space import SPECTRAL
 RULES = ("periodic", "wall", "outflow", Dirichlet(0.0))
 ORDERS = (2, 4, 6, SPECTRAL)
 MOST_FIELDS_TO_REORDER = 4
+STEP_ERRORS = 0.2  # more than "auto" could be off by
 SAME_END = 1e-3  # of the change to the next point
 
 
 def substeps(trials: Trials, setup: Setup) -> Iterator[Trial]:
     """What "auto" takes, and more, since it allows an error of 2%."""
     if setup.scheme is None:
+        return
+    if setup.takes_steps and setup.substeps == "auto" and trials.score(setup) > STEP_ERRORS:
         return
     scheme = setup.scheme if setup.takes_steps else setup.loss.equation.scheme or "rk4"
     if (auto := trials.misfit(setup.but(scheme=scheme, substeps="auto"))) is None:
@@ -107,7 +110,7 @@ def ends(trials: Trials, setup: Setup) -> Iterator[Trial]:
 
 
 def boundary(trials: Trials, setup: Setup) -> Iterator[Trial]:
-    """The same rule everywhere, and then the best rule for one axis after another."""
+    """The same rule everywhere, then the best for one axis after another, and for each side."""
     grid = setup.grid
 
     def trial(sides: tuple[Any, ...]) -> Trial:
@@ -119,13 +122,21 @@ def boundary(trials: Trials, setup: Setup) -> Iterator[Trial]:
 
     uniform = [trial((rule,) * grid.ndim) for rule in RULES]
     yield from uniform
-    if grid.ndim == 1 or simplest(uniform).residual < trials.enough:
+    if simplest(uniform).residual < trials.enough:
         return
-    sides = tuple(low if low == high else (low, high) for low, high in grid.boundary)
-    for axis in range(grid.ndim):
-        choices = [sides] + [(*sides[:axis], rule, *sides[axis + 1 :]) for rule in RULES]
+    sides: tuple[Any, ...] = tuple(
+        low if low == high else (low, high) for low, high in grid.boundary
+    )
+    for axis, end in itertools.product(range(grid.ndim), (None, 0, 1)):
+        pair = sides[axis] if isinstance(sides[axis], tuple) else (sides[axis],) * 2
+        if end is not None and "periodic" in pair:
+            continue
+        rules = RULES if end is None else [(pair[0], r) if end else (r, pair[1]) for r in RULES[1:]]
+        choices = [sides] + [(*sides[:axis], rule, *sides[axis + 1 :]) for rule in rules]
         found = [trial(choice) for choice in choices]
         yield (best := simplest(found))
+        if best.residual < trials.enough:
+            return
         sides = next(c for c, trial in zip(choices, found, strict=True) if trial is best)
 
 

@@ -106,8 +106,9 @@ class Trials:
         """
         given = torch.tensor(start, dtype=torch.float64)
         near = self._descend(lambda *x: rough(vary(*x)), given, unit)
-        best = min(near, given, key=lambda x: self.score(vary(*x.tolist())))
-        return self._descend(vary, best, unit).tolist()
+        score = self.score(vary(*near.tolist()))
+        is_better = score < self.tolerance or score < self.score(vary(*start))
+        return self._descend(vary, near if is_better else given, unit).tolist()
 
     def _descend(self, vary: Callable[..., Setup], x: Tensor, unit: float) -> Tensor:
         """Gauss and Newton's steps, for as long as they gain."""
@@ -144,7 +145,7 @@ class Trials:
         exact = trial(*numbers)
         if exact.residual > 1:
             return exact
-        good = max(1.05 * exact.residual, min(2 * exact.residual, self.enough), self.enough / 5)
+        good = max(1.05 * exact.residual, min(2 * exact.residual, self.enough), self.enough / 50)
         shorter = (tuple(float(f"{x:.{digits}g}") for x in numbers) for digits in range(1, 7))
         tried = (trial(*short) for short in dict.fromkeys(shorter))
         return next((found for found in tried if found.residual <= good), exact)

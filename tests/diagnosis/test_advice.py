@@ -190,10 +190,9 @@ def test_a_steady_problem_is_compared_with_its_terms():
         return rf.check(loss_fn, p, permeability=a, source=source)
 
     assert check().residual < 1e-10 and "by frame" not in str(check())
-    assert check(source=1.25).residual == pytest.approx(0.25 * 19 / 21)
-    assert {"source": 1} in [s.value for s in check(source=1.25).suggestions] or check(
-        source=1.25
-    ).suggestions[0].value["permeability"].max() == 15
+    wrong = check(source=1.25)
+    assert wrong.residual == pytest.approx(0.25 * 19 / 21)  # the edge's nodes are right
+    assert advice(wrong, "coefficient").advice.endswith(("permeability by 1.25", "1, not 1.25"))
     assert advice(check("cells"), "points").value == "nodes"
     assert [s.value for s in advice(check("cells", 4), "points").together_with] == [2]
 
@@ -221,6 +220,15 @@ def test_each_frame_is_checked_at_its_own_time_and_a_wrong_start_is_found():
     assert advice(rf.check(loss_fn, frames, t0=t0 + 1.23), "t0").value == -1.23
     with pytest.raises(ValueError, match="covers the times"):
         rf.check(loss_fn, frames)
+
+
+def test_one_side_s_rule_is_found_beside_a_wrong_coefficient():
+    x, t = rf.Grid(16, 1.0, "wall").coordinates()[0], 0.01 * torch.arange(4.0).double()[:, None]
+    waves = (torch.exp(-0.1 * k**2 * t) * torch.sin(k * x) for k in (math.pi / 2, 2.5 * math.pi))
+    heat = rf.equation(lambda u, *, nu: nu * rf.dxx(u))
+    report = rf.check(loss_of(heat(nu=0.05), rf.Grid(16, 1.0, "wall"), 0.01), sum(waves)[:, None])
+    found = advice(report, "boundary")
+    assert found.value == {"x": (rf.Dirichlet(0), "wall")} and found.together_with[0].value == 0.02
 
 
 def test_a_side_s_value_is_fitted():
