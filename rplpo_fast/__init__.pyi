@@ -48,6 +48,7 @@ from rplpo_fast.readers import read_field as read_field
 from rplpo_fast.readers import read_series as read_series
 from rplpo_fast.runtime.blow_up import BlowUp as BlowUp
 from rplpo_fast.sensing.sensors import Sensors as Sensors
+from rplpo_fast.stencil.graph import Node as Node
 from rplpo_fast.stencil.operations import abs as abs
 from rplpo_fast.stencil.operations import cos as cos
 from rplpo_fast.stencil.operations import exp as exp
@@ -61,4 +62,5 @@ from rplpo_fast.stencil.operations import tanh as tanh
 from rplpo_fast.stencil.operations import where as where
 from rplpo_fast.training.loop import Diverged as Diverged
 
+__all__: list[str]
 __version__: str

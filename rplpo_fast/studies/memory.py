@@ -22,10 +22,11 @@ def peak_memory_with_scratch(call: Call, device: torch.device) -> int:
 
 
 def _peak_on_cuda(call: Call, device: torch.device) -> int:
+    """What is asked for, as on the CPU. Rounded blocks would depend on what the cache holds."""
     torch.cuda.reset_peak_memory_stats(device)
-    held = torch.cuda.memory_allocated(device)
+    held = torch.cuda.memory_stats(device).get("requested_bytes.all.current", 0)
     call()
-    return torch.cuda.max_memory_allocated(device) - held
+    return torch.cuda.memory_stats(device).get("requested_bytes.all.peak", 0) - held
 
 
 def _peak_on_cpu(call: Call) -> int:
