@@ -59,8 +59,8 @@ def as_start_time(t0: Any, state: Tensor, ndim: int, dt: float) -> float | Tenso
         )
     if t0.dtype == torch.float32 and t0.is_cpu and can_look_at(t0) and t0.abs().max() > 2**23 * dt:
         raise ValueError(
-            f"float32 cannot tell times near {t0.abs().max():.3g} that are dt={dt:g} apart; make t0 "
-            f"in float64, or give it as Python numbers"
+            f"float32 cannot tell times near {t0.abs().max():.3g} that are dt={dt:g} apart; make "
+            f"t0 in float64, or give it as Python numbers"
         )
     return t0.to(state.device, torch.float64).reshape(-1, *[1] * ndim)
 

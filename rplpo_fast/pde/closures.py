@@ -130,7 +130,8 @@ class End:
         second, third, fourth = (self.at(u, cell + self.space.nodes) for cell in (1, 2, 3))
         distance, variation = ghost - self.inset, abs(third - second) + abs(fourth - third)
         room = distance * (4 + distance) * variation
-        return minimum(maximum(cubic, face - room), face + room)
+        rise = cubic - face  # `where` has a shorter gradient than `maximum`, which shares ties
+        return face + where(abs(rise) > room, where(rise > 0, room, -room), rise)
 
     def inflow(self, u: Node, value: Node, depth: int) -> Cells:
         """Dirichlet for an upwind flux: a line through `value`, flattened at a jump."""

@@ -53,15 +53,15 @@ def moving_grid(names, cells, points):
 
 
 @pytest.mark.parametrize("points", POINTS)
-@pytest.mark.parametrize(("order", "least"), [(2, 1.7), (4, 3)])
-def test_a_solution_with_moving_sides_converges(points, order, least):
+@pytest.mark.parametrize(("order", "coarse", "least"), [(2, 20, 1.7), (4, 10, 3)])
+def test_a_solution_with_moving_sides_converges(points, order, coarse, least):
     errors = []
-    for cells in 20, 40:
+    for cells in coarse, 40:
         grid = moving_grid([*WEIGHTS, "dirichlet"], cells, points)
         solver = rf.Solver(manufactured, grid, 0.03, order=order, substeps=40, backend="torch")
         start, end = (phase(t, *spread(grid)).sin()[None, None] for t in (0.4, 0.43))
         errors.append((solver(start, t0=0.4) - end).square().mean().sqrt())
-    assert slopes(errors)[0] > least
+    assert slopes(errors)[0] / math.log2(40 / coarse) > least
 
 
 @pytest.mark.parametrize("points", POINTS)
