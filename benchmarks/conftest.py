@@ -51,6 +51,7 @@ def pytest_addoption(parser):
     add("--compile-all", action="store_true", help="time torch.compile at every shape (slow)")
     add("--no-compile", action="store_true", help="leave torch.compile out")
     add("--sweep", action="store_true", help="add the sweep over every feature (slow)")
+    add("--monai", type=Path, help="the folder of the Monai valley's files; see docs/shocks.md")
     add("--seconds", type=float, default=1.0, help="least time to measure each case")
     add("--store", type=Path, help="write the figures, hardware and versions to this JSON file")
 

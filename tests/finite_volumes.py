@@ -113,7 +113,7 @@ def weno_z(a, b, c, d, e):
         13 / 12 * (b - 2 * c + d) ** 2 + (b - d) ** 2 / 4,
         13 / 12 * (c - 2 * d + e) ** 2 + (3 * c - 4 * d + e) ** 2 / 4,
     ]
-    floor, spread = 1e-10 * (c**2 / 4 + sum(rough)) + 2.5e-21, rough[0] - rough[2]
+    floor, spread = 1e-10 * (c**2 / 4 + sum(rough)) + 2.5e-28, rough[0] - rough[2]
     w0, w1, w2 = (
         w * (1 + (spread / (r + floor)) ** 2) for w, r in zip((1, 6, 3), rough, strict=True)
     )

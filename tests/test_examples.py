@@ -51,3 +51,13 @@ def test_a_viscosity_and_a_bed_are_recovered():
 def test_a_missing_frame_is_filled_in_three_dimensions():
     interpolated, refined = run_example("three_dimensions", size=12)
     assert refined < 0.01 * interpolated
+
+
+def test_an_inflow_and_friction_are_recovered_from_gauges():
+    manning, inflow_error = run_example("recover_inflow", cells=6, iterations=30)
+    assert manning == pytest.approx(0.04, rel=0.1) and inflow_error < 0.2
+
+
+def test_a_network_in_the_time_stepping_improves_a_coarse_grid():
+    plain, corrected = run_example("learn_a_correction", iterations=40)
+    assert corrected < 0.9 * plain

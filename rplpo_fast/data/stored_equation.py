@@ -28,7 +28,7 @@ OPERATORS: dict[str, tuple[Sequence[int], Sequence[Any]]] = {
     "inverse_laplacian": ([1], [-1, 0, 1]),
     "mean": ([1], [None]),
     "at_speed": ([2, 3, 4], [None]),
-    "inset": ([2], list(product(range(3), (False, True), ("fed", "free")))),
+    "inset": ([2], list(product(range(3), (False, True), ("held", "fed", "free")))),
     "long_waves": ([5, 7], [None]),
     "by_order": ([len(STORED_ORDERS)], [None]),
 }

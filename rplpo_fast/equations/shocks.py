@@ -84,7 +84,7 @@ class _Water(NamedTuple):
         for high in False, True:
             step = where(self.inset(axis, high, "free") == -high, 0, step)
         up = larger(step, 0)  # taken once, so that a flat bed has a gradient
-        hl, hr = larger(hl - up, 0), larger(hr + (step - up), 0)
+        hl, hr = larger(0, hl - up), larger(0, hr + (step - up))  # in this order NaN passes
         celerity, faster = sqrt(g / 2 * larger(hl + hr, self.min_depth)), ul > ur
         back = larger(celerity - where(faster, ur, ul), 0)
         forth = larger(celerity + where(faster, ul, ur), 0)
@@ -102,6 +102,14 @@ class _Water(NamedTuple):
             for a, v in enumerate(self.velocity)
         ]
         return [between_faces(mass, axis), *flows]
+
+    def deepest(self, depth: Node) -> Node:
+        """Or what a side is about to bring, so that a dry start does not take too long a step."""
+        for (axis, q), high in product(enumerate(self.flow), (False, True)):
+            h, q = (shifted(x, axis, 1 if high else -1) for x in (self.h, q))
+            for kind, brought in ("held", h), ("fed", SUBSTEP / spacing()[axis] * abs(q)):
+                depth = where(self.inset(axis, high, kind) == 0, larger(brought, depth), depth)
+        return depth
 
     def _half_slopes(self, axis: int) -> tuple[Node, Node]:
         """Those of the depth and of the surface, such that no face has a negative depth.
@@ -169,12 +177,9 @@ def flood(
     plane = _plane("flood")
     flow, depth = [qx, qy][: len(plane)], larger(h, min_depth)
     celerity, discharge = sqrt(g * depth), sqrt(add_all(q**2 for q in flow) + TINY)
-    slowness, poured = value(1 / MAX_FROUDE), ZERO
-    for axis, high in product(plane, (False, True)):
-        cells = inset(h, flow[axis], axis, high, "fed")
-        slowness = where(cells < 0, 1, slowness)  # or it would enter dry land as a jet
-        given = abs(shifted(flow[axis], axis, 1 if high else -1))
-        poured = where(cells == 0, sqrt(g * SUBSTEP / spacing()[axis] * given), poured)
+    slowness = value(1 / MAX_FROUDE)
+    for axis, high in product(plane, (False, True)):  # or a discharge would enter dry land as a jet
+        slowness = where(inset(h, flow[axis], axis, high, "fed") < 0, 1, slowness)
     per_depth = 1 / larger(depth, slowness * discharge / celerity)
     velocity = [q * per_depth for q in flow]
     friction = g * manning**2 * (discharge * per_depth) * depth ** (-4 / 3)
@@ -187,7 +192,7 @@ def flood(
         (k - friction * q) * damping - shedding * (q - h * u)
         for k, q, u in zip(forces, flow, velocity, strict=True)
     ]
-    speeds = [abs(u) + larger(celerity, poured) for u in velocity]
+    speeds = [abs(u) + sqrt(g * water.deepest(depth)) for u in velocity]
     rise = long_waves(rise, h + bed, celerity, flow, [*velocity])
     return [*(at_speed(rate, *speeds) for rate in (rise, *rates)), ZERO][:3]
 

@@ -66,7 +66,7 @@ def _weno(values: Sequence[Node]) -> Node:
     rises = 5 * b - 2 * a, b + 2 * c, 4 * c - d
     bends = ((b - a, 3 * b - a), (c - b, b + c), (d - c, 3 * c - d))
     rough = [13 / 3 * curve**2 + slope**2 for curve, slope in bends]
-    floor, spread = 1e-10 * (values[2] ** 2 + add_all(rough)) + 1e-20, rough[0] - rough[2]
+    floor, spread = 1e-10 * (values[2] ** 2 + add_all(rough)) + 1e-27, rough[0] - rough[2]
     weights = [w * (1 + (spread / (r + floor)) ** 2) for w, r in zip((1, 6, 3), rough, strict=True)]
     return (
         values[2]

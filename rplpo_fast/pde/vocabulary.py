@@ -273,8 +273,8 @@ def between_faces(flux: Operand, axis: int) -> Node:
 def inset(h: Node, q: Node, axis: int, high: bool, kind: str) -> Node:
     """How many cells lie between each and a side, if that is of a kind; otherwise a large number.
 
-    A side is "fed" if it holds the discharge `q` across it but not the depth `h`, and "free" if it
-    is an outflow for both.
+    A side is "held" if it gives the depth `h` or a wave, "fed" if it gives only the discharge `q`
+    across it, and "free" if it is an outflow for both.
     """
     return Node("inset", (h, q), (axis, high, kind))
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rplpo_fast.pde.boundary import AXES, Dirichlet, Robin, named_fields, rule_for
+from rplpo_fast.pde.boundary import AXES, Dirichlet, Incoming, Robin, named_fields, rule_for
 from rplpo_fast.pde.equation import Equation, coefficient_symbol, field_symbol
 from rplpo_fast.pde.grid import MAX_CELLS, Grid
 from rplpo_fast.pde.schemes import Exponential, Scheme
@@ -22,6 +22,7 @@ from rplpo_fast.stencil.parity import parities
 
 STORED_ORDERS = (2, 4, 6)  # of the graphs of a "by_order" node, which old files give
 
+CENTRAL = ("derivative", "diffusion", "divergence", "by_order")  # the terms that have an order
 SHUT = ("wall", Dirichlet(0))
 
 
@@ -77,7 +78,7 @@ class Discretisation:
             tuple(constants),
         )
         self.constants = list(constants.values())
-        self._check_problem(order, dealias)
+        self._check_problem(order, dealias, any(node.op in CENTRAL for node in walk(traced)))
 
     def _space(self, order: int | str, signs: Sequence[Signs]) -> Space:
         grid, nodes = self.grid, self.grid.points == "nodes"
@@ -165,8 +166,9 @@ class Discretisation:
         side = self.grid.boundary[axis][high]
         rules = {field_symbol(f): rule_for(side, name) for f, name in enumerate(self.fields)}
         depth, flow = rules.get(h), rules.get(q)
-        fed = isinstance(flow, Dirichlet) and not isinstance(depth, Dirichlet)
-        if not (fed if kind == "fed" else depth == flow == "outflow"):
+        held = isinstance(depth, Dirichlet | Incoming)
+        fed, free = isinstance(flow, Dirichlet) and not held, depth == flow == "outflow"
+        if not {"held": held, "fed": fed, "free": free}[kind]:
             return const(MAX_CELLS)
         return self.grid.shape[axis] - 1 - index(axis) if high else index(axis)
 
@@ -208,16 +210,17 @@ class Discretisation:
                     f"{tuple(self.fields)}"
                 )
 
-    def _check_problem(self, order: int | str, dealias: float | None) -> None:
+    def _check_problem(self, order: int | str, dealias: float | None, central: bool) -> None:
         problem, name = self.problem, self.equation.name
+        width = order + 1 if isinstance(order, int) and central else 0
         for axis, n, radius in zip(AXES, problem.shape, problem.radius, strict=False):
-            least = max(
-                order + 1 if isinstance(order, int) else 0, radius + 2 * problem.space.nodes
-            )
+            least = max(width, radius + 2 * problem.space.nodes)
             if radius and n < least:
                 raise ValueError(
-                    f"the grid has {n} cells along {axis}, but the stencils of {name} at order "
-                    f"{order} need at least {least}; use a finer grid or a lower order"
+                    f"the grid has {n} cells along {axis}, but the stencils of {name}"
+                    + f" at order {order}" * central
+                    + f" need at least {least}; use a finer grid or "
+                    + ("a lower order" if central else "one of fewer axes")
                 )
         if dealias and not all(problem.periodic):
             raise ValueError(

@@ -100,6 +100,29 @@ def test_a_dry_river_takes_its_discharge_and_settles_at_its_normal_depth(slope):
     assert_close(q[-1, 10:], torch.ones_like(q[-1, 10:]), 1e-3)
 
 
+def test_a_tide_rises_over_dry_land_within_one_long_frame():
+    sea = {"h": rf.Dirichlet(rf.Series([0, 60], [0.0, 1.0])), "qx": "outflow"}
+    grid = rf.Grid(10, 100.0, {"x": (sea, "wall")})
+    short, long = (
+        rf.Solver(flood(manning=0.03), grid, 60 / steps, backend="torch").rollout(
+            torch.zeros(1, 2, 10), steps
+        )[0, -1, 0]
+        for steps in (30, 1)
+    )
+    assert_close(long, short, 0.02)
+
+
+def test_a_channel_two_cells_wide_is_the_line_and_a_gap_in_its_bed_shows():
+    line, bed = puddles(rf.Grid(12, 6.0, "wall"))
+    end = rf.Solver(flood(bed=bed), rf.Grid(12, 6.0, "wall"), 0.01, backend="torch")(line)
+    channel = rf.Solver(flood, rf.Grid((12, 2), (6.0, 100.0), "wall"), 0.01, backend="torch")
+    wide = torch.cat([line, 0 * line[:, :1]], 1)[..., None].expand(-1, -1, -1, 2)
+    bed = bed.T.repeat(1, 2)
+    assert_close(channel(wide, bed=bed)[:, :2, :, 0], end)
+    bed[5, 0] = torch.nan
+    assert channel(wide, bed=bed).isnan().any()
+
+
 def test_friction_slows_a_current_as_mannings_law_says():
     solver = rf.Solver(flood(manning=0.05), rf.Grid(8, 8.0, "periodic"), 20.0, backend="torch")
     end = solver(batch([0.5] * 8, [0.4] * 8))

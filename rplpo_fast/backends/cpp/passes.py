@@ -209,7 +209,7 @@ class PassWriter:
 
         # What the sweep does not read is stored at once, which frees its register.
         busy = {place.name for place in places_in(roots)}
-        free = [p for p in stored if isinstance(p, Buffer) and p.name not in busy]
+        free: list[Place] = [p for p in stored if isinstance(p, Buffer) and p.name not in busy]
         for place in least_work_first({place: stored[place] for place in free}):
             store(place)
         values = list(map(printer, roots))

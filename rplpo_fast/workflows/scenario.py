@@ -1,0 +1,245 @@
+"""What `simulate` runs: the solver, the start, the clock and the gauges that its settings give."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rplpo_fast.data.recorded import FLOORS, on_grid
+from rplpo_fast.nn.solver import Solver
+from rplpo_fast.pde.boundary import AXES, Dirichlet, Rule, named_fields, rule_for
+from rplpo_fast.pde.equation import Equation
+from rplpo_fast.pde.grid import Grid
+from rplpo_fast.pde.series import Series
+from rplpo_fast.readers import Field, Recording, read, read_field, read_positions
+from rplpo_fast.sensing.sensors import Sensors
+from rplpo_fast.training.processes import choose_device
+from rplpo_fast.workflows import files, physics
+from rplpo_fast.workflows.clock import on_clock, parse_time
+from rplpo_fast.workflows.grids import make_grid, parse_boundary
+from rplpo_fast.workflows.simulation_settings import Simulate
+from rplpo_fast.workflows.values import file_and_name
+
+MAX_STEPS = 10**7
+DEFAULT_STEPS = 100
+EARLIEST_DATE = 1e8  # on the clock of Unix seconds, 1973
+
+
+@dataclass(frozen=True)
+class Scenario:
+    solver: Solver
+    start: Tensor  # (1, field, *grid)
+    t0: float
+    steps: int
+    dated: bool  # whether its times are dates
+    bed: Tensor | None  # an elevation over the grid in float64, if the equation is of water
+    gauges: Sensors | None
+    gauge_names: tuple[str, ...]
+
+
+def prepare(options: Simulate) -> Scenario:
+    equation = physics.load_equation(options.equation or "flood")
+    dtype = torch.float64 if options.double else torch.float32
+    given = _read_start(options, equation)
+    survey = _read_bed(options, equation)
+    grid = _grid(options, given, survey)
+    values = physics.coefficients(options, equation, grid, given)
+    if survey:
+        values["bed"] = _on_grid(survey, grid, options.bed).to(dtype).expand(1, *grid.shape)
+    equation = equation(**values).on(grid.ndim)
+    bed = _elevation(equation, grid)
+    if options.datum is not None:
+        grid = _with_depths(grid, bed, options.datum)
+    start = _start(options, equation, grid, given, bed).to(choose_device(options.device), dtype)
+    stepping = physics.stepping(options)
+    t0, dt, steps = _clock(options, given, Solver(equation, grid, 1.0, **stepping))
+    solver = Solver(equation, grid, dt, **stepping).to(start.device)
+    gauges, names = _gauges(options, grid)
+    return Scenario(solver, start[None], t0, steps, t0 > EARLIEST_DATE, bed, gauges, names)
+
+
+def _read_start(options: Simulate, equation: Equation) -> Recording | None:
+    if not options.start:
+        return None
+    how: dict[str, Any] = options.given("axes", "fields") | {
+        "variables": options.variable or (),
+        "units": files.units_of(options),
+        "missing": options.missing_value,
+        "frames": slice(options.frame, options.frame + 1 or None),
+        "trajectories": slice(1),
+    }
+    given = read(options.start, expect=equation.fields, **how)
+    if given.at_sensors:
+        raise ValueError(f"{given.path}: it holds sensor readings, and a start needs whole grids")
+    return given
+
+
+def _read_bed(options: Simulate, equation: Equation) -> Field | None:
+    if not options.bed:
+        options.refuse(["gaps"], "it fills those of --bed")
+        return None
+    if "bed" not in equation.coefficient_names or "bed" in (options.set or {}):
+        raise ValueError(f"leave out --bed: {equation.name} has no bed, or --set gives it")
+    survey = read_field(*file_and_name(options.bed), units=files.units_of(options, "bed"))
+    missing = torch.from_numpy(survey.values).isnan().numpy()
+    missing |= survey.values == options.missing_value
+    if missing.any():
+        if options.gaps is None:
+            raise ValueError(
+                f"{options.bed}: {missing.sum():,} cells have no value; give their elevation as "
+                "--gaps, which is high for land that stays dry"
+            )
+        survey.values[missing] = options.gaps
+    return survey
+
+
+def _grid(options: Simulate, given: Recording | None, survey: Field | None) -> Grid:
+    """That of the start or else of the bed, with any other --shape."""
+    if survey and not (given and any(x is not None for x in given.coordinates)):
+        values = torch.from_numpy(survey.values)[None, None, None]
+        points = tuple(survey.coordinates.get(axis) for axis in AXES[: values.dim() - 3])
+        one, path = range(1), Path(options.bed or "")
+        given = Recording(path, values, ("bed",), None, None, None, one, one, (1, 1), points)
+    if not given:
+        if not (options.shape and options.extent and options.boundary):
+            raise ValueError("give a START or --bed, or else --shape, --extent and --boundary")
+        ndim = max(len(options.shape), len(options.extent))
+        boundary = parse_boundary(options.boundary, options)
+        parts = [
+            _by_axis(x or (0.0,), ndim) for x in (options.shape, options.extent, options.origin)
+        ]
+        return Grid(parts[0], parts[1], boundary, parts[2], options.points or "cells")
+    grid = make_grid(replace(options, shape=None), given)
+    return replace(grid, shape=_by_axis(options.shape, grid.ndim)) if options.shape else grid
+
+
+def _by_axis(values: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:
+    return values * ndim if len(values) == 1 else values
+
+
+def _on_grid(field: Field, grid: Grid, name: object) -> Tensor:
+    try:
+        values = on_grid(field, grid).double()
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+    return _covering(values, grid, name)
+
+
+def _covering(values: Tensor, grid: Grid, name: object) -> Tensor:
+    sizes = zip(values.shape, grid.shape, strict=False)
+    if values.dim() != grid.ndim or any(size not in (1, n) for size, n in sizes):
+        raise ValueError(
+            f"{name}: its shape is {tuple(values.shape)} and the grid's {grid.shape}, and it has "
+            "no coordinates to interpolate by"
+        )
+    if not values.isfinite().all():
+        raise ValueError(f"{name}: it must be finite, with no gaps")
+    return values.expand(grid.shape)
+
+
+def _elevation(equation: Equation, grid: Grid) -> Tensor | None:
+    for name, sign in FLOORS.items():
+        floor = equation.coefficients.get(name)
+        if "h" in equation.fields and isinstance(floor, int | float | Tensor):
+            return sign * torch.as_tensor(floor).double().expand(1, *grid.shape)[0]
+    return None
+
+
+def _with_depths(grid: Grid, bed: Tensor | None, datum: float) -> Grid:
+    """With each level that a side holds h at turned into the depths along that side."""
+
+    def depths(level: Any, floor: Tensor) -> Any:
+        if isinstance(level, Series):
+            levels = level.values.reshape(-1, *[1] * floor.dim())
+            return Series(level.times, (levels + datum - floor).clamp(min=0))
+        if callable(level):
+            raise ValueError("leave out --datum: a function must give the depth itself")
+        return (level + datum - floor).clamp(min=0)
+
+    def side(rule: Rule, axis: int, high: int) -> Rule:
+        if not isinstance(held := rule_for(rule, "h"), Dirichlet):
+            return rule
+        if bed is None:
+            raise ValueError("leave out --datum: the equation has no bed")
+        rules = {name: rule_for(rule, name) for name in named_fields(rule)}
+        return rules | {"h": Dirichlet(depths(held.value, bed.select(axis, -high)))}
+
+    sides = ((side(low, a, 0), side(high, a, 1)) for a, (low, high) in enumerate(grid.boundary))
+    return replace(grid, boundary=tuple(sides))
+
+
+def _start(
+    options: Simulate, equation: Equation, grid: Grid, given: Recording | None, bed: Tensor | None
+) -> Tensor:
+    """A vector that is not given is at rest, and land is dry unless a level covers it."""
+    fields: dict[str, Tensor] = {}
+    if given:
+        points = dict(zip(AXES, given.coordinates, strict=False))
+        for name, values in zip(given.fields, given.values[0, 0], strict=True):
+            if name in equation.fields and name not in given.unmeasured:
+                fields[name] = _on_grid(Field(values.numpy(), points), grid, given.path)
+    if (level := options.level) is not None:
+        if bed is None or "h" in fields:
+            raise ValueError(
+                "leave out --level: it gives the depth h over a bed, if START does not"
+            )
+        if isinstance(level, str):
+            surface = read_field(*file_and_name(level), units=files.units_of(options, "level"))
+            fields["h"] = _on_grid(surface, grid, level) - bed
+        else:
+            fields["h"] = level - bed
+        fields["h"] = fields["h"].clamp(min=0)
+    optional = {*equation.nonnegative, *(name for vector in equation.vectors for name in vector)}
+    if lacking := [name for name in equation.fields if name not in {*fields, *optional}]:
+        remedy = ", or give --level" * (bed is not None and "h" in lacking)
+        raise ValueError(f"{equation.name} needs a START file with {', '.join(lacking)}{remedy}")
+    for name in equation.nonnegative:
+        if name in fields and fields[name].min() < 0:
+            raise ValueError(
+                f"{options.start}: {name} is as low as {fields[name].min():.3g}, but it is a "
+                "depth; give a surface's elevation as --level"
+            )
+    zero = torch.zeros(grid.shape, dtype=torch.float64)
+    return torch.stack([fields.get(name, zero) for name in equation.fields])
+
+
+def _clock(options: Simulate, given: Recording | None, solver: Solver) -> tuple[float, float, int]:
+    """t0, dt and the steps. By default a run lasts for as long as all its series do."""
+    series = [module.knots for module in solver.modules() if isinstance(module, Series)]
+    first = max((times[0] for times in series), default=-math.inf)
+    last = min((times[-1] for times in series), default=math.inf)
+    if options.t0 is not None:
+        t0 = parse_time(options.t0)
+    elif given and given.start is not None:
+        t0 = float(on_clock(given.start)[0])
+    else:
+        t0 = first if series else 0.0
+    duration = last - t0 if options.duration is None else options.duration
+    if duration == math.inf:
+        raise ValueError("give --duration, the time to simulate")
+    if series and not first <= t0 < t0 + duration * (1 - 1e-9) <= last:
+        raise ValueError(
+            f"the series run from {first:.12g} to {last:.12g}, and do not cover {duration:.12g} "
+            f"from {t0:.12g}; see --t0 and --duration"
+        )
+    dt = duration / DEFAULT_STEPS if options.dt is None else options.dt
+    if not 0 < dt <= duration or duration / dt > MAX_STEPS:
+        raise ValueError(
+            f"the duration must be from 1 to {MAX_STEPS:,} times --dt; got {duration:g} and {dt:g}"
+        )
+    return t0, dt, math.floor(duration / dt + 1e-6)
+
+
+def _gauges(options: Simulate, grid: Grid) -> tuple[Sensors | None, tuple[str, ...]]:
+    if not options.gauges:
+        return None, ()
+    units = "si" if isinstance(options.units, dict) else options.units
+    positions, names = read_positions(options.gauges, units=units)
+    try:
+        gauges = Sensors.at(grid, positions)
+    except ValueError as error:
+        raise ValueError(f"{options.gauges}: {error}") from None
+    return gauges, names or tuple(map(str, range(len(positions))))
