@@ -101,6 +101,7 @@ def _helpful(trials: Trials, found: list[Trial], before: float) -> tuple[Suggest
     if best >= before / (GAIN_TO_A_FIT if best < trials.tolerance else GAIN):
         return ()
     limit = min(trials.tolerance, max(2 * best, trials.enough), before / GAIN_TO_A_FIT)
+    limit = max(limit, 1.01 * best)
     return tuple(map(_suggestion, [found[0], *(t for t in found[1:] if t.residual < limit)]))
 
 
