@@ -1,6 +1,7 @@
 """Solvers and equations that are made from others."""
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from rplpo_fast.nn.module import PREFIX
 from rplpo_fast.nn.solver import Solver
-from rplpo_fast.pde.boundary import Boundary, BoundarySpec, map_values, parse_boundary
+from rplpo_fast.pde.boundary import Boundary, BoundarySpec, Condition, map_values, parse_boundary
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.series import Series
 from rplpo_fast.runtime.blow_up import BlowUp
@@ -58,17 +59,42 @@ def redriven(solver: Solver, boundary: BoundarySpec | None, series: dict[str, An
     def without_drives(rules: Boundary) -> Boundary:
         return map_values(rules, lambda value: 0.0 if callable(value) else value)  # a series too
 
-    grid = solver.grid
-    if boundary is not None:
-        grid = replace(grid, boundary=parse_boundary(boundary, grid.ndim))
-    other = Solver(solver.equation(**series), grid, solver.dt, **solver.options)
-    same = without_drives(grid.boundary) == without_drives(solver.grid.boundary)
-    if not same or other.driven != solver.driven:
-        raise ValueError(
-            f"the boundary may differ only in its series and functions from that of training, "
-            f"{solver.grid.boundary}"
-        )
-    return other
+    grid, then = solver.grid, solver.equation.coefficients
+    rules = grid.boundary if boundary is None else parse_boundary(boundary, grid.ndim)
+    if without_drives(rules) == without_drives(grid.boundary):
+        grid = replace(grid, boundary=_continued_sides(grid.boundary, rules))
+        series = {name: _continued(then[name], new) for name, new in series.items()}
+        other = Solver(solver.equation(**series), grid, solver.dt, **solver.options)
+        if other.driven == solver.driven:
+            return other
+    raise ValueError(
+        f"the boundary may differ only in its series and functions from that of training, "
+        f"{solver.grid.boundary}"
+    )
+
+
+def _continued(old: Any, new: Any) -> Any:
+    """A new series with the old one before it, if it begins within that or a step after."""
+    if not (isinstance(old, Series) and isinstance(new, Series)):
+        return new
+    first, last = new.knots[0], old.knots[-1]
+    follows = old.knots[0] < first <= last + 1.01 * (last - old.knots[-2])
+    if not follows or old.values.shape[1:] != new.values.shape[1:]:
+        return new
+    kept = bisect_left(old.knots, first)
+    times = torch.cat([old.times[:kept].to(new.times), new.times])
+    return Series(times, torch.cat([old.values[:kept].detach().to(new.values), new.values]))
+
+
+def _continued_sides(old: Any, new: Any) -> Any:
+    """Rules, or any part of them, with each series continued from the one in its place."""
+    if isinstance(new, tuple):
+        return tuple(map(_continued_sides, old, new))
+    if isinstance(new, Mapping):
+        return {field: _continued_sides(old[field], own) for field, own in new.items()}
+    if isinstance(new, Condition):
+        return new.with_value(_continued_sides(old.value, new.value))  # type: ignore[attr-defined]
+    return _continued(old, new)
 
 
 def check_covers(solver: Solver, first: float, last: float, what: str, remedy: str) -> None:

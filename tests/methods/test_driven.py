@@ -136,6 +136,18 @@ def test_only_the_drive_can_be_replaced(other):
         trained("fno").driven_by(**other)
 
 
+def test_a_new_series_goes_on_from_the_old_one_but_bridges_no_gap():
+    def forecast(first):
+        heat, power = (rf.Series(START + KNOTS[first:], v[first:]) for v in (HEAT, POWER))
+        model = trained("fno").driven_by((rf.Dirichlet(heat), "wall"), power=power)
+        return model.forecast(SENSORS(states()[:, 110:114]), 20, t0=START + 110 * DT)
+
+    following = FRAMES // 3 + 1
+    assert torch.equal(forecast(following), forecast(0))
+    with pytest.raises(ValueError, match="covers the times"):
+        forecast(following + 1)
+
+
 def test_a_run_is_not_resumed_at_another_time(tmp_path):
     given = arguments("fno", folder=tmp_path, solver=solver_of(**drives()))
     rf.fit(**given)
