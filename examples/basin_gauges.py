@@ -3,7 +3,7 @@
     python examples/basin_gauges.py [FOLDER] [--small]
 
 The script stands in for a laboratory: it simulates a sloshing basin and writes what the gauges
-would have logged. Then it runs the commands of docs/tutorial.md, and compares with the true flow.
+would have logged. Then it trains an assimilator on the log, and compares with the true flow.
 """
 
 import argparse

@@ -38,9 +38,9 @@ def train(**options: Any) -> int:
         print("To go on from the last checkpoint, repeat this with --resume", file=sys.stderr)
         raise
     if scores is not None:  # of several processes, only the first has them
-        for name, value in model.solver.equation.coefficients.items():
-            if getattr(value, "requires_grad", False) and value.numel() == 1:
-                print(f"Learned {name} = {value.item():.6g}")
+        for name, (low, high) in getattr(model, "intervals", {}).items():
+            value = model.unknown_numbers()[name].item()
+            print(f"Learned {name} = {value:.6g} (90% interval: {low:.4g} to {high:.4g})")
         _print_scores(scores)
         print(f"The run is in {folder}")
     return 0

@@ -14,6 +14,7 @@ from rplpo_fast.data.description import describe_sensors, rebuild_sensors, rebui
 from rplpo_fast.data.observed import Observed, frame_times, start_times
 from rplpo_fast.data.stored_model import TrainedModel
 from rplpo_fast.nn.arguments import check_steps
+from rplpo_fast.nn.module import PREFIX
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.boundary import BoundarySpec
 from rplpo_fast.sensing.screening import name_readings
@@ -61,6 +62,7 @@ class Forecaster(TrainedModel):
     Attributes:
         history: the frames in a history.
         sensors, solver: where the readings come from, and the equation with any learned values.
+        intervals: for each coefficient that was learned as a single number, a 90% interval.
         method, settings: how it was trained.
         mean, std: each field's, by which the networks' values and the scores are standardised.
     """
@@ -74,6 +76,7 @@ class Forecaster(TrainedModel):
     def __init__(self, sensors: Sensors, solver: Solver, settings: Any) -> None:
         super().__init__(solver, settings)
         self.sensors = copy.deepcopy(sensors)
+        self.intervals: dict[str, tuple[float, float]] = {}
         self.history: int = settings.history
         self.register_buffer("mean", torch.zeros(len(solver.fields)))
         self.register_buffer("std", torch.ones(len(solver.fields)))
@@ -83,6 +86,11 @@ class Forecaster(TrainedModel):
     def unknowns(self) -> list[nn.Parameter]:
         """The coefficients that are learned."""
         return [value for value in self.solver.parameters() if value.requires_grad]
+
+    def unknown_numbers(self) -> dict[str, nn.Parameter]:
+        """Those of them that are single numbers, by name."""
+        named = self.solver.named_parameters()
+        return {k.removeprefix(PREFIX): v for k, v in named if v.requires_grad and v.numel() == 1}
 
     def clock(self, t0: Tensor | int) -> dict[str, Tensor]:
         """The solver's keywords for states at `t0`, or for so many at times like the data's."""
@@ -374,9 +382,14 @@ class Forecaster(TrainedModel):
         return readings.to(torch.promote_types(readings.dtype, torch.float32))
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"sensors": describe_sensors(self.sensors)}
+        return super().describe() | {
+            "sensors": describe_sensors(self.sensors),
+            "intervals": self.intervals,
+        }
 
     @classmethod
     def rebuild(cls, settings: Any, description: dict[str, Any], **parts: Any) -> Self:
         solver = rebuild_solver(description["solver"])
-        return cls(rebuild_sensors(solver.grid, description["sensors"]), solver, settings, **parts)
+        model = cls(rebuild_sensors(solver.grid, description["sensors"]), solver, settings, **parts)
+        model.intervals = description.get("intervals", {})
+        return model

@@ -12,7 +12,7 @@ from rplpo_fast.data.stored_model import MODEL_FILE, read_stored
 from rplpo_fast.methods.assimilation.model import Assimilator
 from rplpo_fast.methods.assimilation.task import AssimilationTask
 from rplpo_fast.methods.ensemble.model import EnsembleModel
-from rplpo_fast.methods.ensemble.task import EnsembleTask
+from rplpo_fast.methods.ensemble.task import ensemble_task, estimate_coefficients
 from rplpo_fast.methods.memory import check_memory, count_pairs
 from rplpo_fast.methods.networks import tasks
 from rplpo_fast.methods.networks.models import EncoderTransition, LatticeFno
@@ -41,7 +41,7 @@ SENSOR_METHODS = {
     "fno-star": Method(EncoderTransition, tasks.fno_star),
     "fno": Method(LatticeFno, tasks.fno),
     "assimilation": Method(Assimilator, AssimilationTask),
-    "ensemble": Method(EnsembleModel, EnsembleTask),
+    "ensemble": Method(EnsembleModel, ensemble_task),
 }
 
 
@@ -65,7 +65,7 @@ def fit(
             a gap, or a field that nobody measured.
         sensors: where the readings were taken, on the solver's grid.
         solver: the equation, grid and time step. Coefficients that are `nn.Parameter`s are learned,
-            in place.
+            in place. Single numbers get a 90% interval, in the model's `intervals`.
         method: "ensemble", whose model can `track` a stream; "assimilation"; "rplpo"; or the
             baselines "fno", "fno-star", "pino-star" and "pidl".
         t0: the time of each trajectory's first frame, a number or (trajectory,), for a solver that
@@ -132,7 +132,10 @@ def make_task(
     make_model, task_of = SENSOR_METHODS[method]
     with seeded(settings.seed):
         model = make_model(sensors, _physical_solver(solver), settings, **parts).cpu()
-        return task_of(model, SensorData(model, readings, unlabelled, validation, states, t0))
+        data = SensorData(model, readings, unlabelled, validation, states, t0)
+        if method != "ensemble":
+            estimate_coefficients(model, data)
+        return task_of(model, data)
 
 
 def load(run: str | Path, device: str | torch.device = "cpu", **parts: nn.Module) -> Any:

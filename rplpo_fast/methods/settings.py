@@ -12,6 +12,11 @@ class History(Settings):
     """Every method that learns from sensors"""
 
     history: int = setting(4, "frames of readings that a forecast starts from", at_least=1)
+    tuning_frames: int = setting(
+        250,
+        "frames over which the ensemble tries each value, or any method each unknown number",
+        at_least=8,
+    )
     typical: dict[str, tuple[float, ...]] | None = setting(
         None, "the size of a field that nobody measured", metavar="NAME=MEAN,DEVIATION"
     )
@@ -74,6 +79,7 @@ class FineTuning(Settings):
 class Search(Settings):
     """The priors and the search for a state"""
 
+    window: int = setting(16, "the most frames of a history that a state is fitted to", at_least=1)
     rank: int = setting(512, "the modes that a state is made of", at_least=1)
     iterations: int = setting(160, "the most steps of the search for a state", at_least=1)
     start_prior: bool = setting(True, "also learn what the trajectories' first states are like")
@@ -88,7 +94,6 @@ class Ensemble(Settings):
     """The ensemble filter"""
 
     members: int = setting(100, "the states that are stepped together", at_least=4)
-    tuning_frames: int = setting(400, "frames that each trial of a value runs over", at_least=8)
 
 
 class Scenarios(Settings):
@@ -155,7 +160,7 @@ class AssimilationSettings(LoopSettings, History, Search):
         super().__post_init__()
         if self.cuda_graph:
             raise ValueError("assimilation's search cannot be captured; leave cuda_graph off")
-        if (self.lead + 2 * self.history) * self.rank**2 > MOST_CURVATURES:
+        if (self.lead + 2 * min(self.history, self.window)) * self.rank**2 > MOST_CURVATURES:
             raise ValueError(
                 f"(lead + 2 history) x rank² may be at most {MOST_CURVATURES:,}; lower one of them"
             )
@@ -163,7 +168,10 @@ class AssimilationSettings(LoopSettings, History, Search):
 
 class EnsembleSettings(RunSettings, History, Ensemble):
     method = "ensemble"
-    PRESETS = {"full": {"epochs": 3}, "small": {"epochs": 1, "members": 48, "tuning_frames": 150}}
+    PRESETS = {
+        "full": {"epochs": 3, "tuning_frames": 400},
+        "small": {"epochs": 1, "members": 48, "tuning_frames": 150},
+    }
 
 
 SETTINGS: dict[str, Any] = {

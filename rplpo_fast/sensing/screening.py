@@ -10,7 +10,9 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
-WILD = 10.0  # times the furthest that a typical gauge of the field goes from its median
+WILD = (
+    10.0  # times the furthest that a typical gauge of the field goes from its median, or in a frame
+)
 WINDOW = 5  # frames, whose median passes over a spike
 NAMED = 5  # gauges, in one message
 
@@ -25,7 +27,7 @@ def allowing_gaps() -> Iterator[None]:
 def wild_readings(readings: Tensor) -> Tensor:
     """Which of (trajectory, time, field, sensor) readings are spikes, or codes such as -9999.
 
-    They are far beyond the range of the field's gauges, and either jump there or repeat exactly.
+    A spike leaps far more than the field's gauges do. A code repeats, far beyond their range.
     """
     values = readings.double().cpu().numpy()
     padded = np.pad(values, [(0, 0), (WINDOW // 2,) * 2, (0, 0), (0, 0)], "reflect")
@@ -34,10 +36,16 @@ def wild_readings(readings: Tensor) -> Tensor:
         windows = torch.tensor(sliding_window_view(padded, WINDOW, 1))
         course = windows.nanmedian(-1).values.numpy()
         limit = WILD * np.nanmedian(np.nanmax(abs(course - middle), (0, 1)), 1)[:, None]
+        leap = (
+            WILD
+            * np.nanmedian(np.nanmax(abs(np.diff(course, axis=1, prepend=np.nan)), (0, 1)), 1)[
+                :, None
+            ]
+        )
     same = padded[:, 1:] == padded[:, :-1]
     repeated = sliding_window_view(same, 2, 1)[:, 1:-1].any(-1)
     far = (abs(values - middle) > limit) & (limit > 0)
-    return torch.from_numpy(far & (repeated | (abs(values - course) > limit / 2)))
+    return torch.from_numpy(far & repeated | (abs(values - course) > leap) & (leap > 0))
 
 
 def name_readings(

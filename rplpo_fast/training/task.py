@@ -78,7 +78,12 @@ class Task(nn.Module):
         """
         coefficients = list(self.model.solver.parameters())
         weights = [w for w in self.model.parameters() if all(w is not c for c in coefficients)]
-        return [{"params": weights}, {"params": coefficients, "weight_decay": 0.0}]
+        settled = {"lr": 0.0}  # a single number was estimated before training
+        unknown = [
+            {"params": [c], "weight_decay": 0.0} | (settled if c.numel() == 1 else {})
+            for c in coefficients
+        ]
+        return [{"params": weights}, *unknown]
 
 
 class SearchTask(Task):

@@ -16,6 +16,7 @@ X = np.array([0.7, 1.9, 3.3, 4.6, 5.2, 6.8, 8.1, 9.4])
 TANK = "--equation shallow_water --shape 40 --extent 10 --boundary wall --substeps 2 --no-progress"
 QUICK = {
     "ensemble": "--members 24 --epochs 1",
+    "assimilation": "--history 8 --rank 32 --pieces 16 --iterations 20 --epochs 2 --no-start-prior",
 }
 
 

@@ -258,7 +258,8 @@ def test_flags_toml_and_python_say_the_same(no_pictures, tmp_path):
 def test_every_method_trains_on_the_device_that_is_found(method, no_pictures):
     sizes = "wave.h5 --sensor-stride 2 --backend auto --width 4 --modes 2 --batch-size 2"
     if method == "assimilation":
-        sizes = "wave.h5 --sensor-stride 2 --rank 16 --pieces 4 --iterations 4 --lead 1 --learn c"
+        sizes = "wave.h5 --sensor-stride 2 --rank 16 --pieces 4 --iterations 4 --lead 1"
+        sizes += " --learn c --tuning-frames 8"
     elif method == "ensemble":
         sizes = "wave.h5 --sensor-stride 2 --members 8 --tuning-frames 8"
     elif method == "pino":

@@ -100,7 +100,7 @@ def test_the_search_stops_when_it_has_converged(monkeypatch):
 
     monkeypatch.setattr(Descent, "step", counted)
     empty = torch.full((1, 4, 2, 20), torch.nan)
-    states = model.reconstruct(torch.cat([empty, SPARSE(truth[:, :4])]))
+    states = model.examine(torch.cat([empty, SPARSE(truth[:, :4])])).states[:, 0]
     assert state_error(model, states[1:], truth[:, 3]) < 0.05
     assert len(problems) < 200
     assert problems[-1] < 4  # the empty history was done first
@@ -128,14 +128,17 @@ def test_unlabelled_histories_teach_the_flow_prior():
     assert errors[1] < errors[0] / 2
 
 
-def test_a_history_without_readings_gives_a_typical_state():
-    state = sparse_model().reconstruct(torch.full((1, 4, 2, 20), torch.nan))
+def test_a_history_without_readings_gives_no_forecast():
+    history = torch.full((1, 4, 2, 20), torch.nan)
+    with pytest.raises(ValueError, match="too few readings"):
+        sparse_model().reconstruct(history)
+    state = sparse_model().examine(history).states[:, 0]
     assert float(state[0, 0].mean()) == pytest.approx(5, abs=0.2)
 
 
 def test_an_unknown_coefficient_is_learned(device):
     speed = nn.Parameter(torch.tensor(1.3))
-    model = fit(wave_readings(16), LATTICE, fused_wave(speed), device=str(device))
+    model = fit(wave_readings(16), LATTICE, fused_wave(speed), tuning_frames=16, device=str(device))
     assert model.solver.equation.coefficients["c"] is speed
     assert speed.item() == pytest.approx(1.0, abs=0.02)
 
@@ -237,7 +240,8 @@ def test_an_incompressible_state_has_no_divergence():
 def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, monkeypatch):
     def run(**options):
         solver = fused_wave(nn.Parameter(torch.tensor(1.1)))
-        return fit(wave_readings(), LATTICE, solver, epochs=2, pieces=8, iterations=4, **options)
+        sizes = {"epochs": 2, "pieces": 8, "iterations": 4, "tuning_frames": 8}
+        return fit(wave_readings(), LATTICE, solver, **sizes, **options)
 
     def interrupted(task, epoch, stage=AssimilationTask.stage):
         if epoch == 1:
@@ -268,14 +272,16 @@ def test_what_does_not_apply_is_refused(changes, message):
 def test_training_outlasts_a_blow_up_of_its_guesses_and_a_forecast_does_not(monkeypatch):
     def strict(solver, *given, rollout=rf.Solver.rollout, **coefficients):
         if solver.substeps == "auto":
-            raise ValueError("a blow-up")
+            raise rf.BlowUp("a blow-up")
         return rollout(solver, *given, **coefficients)
 
     sensors = rf.Sensors.regular(GRID, 2, observed=[True, False])
     readings = sensors(wave_states())
     solver = rf.Solver(rf.equations.wave(c=nn.Parameter(torch.tensor(1.0))), GRID, 0.02)
     monkeypatch.setattr(rf.Solver, "rollout", strict)
-    model = fit(readings, sensors, solver, epochs=1, pieces=4, iterations=4, validation=0.2)
+    model = fit(
+        readings, sensors, solver, epochs=1, pieces=4, iterations=4, validation=0.2, tuning_frames=8
+    )
     assert model.residual_weights.isfinite().all() and model.residual_weights.any()
     with pytest.raises(ValueError, match="a blow-up"):
         model.forecast(readings[:, :4])

@@ -104,9 +104,11 @@ def test_windows_cover_every_frame_and_never_span_two_trajectories():
 
 def test_an_unknown_coefficient_is_trained_in_place_and_stored(tmp_path):
     speed = nn.Parameter(torch.tensor(0.5))
-    rf.fit(**tiny(solver=wave_solver(speed), learning_rate=1e-2, folder=tmp_path))
-    assert speed > 0.52
-    assert rf.load(tmp_path).solver.equation.coefficients["c"] == speed
+    rf.fit(**tiny(solver=wave_solver(speed), tuning_frames=16, folder=tmp_path))
+    loaded = rf.load(tmp_path)
+    low, high = loaded.intervals["c"]
+    assert 0.8 < low < speed < high < 1.25 and speed.item() == pytest.approx(1, abs=0.05)
+    assert loaded.solver.equation.coefficients["c"] == speed
 
 
 def test_a_solver_for_standardised_channels_last_tensors_trains_the_same_model(model):

@@ -2,11 +2,13 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from rplpo_fast.evaluation.forecaster import Forecaster, Prediction
+from rplpo_fast.evaluation.forecaster import Examined, Forecaster, Prediction
 from rplpo_fast.evaluation.metrics import relative_error
 from rplpo_fast.methods.assimilation.dynamics import Correction, Dynamics
 from rplpo_fast.methods.assimilation.prior import Prior
+from rplpo_fast.methods.assimilation.screening import fit_sound_readings
 from rplpo_fast.methods.assimilation.search import Hypothesis, likeliest_states
 from rplpo_fast.methods.modes import Modes
 from rplpo_fast.methods.settings import AssimilationSettings
@@ -27,6 +29,8 @@ class Assimilator(Forecaster):
     `flow`, and as coming 0 to `lead` steps after a `start`.
 
     Attributes:
+        window: the latest frames of a history that a state is fitted to. The equation must hold
+            exactly over them, so a longer one is fitted by false steady currents.
         has_start: whether there were enough trajectories to learn `start` from.
         corrects: whether `correction` is added to the equation.
         substeps: those of the search, which may be fewer than the forecast's.
@@ -34,6 +38,7 @@ class Assimilator(Forecaster):
         offset: what each (field, sensor) reads above the state.
     """
 
+    examines = True
     has_start: Tensor
     corrects: Tensor
     substeps: Tensor
@@ -48,20 +53,21 @@ class Assimilator(Forecaster):
             raise ValueError(
                 f"assimilation has no network to replace; leave out {', '.join(parts)}"
             )
-        fields, history, modes = len(solver.fields), self.history, Modes(solver)
+        fields, modes = len(solver.fields), Modes(solver)
+        self.window = window = min(self.history, settings.window)
         # The wavenumber above which evenly spread sensors would take one wave for another.
         volume = torch.tensor(solver.grid.extent).div(max(solver.grid.extent)).prod().item()
         self.resolved = max((len(sensors) / volume) ** (1 / solver.grid.ndim) / 2, 2.0)
-        traced = [(lead, history) for lead in range(settings.lead + 1)]
-        self.start = Prior(modes, settings.rank, [*traced, (0, history)])
-        self.flow = Prior(modes, settings.rank, [(0, history), (0, history)])
+        traced = [(lead, window) for lead in range(settings.lead + 1)]
+        self.start = Prior(modes, settings.rank, [*traced, (0, window)])
+        self.flow = Prior(modes, settings.rank, [(0, window), (0, window)])
         self.correction = Correction(solver, self.resolved)
         self.register_buffer("has_start", torch.tensor(False))
         self.register_buffer("corrects", torch.tensor(settings.correction == "on"))
         self.register_buffer("substeps", torch.tensor(1))
         self.register_buffer("presence", torch.ones(fields, len(sensors)))
         self.register_buffer("offset", torch.zeros(fields, len(sensors)))
-        self.register_buffer("carry", torch.zeros(fields, CORRECTED_STEPS, history))
+        self.register_buffer("carry", torch.zeros(fields, CORRECTED_STEPS, self.history))
 
     @property
     def residual_weights(self) -> Tensor:
@@ -109,19 +115,30 @@ class Assimilator(Forecaster):
             hypotheses += [Hypothesis(self.start, lead) for lead in range(self.settings.lead + 1)]
         return likeliest_states(self.dynamics(), hypotheses, history, t0, self.settings.iterations)
 
+    def usual_readings(self) -> float:
+        return float(self.presence.sum())
+
     def uncorrected(
         self, history: Tensor, steps: int, t0: Tensor, lenient: bool
-    ) -> tuple[Tensor, Tensor]:
-        """The misfits that are left in a history, and the states from its last frame on."""
-        fitted = self.assimilate(history, t0)
-        dynamics = Dynamics(self, self.solver.substeps, lenient=lenient)
-        now = t0 + (self.history - 1) * self.solver.dt
-        states = dynamics.states(fitted[:, -1], 0, steps + 1, now)
-        return fill_gaps(history - self.read(fitted)), states
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The misfits that are left in a history, the states from its end on, and the verdicts."""
+        older, dt = self.history - self.window, self.solver.dt
+        latest = history[:, older:]
+        fitted, rejected, unexplained = fit_sound_readings(self, latest, t0 + older * dt)
+        dynamics = Dynamics(self, self.solver.substeps, lenient=lenient or bool(unexplained.any()))
+        states = dynamics.states(fitted[:, -1], 0, steps + 1, t0 + (self.history - 1) * dt)
+        misfits = fill_gaps(latest.masked_fill(rejected, torch.nan) - self.read(fitted))
+        misfits, rejected = (functional.pad(x, (0, 0, 0, 0, older, 0)) for x in (misfits, rejected))
+        return misfits, states, rejected, unexplained
 
     def predict(self, history: Tensor, steps: int, t0: Tensor, lenient: bool = False) -> Prediction:
-        misfits, states = self.uncorrected(history, steps, t0, lenient)
+        return Prediction(*self.predict_examined(history, steps, t0, lenient)[:2])
+
+    def predict_examined(
+        self, history: Tensor, steps: int, t0: Tensor, lenient: bool = False
+    ) -> Examined:
+        misfits, states, *verdicts = self.uncorrected(history, steps, t0, lenient)
         readings = self.read(states[:, 1:])
         weights = self.residual_weights[:, :steps]
         readings[:, :CORRECTED_STEPS] += torch.einsum("bhfs,fkh->bkfs", misfits, weights)
-        return Prediction(readings, states)
+        return Examined(readings, states, *verdicts)

@@ -1,7 +1,7 @@
 """Learning an assimilator from readings alone, by expectation and maximisation.
 
-An epoch brings any unknown coefficients near, fits states to windows of readings, and moves the
-priors towards those states. The optimiser then takes steps on the coefficients and the correction.
+An epoch fits states to windows of readings, and moves the priors towards those states. The
+optimiser then takes steps on the correction, and on any coefficient that is a field.
 """
 
 from typing import Any
@@ -12,12 +12,12 @@ from torch.nn import functional
 
 from rplpo_fast.data.observed import Windows
 from rplpo_fast.data.seeds import seeded
-from rplpo_fast.methods.assimilation.coefficients import approach, coefficient_scale
 from rplpo_fast.methods.assimilation.descent import Descent
 from rplpo_fast.methods.assimilation.first_guess import guess, sensor_offsets, settled
 from rplpo_fast.methods.assimilation.model import CORRECTED_STEPS, TRAINING_WINDOW, Assimilator
 from rplpo_fast.methods.assimilation.prior import Prior
 from rplpo_fast.methods.assimilation.search import OPENING, Fits, Hypothesis, Search
+from rplpo_fast.methods.scales import coefficient_scale
 from rplpo_fast.methods.sensor_data import SensorData, trial_states
 from rplpo_fast.training.task import Losses, Stage, Task
 
@@ -27,7 +27,6 @@ LINEARISED = 4  # states around which the curvature is averaged
 PASSES = 2  # of the optimiser over an epoch's windows
 REFITS = 3  # iterations that bring a fit up to date with the coefficients
 SYSTEMATIC = 0.2  # the part of the misfit that all windows must share for "auto" to correct it
-LEAPING_WINDOWS = 16
 HISTORIES = 32  # for validation and for the residual correction; each costs a search
 RIDGE_NOISE = 5e-4  # the residual correction must bear this, which keeps its weights moderate
 WILD = 3.0  # deviations: a forecast so far off has failed, and teaches nothing
@@ -39,13 +38,13 @@ class AssimilationTask(Task):
             raise ValueError("assimilation learns from readings alone; leave out the full states")
         super().__init__(model, data)
         trajectories, frames = data.readings.shape[:2]
-        longest = min(frames, model.history + max(self.settings.lead, model.history))
-        anywhere = min(longest, max(model.history, frames // 2) + 1)
+        longest = min(frames, model.window + max(self.settings.lead, model.window))
+        anywhere = min(longest, max(model.window, frames // 2) + 1)
         self.starts = Windows(data.readings[:, :longest], longest, times=data.times)
         self.flows = Windows(data.readings, anywhere, times=data.times)
         more = data.unlabelled
         self.histories = (
-            None if more is None else Windows(more, model.history, times=data.unlabelled_times)
+            None if more is None else Windows(more, model.window, times=data.unlabelled_times)
         )
         model.start.windows[TRAINING_WINDOW] = (0, longest)
         model.flow.windows[TRAINING_WINDOW] = (0, anywhere)
@@ -68,7 +67,7 @@ class AssimilationTask(Task):
         """Coefficients come in any units, so each moves at a rate in proportion to its scale."""
         groups: list[dict[str, Any]] = [{"params": list(self.model.correction.parameters())}]
         for value, scale in zip(self.model.unknowns(), self.scales, strict=True):
-            rate = self.settings.learning_rate * scale
+            rate = self.settings.learning_rate * scale * (value.numel() > 1)  # numbers are settled
             groups.append({"params": [value], "lr": rate, "weight_decay": 0.0})
         return groups
 
@@ -78,8 +77,6 @@ class AssimilationTask(Task):
         with seeded(settings.seed, epoch):  # every process must learn the same priors
             if epoch == 0:
                 self._guess()
-            if model.unknowns():
-                self._approach_coefficients()
             self.fits = self._learn_prior(model.flow, self.flows, self.histories)
             if model.has_start:  # its windows are longer, so they tell more about the equation
                 self.fits = self._learn_prior(model.start, self.starts)
@@ -88,7 +85,7 @@ class AssimilationTask(Task):
             self._learn_residual_correction()
         if settings.correction == "auto" and epoch > 0:
             model.corrects |= self._shared_misfit() > SYSTEMATIC
-        unknown = model.corrects or model.unknowns()
+        unknown = model.corrects or any(value.numel() > 1 for value in model.unknowns())
         samples = PASSES * settings.pieces if unknown else settings.batch_size
         return Stage("assimilation", samples, settings.batch_size, self.losses)
 
@@ -133,12 +130,6 @@ class AssimilationTask(Task):
         guess(model.start, dynamics, readings[:, 0], steady)
         for prior in [model.flow, model.start] if model.has_start else [model.flow]:
             prior.linearise(dynamics, prior.mean[None])
-
-    def _approach_coefficients(self) -> None:
-        model = self.model
-        prior, windows = (model.start, self.starts) if model.has_start else (model.flow, self.flows)
-        whole, drawn = Hypothesis(prior, TRAINING_WINDOW), self._draw(windows, LEAPING_WINDOWS)
-        approach(model, self.scales, Fits(whole, *drawn, self._fit(whole, *drawn).point))
 
     def _fit(self, hypothesis: Hypothesis, readings: Tensor, t0: Tensor) -> Descent:
         """Fits that cool almost to the end, as a prior would learn what a cold fit gets wrong."""
@@ -198,7 +189,7 @@ class AssimilationTask(Task):
         windows, t0 = self._draw(
             Windows(padded, history + CORRECTED_STEPS, times=self.data.times), HISTORIES
         )
-        misfits, states = model.uncorrected(windows[:, :history], CORRECTED_STEPS, t0, lenient=True)
+        misfits, states, *_ = model.uncorrected(windows[:, :history], CORRECTED_STEPS, t0, True)
         errors = (windows[:, history:] - model.read(states[:, 1:])).double()
         misfits, known = misfits.double(), errors.abs() < WILD
         normal = torch.einsum("bhfs,bifs,bkfs->fkhi", misfits, misfits, known.double())

@@ -1,7 +1,7 @@
 """The steps of the filter, for one set of learned values. It keeps no state of a stream."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 
 from rplpo_fast.data.derived_solvers import changed, extended
 from rplpo_fast.methods.ensemble.analysis import Covariance, Taper, analyse
-from rplpo_fast.methods.ensemble.perturbations import Bounds, RandomFields
+from rplpo_fast.methods.ensemble.perturbations import Bounds, RandomFields, near_open_sides
 from rplpo_fast.runtime.blow_up import BlowUp
 
 BLOCK = 64  # gauges at a time, so that the cost grows only in proportion to their number
@@ -22,7 +22,15 @@ BLOWS_UP = (
     "the solver blows up from the states that the readings suggest; check dt, the coefficients and "
     "substeps, and that the readings are in the equation's units"
 )
+INFLATION = 0.1  # of the members' departures, for each unit of surprise nearby
 LEVEL = 0.5  # of a start's size: the part that moves a whole field up or down
+
+
+class Doubt(NamedTuple):
+    """How much too sure the forecasts of each (field, sensor) were: a factor, and a variance."""
+
+    surprise: np.ndarray
+    variance: np.ndarray
 
 
 class Filter:
@@ -36,8 +44,16 @@ class Filter:
         self.measured: list[int] = model.presence.any(1).nonzero()[:, 0].tolist()
         self.errors = RandomFields(self.solver, self.measured, float(model.error_length), self.like)
         self.error_size = model.model_error[self.measured].view(self.by_field)
+        if model.inflow_error.any():
+            near = near_open_sides(self.solver, model.spacing / 4).to(self.like)
+            inflow = model.inflow_error[self.measured].view(self.by_field) * near
+            self.error_size = self.error_size.hypot(inflow)
         self.taper = Taper(self.sensors, float(model.localisation), self.like)
         self.vicinity = Taper(self.sensors, model.spacing, self.like)
+        early = min(model.spacing * max(self.count / 100, 1), float(model.localisation))
+        self.early_taper = Taper(self.sensors, early, self.like)
+        self.region = Taper(self.sensors, 1.5 * model.spacing, self.like)
+        self.chaotic = bool(model.memory < 2)  # or at least, its covariances do not last
         self.cover = self.vicinity.spread_out(model.presence[self.measured]).clamp(min=1)
         self.relaxation, self.memory = float(model.relaxation), 1 - 1 / float(model.memory)
         self.unmeasured = (~model.presence.any(1)).cpu().numpy()
@@ -67,7 +83,13 @@ class Filter:
         The fields that nobody measured get theirs from the equation, in a few steps.
         """
         model, measured = self.model, self.measured
-        draw = RandomFields(self.solver, measured, float(model.start_length), self.like)
+        draw = RandomFields(
+            self.solver,
+            measured,
+            float(model.start_length),
+            self.like,
+            float(model.start_steepness),
+        )
         sizes = torch.as_tensor(size[measured]).to(self.like).view(self.by_field)
         steps = int(model.spin_up) if len(measured) < len(state) else 0
         levels = self.like.new_empty(self.count, *sizes.shape).normal_(generator=generator)
@@ -81,12 +103,17 @@ class Filter:
             members = self.bounds.added(members, measured, changes)
         return members - members.mean(0)
 
-    def disturb(self, members: Tensor, excess: np.ndarray | None, generator: Generator) -> Tensor:
-        """Add a frame's model error, and more near any (field, sensor) with `excess` variance."""
+    def disturb(self, members: Tensor, doubt: Doubt | None, generator: Generator) -> Tensor:
+        """Add a frame's model error, and spread the members more near gauges in `doubt`."""
         size = self.error_size
-        if excess is not None and excess.any():
-            near = torch.as_tensor(AGILITY * excess[self.measured]).to(self.like)
-            size = (size**2 + self.vicinity.spread_out(near) / self.cover).sqrt()
+        if doubt is not None and doubt.surprise.any():
+            excess = torch.as_tensor(doubt.variance[self.measured]).to(self.like)
+            agility = AGILITY / 3 if self.chaotic else AGILITY
+            size = (size**2 + agility * self.vicinity.spread_out(excess) / self.cover).sqrt()
+            if self.chaotic:  # whose errors grow between the gauges, as the members' departures do
+                surprise = torch.as_tensor(doubt.surprise.sum(0, keepdims=True)).to(self.like)
+                growth = (INFLATION * self.region.spread_out(surprise)).clamp(max=3 * INFLATION)
+                members = self.bounds.limit(members, members + growth * (members - members.mean(0)))
         return self.bounds.added(members, self.measured, size * self.errors(self.count, generator))
 
     def calm(self, members: Tensor, steady: Tensor) -> tuple[Tensor, Tensor]:
@@ -137,7 +164,7 @@ class Filter:
         old, cost, fields = members, 0.0, len(reading)
         weight = min(self.memory, age / (age + FORGETTING))
         # Widely spread members of a chaotic flow are far from Gaussian, and mislead at a distance.
-        taper = self.vicinity if age < YOUNG and self.memory < 0.5 else self.taper
+        taper = self.early_taper if age < YOUNG and self.chaotic else self.taper
         targets = ((reading - self.offset) / self.noise).ravel()
         for number, (block, gauges, sensors, noise) in enumerate(self.blocks):
             seen = self.sensors.sample(members[:, :fields]).flatten(1)[:, gauges].double() / noise

@@ -9,6 +9,7 @@ from torch import Tensor
 from rplpo_fast.data.floors import floors
 from rplpo_fast.methods.ensemble.filter import Filter
 from rplpo_fast.methods.ensemble.model import EnsembleModel
+from rplpo_fast.methods.ensemble.perturbations import STEEPNESS, near_open_sides
 from rplpo_fast.methods.ensemble.trials import LONG
 from rplpo_fast.methods.ensemble.tuning import LONGEST_MEMORY, WIDEST
 from rplpo_fast.sensing.screening import allowing_gaps
@@ -33,6 +34,8 @@ def guess(model: EnsembleModel, readings: Tensor) -> None:
     model.start_length.copy_(model.error_length)
     model.localisation.fill_(WIDEST * max(grid.extent))
     model.memory.fill_(LONGEST_MEMORY / 2)
+    model.inflow_error.copy_(model.model_error * near_open_sides(model.solver, 0).any().item())
+    model.start_steepness.fill_(STEEPNESS)
     model.fading.fill_(FADING)
     _size_unmeasured(model)
 
@@ -106,7 +109,7 @@ def _guess_sizes(model: EnsembleModel, values: np.ndarray) -> None:
 
 def _guess_offsets(model: EnsembleModel, values: np.ndarray) -> None:
     """Each gauge's mean departure from rest, less its extremes, in a window that cancels waves."""
-    if values.shape[0] * values.shape[1] >= LONG:
+    if values.shape[1] >= LONG:  # or that may be how the flow starts
         values = values.clip(*np.nanquantile(values, (0.01, 0.99), (0, 1)))
         window = np.hanning(values.shape[1] + 2)[1:-1, None, None] * np.isfinite(values)
         means = np.nansum(window * values, (0, 1)) / window.sum((0, 1))
@@ -118,6 +121,8 @@ def _size_unmeasured(model: EnsembleModel) -> None:
     """Fields that nobody measured are as large as the equation makes them."""
     steps, generator = Filter(model), torch.Generator(model.rest.device).manual_seed(0)
     time = float(model.usual_times[0])
+    if not steps.unmeasured.any():
+        return
     departures = steps.departures(model.rest, steps.variation, time, generator)
     sizes = departures.square().transpose(0, 1).flatten(1).mean(1).sqrt()
     for field, name in enumerate(model.solver.fields):

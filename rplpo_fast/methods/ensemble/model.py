@@ -19,13 +19,14 @@ from rplpo_fast.sensing.sensors import Sensors
 SCALARS = (
     "error_length",
     "start_length",
+    "start_steepness",
     "localisation",
     "relaxation",
     "memory",
     "fading",
     "spin_up",
 )
-BY_FIELD = ("model_error", "variation", "least_noise")
+BY_FIELD = ("model_error", "inflow_error", "variation", "least_noise")
 BY_GAUGE = ("noise", "offset", "presence", "patience", "usual_misfit")
 
 
@@ -38,7 +39,9 @@ class EnsembleModel(Forecaster):
     Attributes:
         noise, offset: (field, sensor), each gauge's random error, and what it reads over the state.
         model_error: (field,), the size of the random change that each frame adds to each member.
+        inflow_error: (field,), that of a further change beside any side that is not a wall.
         error_length, start_length: how smooth those changes are, and the members at the start.
+        start_steepness: how fast the spectrum of the latter falls.
         relaxation: the inflation, as the part of an update's loss of spread that is left undone.
         localisation: the deviation of the Gaussian that weighs a reading's effect by distance.
         memory: the frames over which covariances are averaged; 1 takes the present one alone.
@@ -55,8 +58,10 @@ class EnsembleModel(Forecaster):
     noise: Tensor
     offset: Tensor
     model_error: Tensor
+    inflow_error: Tensor
     error_length: Tensor
     start_length: Tensor
+    start_steepness: Tensor
     relaxation: Tensor
     localisation: Tensor
     memory: Tensor

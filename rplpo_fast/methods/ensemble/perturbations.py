@@ -8,15 +8,25 @@ from torch import Generator, Tensor
 from rplpo_fast.methods.modes import waves_along
 from rplpo_fast.nn.solver import Solver
 
-STEEPNESS = 4  # a wave's variance is (1 + (wavenumber × length)²) to minus this power
+STEEPNESS = 4.0  # a wave's variance is (1 + (wavenumber × length)²) to minus this power
 REACH = 3.0  # so waves beyond this over the length have under a ten-thousandth of the longest's
 MOST_WAVES = 256  # along an axis
 
 
 class RandomFields:
-    """Draws fields of variance 1 that are smooth over `length` and meet the grid's boundaries."""
+    """Draws fields of variance 1 that are smooth over `length` and meet the grid's boundaries.
 
-    def __init__(self, solver: Solver, fields: list[int], length: float, like: Tensor) -> None:
+    Their spectrum is Matérn's, which tends to a Gaussian as its `steepness` grows.
+    """
+
+    def __init__(
+        self,
+        solver: Solver,
+        fields: list[int],
+        length: float,
+        like: Tensor,
+        steepness: float = STEEPNESS,
+    ) -> None:
         self.waves, squares = [], torch.zeros(len(fields), dtype=torch.float64)
         for axis, extent in enumerate(solver.grid.extent):
             most = min(math.ceil(REACH * extent / (math.pi * length)) + 1, MOST_WAVES)
@@ -25,7 +35,7 @@ class RandomFields:
             self.waves.append(waves.to(like))
             scaled = 2 * math.pi * length / extent * counts
             squares = squares[..., None] + scaled.view(len(fields), *[1] * axis, -1) ** 2
-        spectrum = (1 + squares) ** -STEEPNESS
+        spectrum = (1 + squares * STEEPNESS / steepness) ** -steepness
         spectrum /= spectrum.sum(tuple(range(1, spectrum.ndim)), keepdim=True)
         self.amplitudes = (spectrum * math.prod(solver.grid.shape)).sqrt().to(like)[:, None]
         self.shape = solver.grid.shape
@@ -38,6 +48,18 @@ class RandomFields:
         for along in self.waves:  # each turns the first axis of waves into the last of space
             values = values.view(fields, count, along.shape[1], -1).mT.flatten(1, 2) @ along
         return values.view(fields, count, *self.shape).transpose(0, 1)
+
+
+def near_open_sides(solver: Solver, width: float) -> Tensor:
+    """(*grid): 1 at a side through which something unknown may come in, and 0 far from any."""
+    grid = solver.grid
+    weights = torch.zeros(grid.shape, dtype=torch.float64)
+    for axis, points in enumerate(torch.meshgrid(*grid.coordinates(), indexing="ij")):
+        for rule, end in zip(grid.boundary[axis], (0, grid.extent[axis]), strict=True):
+            if rule not in ("wall", "periodic"):
+                distance = (points - grid.origin[axis] - end) / max(width, grid.spacing[axis])
+                weights = weights.maximum(torch.exp(-distance.square().clamp(max=30) / 2))
+    return weights
 
 
 class Bounds:

@@ -5,53 +5,91 @@ from functools import partial
 import numpy as np
 import torch
 
+from rplpo_fast.evaluation.forecaster import Forecaster
+from rplpo_fast.methods.ensemble.coefficients import approach, knob_of, refine
 from rplpo_fast.methods.ensemble.filter import BLOWS_UP
 from rplpo_fast.methods.ensemble.first_guess import guess
 from rplpo_fast.methods.ensemble.model import EnsembleModel
 from rplpo_fast.methods.ensemble.trials import Stretches
 from rplpo_fast.methods.ensemble.tuning import Search
-from rplpo_fast.methods.sensor_data import SensorData
+from rplpo_fast.methods.scales import coefficient_scale
+from rplpo_fast.methods.sensor_data import SensorData, trial_states
+from rplpo_fast.methods.settings import EnsembleSettings
 from rplpo_fast.runtime.blow_up import BlowUp
 from rplpo_fast.sensing.screening import allowing_gaps
+from rplpo_fast.training.processes import choose_device
 from rplpo_fast.training.task import SearchTask
 
+APPROACHING_FRAMES = 60  # over which a coefficient's order of magnitude is found
 FIRST_FACTOR, NARROWING = 3.0, 0.6  # a round's factor is the last one's to this power
+
+
+def estimate_coefficients(model: Forecaster, data: SensorData) -> None:
+    """For a model of any other method: settle its unknown numbers, and give it their intervals."""
+    if not model.unknown_numbers():
+        return
+    shared = {
+        name: getattr(model.settings, name)
+        for name in ("seed", "device", "typical", "tuning_frames")
+    }
+    settings = EnsembleSettings.create(epochs=1, **shared)
+    helper = EnsembleModel(model.sensors, model.solver, settings)
+    for name in ("mean", "std", "usual_times"):
+        helper.get_buffer(name).copy_(model.get_buffer(name))
+    helper.to(choose_device(settings.device))
+    EnsembleTask(helper, data).search(0)
+    model.intervals = helper.cpu().intervals
+
+
+def ensemble_task(model: EnsembleModel, data: SensorData) -> "EnsembleTask":
+    if data.states is not None:
+        raise ValueError("the ensemble learns from readings alone; leave out the full states")
+    if len(model.unknown_numbers()) < len(model.unknowns()):
+        raise ValueError(
+            "the ensemble learns coefficients that are single numbers; for a field or a series, "
+            'use method="assimilation"'
+        )
+    return EnsembleTask(model, data)
 
 
 class EnsembleTask(SearchTask):
     def __init__(self, model: EnsembleModel, data: SensorData) -> None:
-        if data.states is not None:
-            raise ValueError("the ensemble learns from readings alone; leave out the full states")
-        if any(value.numel() > 1 for value in model.unknowns()):
-            raise ValueError(
-                "the ensemble learns coefficients that are single numbers; for a field or a "
-                'series, use method="assimilation"'
-            )
         super().__init__(model, data)
         self.stretches = Stretches.of(
             data.given["readings"], data.times, self.settings.tuning_frames
         )
         self.misfits: np.ndarray | None = None
+        for value in model.unknown_numbers().values():
+            if not value:  # which no factor would move
+                scale = coefficient_scale(model, value, trial_states(model, data.readings))
+                value.detach().fill_(scale)
         with torch.no_grad():
             guess(model, data.given["readings"])
 
     @torch.no_grad()
     @allowing_gaps()
     def search(self, epoch: int) -> dict[str, float]:
-        model, search = self.model, Search(self.model, self.stretches)
+        model, numbers = self.model, self.model.unknown_numbers()
+        if epoch == 0 and numbers:
+            brief = Search(model, self.stretches.first(APPROACHING_FRAMES))
+            for value in numbers.values():
+                approach(brief, value)
+        search = Search(model, self.stretches)
         if epoch == 0:
             guessed = model.offset.clone()
             self._try_without_offsets(search)
             for offsets in (0 * guessed, guessed)[: 1 + bool(guessed.any())]:
                 search.attempt(partial(self._suit_chaos, offsets))
         search.fit_offsets()
-        for knob in search.knobs():
+        for knob in [*map(knob_of, numbers.values()), *search.knobs()]:
             search.walk(knob, FIRST_FACTOR ** (NARROWING**epoch))
         self._try_without_offsets(search)
         search.fit_offsets()
         search.fit_noises()
         if epoch == 1 and model.solver.equation.vectors and not model.presence.any(1).all():
             search.attempt(model.fading.zero_)
+        if numbers and search.best and epoch + 1 == self.settings.epochs:
+            model.intervals = dict(zip(numbers, refine(search, [*numbers.values()]), strict=True))
         if search.best is None:
             raise BlowUp(BLOWS_UP)
         self.misfits = misfits = search.best.misfits

@@ -11,7 +11,7 @@ from rplpo_fast.data.derived_solvers import check_covers
 from rplpo_fast.data.seeds import seed_of
 from rplpo_fast.data.stored_model import write_stored
 from rplpo_fast.methods.ensemble.analysis import Covariance
-from rplpo_fast.methods.ensemble.filter import Filter
+from rplpo_fast.methods.ensemble.filter import Doubt, Filter
 from rplpo_fast.methods.ensemble.watch import Watch
 from rplpo_fast.nn.arguments import check_steps
 from rplpo_fast.runtime.blow_up import BlowUp
@@ -89,7 +89,7 @@ class Tracker:
         self.remembered: list[Covariance] = []
         self.age = 0  # frames since the ensemble was last spread anew
         self.strayed = 0  # frames for which the flow has been lost
-        self.misfit = self.variance = self.excess = np.zeros(model.presence.shape)
+        self.misfit = self.variance = np.zeros(model.presence.shape)
         self.generator = torch.Generator(model.rest.device)
 
     @property
@@ -131,7 +131,6 @@ class Tracker:
         rejected, astray = watch.judge(reading, misfit, variance, ABSURD * steps.variation[:, None])
         believed = ~(np.isnan(reading) | rejected)
         self.misfit, self.variance = np.where(believed, misfit, np.nan), variance
-        self.excess = np.minimum(watch.excess() * variance, steps.variation[:, None] ** 2)
         if astray:
             members, self.age = self._recover(members, self.misfit), 0
             watch.give_up(steps.usual_misfit)
@@ -192,7 +191,7 @@ class Tracker:
         members, self.steady = steps.calm(self.members, self.steady)
         self.strayed = self.strayed + 1 if self.lost else 0
         try:
-            members = steps.step(steps.disturb(members, self.excess, self.generator), self.time)
+            members = steps.step(steps.disturb(members, self._doubt(), self.generator), self.time)
         except BlowUp:
             self.strayed = LONGEST_STRAY
         if self.strayed >= LONGEST_STRAY:
@@ -200,6 +199,10 @@ class Tracker:
             self.watch.give_up(steps.usual_misfit)
         moved = steps.sensors.sample((members - self.members).mean(0))
         return members, moved.cpu().numpy()
+
+    def _doubt(self) -> Doubt:
+        excess, most = self.watch.excess(), self.filter.variation[:, None] ** 2
+        return Doubt(excess, np.minimum(excess * self.variance, most))
 
     def _recover(self, members: Tensor, misfit: np.ndarray) -> Tensor:
         """Follow a change of level, and spread the members as widely as the misfit that is left."""
@@ -240,7 +243,7 @@ class Tracker:
         outlook = Outlook(*(members.new_empty(steps, *shape) for shape in shapes))
         for step in range(steps):
             self._seed(self.frames + step)
-            members = self.filter.disturb(members, None if step else self.excess, self.generator)
+            members = self.filter.disturb(members, None if step else self._doubt(), self.generator)
             members = self.filter.step(members, self.time + step * model.solver.dt)
             outlook.mean[step], outlook.spread[step] = moments(members)
             outlook.readings[step], outlook.readings_spread[step] = self.at_sensors(members)
@@ -263,7 +266,7 @@ class Tracker:
 
     def state(self) -> dict[str, Any]:
         """All that `restored` needs, as plain data and tensors."""
-        arrays = vars(self.watch) | {"excess": self.excess}
+        arrays = vars(self.watch) | {"variance": self.variance}
         return {
             "model": self.model.fingerprint(),
             **{name: getattr(self, name) for name in ("t0", "seed", "frames", "age", "strayed")},
@@ -280,7 +283,7 @@ class Tracker:
             raise ValueError(f"{origin} was saved by a tracker of another model; start a new one")
         tracker = cls(model, state["t0"], state["seed"])
         arrays = {name: values.numpy() for name, values in state["arrays"].items()}
-        tracker.excess, tracker.watch = arrays.pop("excess"), Watch(**arrays)
+        tracker.variance, tracker.watch = arrays.pop("variance"), Watch(**arrays)
         tracker.frames, tracker.age, tracker.cost = state["frames"], state["age"], state["cost"]
         tracker.strayed = state["strayed"]
         tracker.remembered = [

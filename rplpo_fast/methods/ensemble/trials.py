@@ -41,6 +41,10 @@ class Stretches(NamedTuple):
         stretch = readings[record, None, first : first + length]
         return cls(stretch.numpy(), [float(times[record, first])])
 
+    def first(self, frames: int) -> "Stretches":
+        count = math.ceil(frames / self.readings.shape[1])
+        return Stretches(self.readings[:count, :frames], self.t0[:count])
+
     @property
     def settling(self) -> int:
         """The first frames of each, which are not scored."""

@@ -38,6 +38,15 @@ class Knob(NamedTuple):
     pace: float = 1.0
     additive: bool = False
 
+    def is_free(self, step: float) -> bool:
+        """Whether the value is so far from its limits, in the logarithm."""
+        return (
+            self.low * math.exp(step)
+            < self.value.min()
+            <= self.value.max()
+            < self.high / math.exp(step)
+        )
+
     def turn(self, factor: float) -> bool:
         """Returns whether anything moved."""
         step = factor**self.pace
@@ -62,8 +71,12 @@ class Search:
         self.model, self.data = model, data
         self.widest = WIDEST * max(model.solver.grid.extent)
         self.readings = np.isfinite(data.readings[:, data.settling :]).sum()
+        self.restart()
+
+    def restart(self) -> None:
+        """Take the model's present values as the best so far."""
         self.best: Trial | None = None
-        self.cost = math.inf
+        self.cost = self.latest = math.inf
         self.attempt(lambda: True, 0)
 
     def attempt(self, change: Callable[[], object], numbers: int = 1) -> bool:
@@ -72,8 +85,9 @@ class Search:
         held = [*model.buffers(recurse=False), *model.unknowns()]
         before = [value.clone() for value in held]
         trial = None if change() is False else run_trial(model, self.data, self.best)
-        if trial and (cost := self._cost(trial)) < self.cost - LEAST_GAIN * numbers:
-            self.best, self.cost = trial, cost
+        self.latest = self._cost(trial) if trial else math.inf
+        if self.latest < self.cost - LEAST_GAIN * numbers:
+            self.best, self.cost = trial, self.latest
             return True
         for value, old in zip(held, before, strict=True):
             value.copy_(old)
@@ -95,19 +109,24 @@ class Search:
             if moves:
                 return
 
-    def knobs(self) -> list[Knob]:
-        """Each one's first direction is that in which a first guess more often has to go."""
+    def knobs(self, shaping: bool = True) -> list[Knob]:
+        """Those of the flow's statistics, and those `shaping` the members' covariance.
+
+        Each one's first direction is that in which a first guess more often has to go.
+        """
         model, grid = self.model, self.model.solver.grid
         lengths = min(grid.spacing) / 3, max(model.spacing / 2, max(grid.extent) / 20)
         knobs = [Knob(model.error_length, *lengths, pace=-0.6)]
         if not self.data.settling:
-            knobs.insert(0, Knob(model.start_length, *lengths, pace=0.5))
+            knobs.insert(0, Knob(model.start_length, lengths[0], max(grid.extent), pace=0.4))
+            knobs.insert(1, Knob(model.start_steepness, 1, 64))
         for field in model.presence.any(1).nonzero()[:, 0]:
             least = float(model.least_noise[field])
+            if model.inflow_error[field]:
+                knobs.append(Knob(model.inflow_error[field], least / 30))
             knobs.append(Knob(model.model_error[field], least / 30, pace=-1))
             knobs.append(Knob(model.noise[field], least, pace=-0.4))
-        return [
-            *knobs,
+        return knobs + shaping * [
             Knob(model.memory, 1, LONGEST_MEMORY, pace=1.5),
             Knob(model.localisation, max(grid.spacing), self.widest),
             Knob(model.relaxation, 0, MOST_RELAXATION, pace=0.2, additive=True),
@@ -121,7 +140,7 @@ class Search:
 
     def fit_offsets(self) -> None:
         """Move each gauge's offset by its mean misfit, of which the state has taken up a part."""
-        for _ in range(MOST_MOVES):
+        for _ in range(MOST_MOVES * bool(self.data.settling)):
             if not (self.best and self.try_offsets(1.25 * biases(self.best))):
                 break
 
