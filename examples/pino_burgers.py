@@ -74,7 +74,7 @@ def train(recipe, steps, frames=101, points=128, seed=0):
     torch.manual_seed(seed)
     tests, starts = random_starts(32, points), random_starts(steps * BATCH, points)
     grid, dt = rf.Grid(points, 1.0, "periodic"), 1 / (frames - 1)
-    solver = rf.Solver(burgers, grid, dt, order="spectral", scheme="etdrk4")
+    solver = rf.Solver(burgers, grid, dt, order="spectral", scheme="etdrk4", dealias=2 / 3)
     truth = solver.rollout(tests, frames - 1).transpose(1, 2)
 
     model, pde_loss = recipe(frames, points)
