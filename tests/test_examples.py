@@ -38,7 +38,7 @@ def test_the_ported_pino_is_the_original_and_learns():
     assert sizes[0] == sizes[1]
     u = torch.randn(2, 1, 26, 32)
     assert_close(*(loss(u) for _, loss in recipes), 1e-5)
-    _, error = example["train"](example["ported"], 60, frames=13, points=32)
+    _, error = example["train"](example["ported"], 100, frames=26, points=32)
     assert error < 0.5
 
 
