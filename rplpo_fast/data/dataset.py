@@ -78,7 +78,8 @@ class Dataset:
             for group, members in arrays.items():
                 file.create_group(group)
                 for name, values in members.items():
-                    file[group][name] = torch.as_tensor(values).numpy(force=True)
+                    is_tensor = isinstance(values, Tensor)  # a list of times must stay in float64
+                    file[group][name] = values.numpy(force=True) if is_tensor else values
 
     def _check_splits(self) -> None:
         frame = (len(self.solver.fields), *self.solver.grid.shape)

@@ -102,7 +102,8 @@ def _helpful(trials: Trials, found: list[Trial], before: float) -> tuple[Suggest
         return ()
     limit = min(trials.tolerance, max(2 * best, trials.enough), before / GAIN_TO_A_FIT)
     limit = max(limit, 1.01 * best)
-    return tuple(map(_suggestion, [found[0], *(t for t in found[1:] if t.residual < limit)]))
+    others = (t for t in found[1:] if t.residual < limit and t.kind != "term")  # mostly a repeat
+    return tuple(map(_suggestion, [found[0], *others]))
 
 
 def _suggestion(trial: Trial) -> Suggestion:

@@ -47,7 +47,9 @@ class Setup:
             raise ValueError(f"t0 must be a number, or one for each of {len(frames)} trajectories")
         equation = loss_fn.equation(**given)
 
-        def placed(value: Tensor) -> Tensor:
+        def placed(value: Tensor) -> Tensor | float:
+            if value.numel() == 1:
+                return float(value)
             last = options["channels_last"] and value.dim() == grid.ndim + 2
             return (value.movedim(-1, 1) if last else value).to(frames.device)
 

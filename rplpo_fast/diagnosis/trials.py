@@ -21,6 +21,7 @@ OVERHEAD = 2**13  # of an operation, in values
 PLAIN_WORK, ALL_PLAIN_WORK, FUSED_WORK = 2**26, 2**32, 2**30  # for a trial, for all, for a trial
 MOST_COMPILES = 3
 PROMISING = 0.8  # of the rough residual, to which a set-up must bring it to be worth a compile
+VANISHED = 1e-24  # of the squared terms
 DECISIVE = 0.1  # of the tolerance: nothing else need be tried
 ITERATIONS, DIFFERENCE, LEAST_GAIN = 6, 0.03, 0.95  # of a fit
 
@@ -41,6 +42,7 @@ class Trials:
         self.substeps, self._work = substeps, 0.0
         self._compiled = {_structure(setup)}
         self._scheme, self._is_stuck = setup.scheme, False
+        self._terms: Tensor | None = None
         self._rough = self.score(rough(setup))
         self._is_stuck = self.score(setup) > 1
 
@@ -50,7 +52,13 @@ class Trials:
     def score(self, setup: Setup) -> float:
         """The worst field's relative residual; infinite for a set-up that cannot run."""
         misfit = self.misfit(setup)
-        return math.inf if misfit is None else misfit.worst
+        if misfit is None:
+            return math.inf
+        if self._terms is None:
+            self._terms = misfit.change.sum()
+        # Any state is steady under an equation that has lost all its terms.
+        is_empty = setup.scheme is None and misfit.change.sum() < VANISHED * self._terms
+        return math.inf if is_empty else misfit.worst
 
     def misfit(self, setup: Setup, change: Tensor | None = None) -> Misfit | None:
         """In plain torch unless its kernel is there, or it is both slow so and promising."""

@@ -272,6 +272,8 @@ class Forecaster(TrainedModel):
     def driven_by(self, boundary: BoundarySpec | None = None, **coefficients: Any) -> Self:
         """This model under another drive, such as next week's tide, without training again.
 
+        A series that begins within the old one, or a step after its end, goes on from it.
+
         Args:
             boundary: as for `rf.Grid`: the rules that it was trained with, with other values.
             coefficients: by name, in place of those that are an `rf.Series`.

@@ -18,7 +18,7 @@ from rplpo_fast.nn.solver import Solver
 from rplpo_fast.readers import Recording
 from rplpo_fast.sensing.sensors import Sensors, counted_in_cells
 from rplpo_fast.workflows import physics
-from rplpo_fast.workflows.clock import SAME_STEP, first_times
+from rplpo_fast.workflows.clock import SAME_STEP, first_times, with_start
 from rplpo_fast.workflows.files import as_depths, describe, on_axes, read_file, time_step
 from rplpo_fast.workflows.grids import make_grid
 from rplpo_fast.workflows.settings import Layout, Train
@@ -140,6 +140,7 @@ def _case(recording: Recording, sensors: Sensors, solver: Solver, options: Layou
     if values.isinf().any():
         raise ValueError(f"{recording.path}: it has infinite values; store NaN for a bad reading")
     t0 = first_times(recording, options.t0, solver.dt) if solver.driven else 0.0
+    recording = with_start(recording, options.t0, solver.dt)
     if recording.at_sensors:
         return Case(values.contiguous(), sensors, solver, None, recording, t0)
     states = None if values.isnan().any() else values

@@ -1,6 +1,7 @@
 """One clock for a file's frames and for the series that drive them. Dates are Unix seconds."""
 
 import math
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from rplpo_fast.data.observed import start_times
 from rplpo_fast.readers import Recording
+from rplpo_fast.readers.spacing import later
 
 SAME_STEP = 1e-3
 
@@ -31,6 +33,15 @@ def parse_time(given: float | str) -> float:
             f"--t0 takes a number, or a date such as 2024-05-06T12:00, not {given}"
         ) from None
     return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+
+
+def with_start(recording: Recording, t0: float | str | None, dt: float) -> Recording:
+    """The recording on the clock of --t0, if it has none of its own."""
+    if t0 is None or recording.start is not None:
+        return recording
+    start = first_times(recording, t0, dt).numpy()
+    dated = later(np.zeros(len(start), "datetime64[us]"), start)
+    return replace(recording, start=dated if isinstance(t0, str) else start)
 
 
 def first_times(recording: Recording, t0: float | str | Tensor | None, dt: float) -> Tensor:

@@ -105,8 +105,9 @@ def test_a_file_without_times_needs_t0_to_be_forecast(command, truth):
     physics = f"--extent 2 --points nodes {ROD} {ENDS.format('plain.csv')} --sensor-stride 2"
     assert command("train", data, "-o bare", physics, QUICK)[0] == 0
     assert "--t0" in command("predict bare", data, "-o bare.nc")[1]
-    assert command("predict bare", data, "-o bare.nc --t0 0 --steps 20")[0] == 0
+    assert command("predict bare", data, "-o bare.nc --t0 1970-01-01 --steps 20")[0] == 0
     with xarray.open_dataset("bare.nc") as forecast:
+        assert forecast.time[0, 0] == np.datetime64("1970-01-01T09:50")
         np.testing.assert_allclose(forecast.u[0, -1], truth[-1], atol=0.03)
 
 

@@ -130,3 +130,11 @@ def test_sensors_and_their_interpolation_lie_on_the_nodes():
     assert lattice.positions[:, 0].unique().tolist() == [0, 1, 2]
     torch.testing.assert_close(spline(lattice, lattice(x[None] ** 2))[0], x**2)
     assert not lattice.lie_on(rf.Grid(grid.shape, grid.extent, grid.boundary))
+
+
+def test_start_times_keep_their_digits(tmp_path):
+    solver = rf.Solver(rf.equations.burgers(nu=0.1), rf.Grid(8, 1.0, "wall"), 0.1)
+    train = {"states": torch.zeros(2, 3, 1, 8), "t0": [T0 + 0.1, T0 + 7]}
+    rf.Dataset(solver, {"train": train}).save(tmp_path / "data.h5")
+    times = rf.Experiment().trial(rf.Dataset.load(tmp_path / "data.h5")).train.times
+    assert (times[:, 1] - T0).tolist() == pytest.approx([0.2, 7.1], abs=1e-6)

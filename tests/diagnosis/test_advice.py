@@ -203,7 +203,9 @@ def test_laplace_s_equation_has_terms_to_compare_with():
     loss_fn = rf.SteadyLoss(rf.equations.darcy(permeability=2.0, source=0), grid, backend="torch")
     assert rf.check(loss_fn, (x.exp() * y.sin())[None]).residual < 1e-4
     wrong = rf.check(loss_fn, (x.exp() * (2 * y).sin())[None])
-    assert not wrong and not any(s.kind == "coefficient" for s in wrong.suggestions)
+    assert not wrong and not any(
+        s.kind == "coefficient" or "leave" in s.advice for s in wrong.suggestions
+    )
 
 
 def test_each_frame_is_checked_at_its_own_time_and_a_wrong_start_is_found():
