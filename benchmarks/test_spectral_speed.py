@@ -139,8 +139,9 @@ def test_pino_training(record):
     train = example["train"]
     train(example["ported"], 20)  # compiles
     (ours, our_error), (theirs, their_error) = (
-        train(example[name], 300) for name in ("ported", "original")
+        train(example[name], 200) for name in ("ported", "original")
     )
     record("seconds", ours)
+    record("seconds with neuraloperator", theirs)
     record("share of neuraloperator's time", ours / theirs, at_most=0.5)
     record("test error, %", 100 * our_error, at_most=100 * their_error)

@@ -99,7 +99,7 @@ def train(recipe, steps, frames=101, points=128, seed=0):
     return seconds, errors.mean().item()
 
 
-def main(steps=300, **sizes):
+def main(steps=200, **sizes):
     errors = {}
     for recipe in [ported, original] if find_spec("neuralop") else [ported]:
         seconds, errors[recipe.__name__] = train(recipe, steps, **sizes)
