@@ -14,6 +14,7 @@ from rplpo_fast.methods.settings import SETTINGS
 from rplpo_fast.settings import SettingError, Settings, flag
 from rplpo_fast.studies.settings import Profile, Reproduce
 from rplpo_fast.workflows.settings import Check, Evaluate, Generate, Predict, Train
+from rplpo_fast.workflows.simulation_settings import Simulate
 
 BAD_INPUT, INTERRUPTED = 2, 130
 OUT_OF_MEMORY = ("can't allocate memory", "out of memory")  # as torch says it, on a CPU and a GPU
@@ -27,6 +28,7 @@ COMMANDS: dict[str, tuple[Any, ...]] = {
     "profile": (Profile,),
     "info": (Info,),
     "check": (Check,),
+    "simulate": (Simulate,),
     "generate": (Generate,),
     "train": (Train, *SETTINGS.values()),
     "evaluate": (Evaluate,),

@@ -6,6 +6,12 @@ from typing import Any
 DOES_NOT_FIT = DIVERGED = 1
 
 
+def simulate(**options: Any) -> None:
+    from rplpo_fast.workflows.simulate import simulate
+
+    print(f"Wrote {', '.join(map(str, simulate(**options)))}")
+
+
 def generate(**options: Any) -> None:
     from rplpo_fast.workflows.generate import generate_file
 

@@ -54,7 +54,7 @@ class Layout(Settings):
 class Domain(Settings):
     """The grid. One number stands for every axis"""
 
-    shape: tuple[int, ...] | None = setting(None, "cells, for sensor readings", spaced=True)
+    shape: tuple[int, ...] | None = setting(None, "cells, if not the file's", spaced=True)
     extent: tuple[float, ...] | None = setting(None, "lengths, if not the file's", spaced=True)
     origin: tuple[float, ...] | None = setting(
         None, "where each axis starts, if not where the file says, or 0", at_least=-inf, spaced=True

@@ -25,7 +25,19 @@ STRETCH_BYTES, STRETCH_STEPS = 2**22, 16  # of one rollout: enough to hide the c
 
 
 def simulate(start: str | Path | None = None, **keywords: Any) -> list[Path]:
-    """`rplpo-fast simulate`. Returns the files that it wrote."""
+    """`rplpo-fast simulate`: run an equation, by default a flood, from files and into files.
+
+    Args:
+        start: a file of the fields to start from, if the bed and `level` do not give them.
+        keywords: the command's flags, such as `bed="valley.asc"` and `boundary="wall"`.
+
+    Returns:
+        The files that it wrote.
+
+    Raises:
+        ValueError: a file or a setting is unsuitable, or the run blows up.
+        OSError: a file cannot be read or written.
+    """
     options = Simulate.create(start=start, **keywords)
     for library in "netCDF4", "xarray":
         optional_library(library)
