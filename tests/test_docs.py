@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/loss.md", "docs/equations.md", "docs/boundaries.md"]
+    "page", ["README.md", "docs/loss.md", "docs/equations.md", "docs/boundaries.md", "docs/time.md"]
 )
 def test_the_examples_run(page):
     names = {}

@@ -9,6 +9,7 @@ from torch import Tensor
 from rplpo_fast.nn.arguments import check_steps
 from rplpo_fast.nn.module import EquationModule
 from rplpo_fast.nn.options import SolverOptions
+from rplpo_fast.pde.boundary import AXES
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.pde.schemes import OneStep
@@ -17,6 +18,7 @@ from rplpo_fast.runtime import evaluate
 from rplpo_fast.runtime.interpreted import by_field
 from rplpo_fast.runtime.long_rollout import kept_frames
 from rplpo_fast.sensing.sensors import Sensors
+from rplpo_fast.torch_internals import can_look_at
 
 STEP, ROLLOUT, TENDENCY = Step(), Rollout(), Tendency()
 
@@ -70,6 +72,7 @@ class Solver(EquationModule):
                 f'step. Crank–Nicolson is implicit; got {self.scheme!r}, so use scheme="rk4"'
             )
         self._main = self._discretise(self._traced)
+        self._inflows = self._main.inflows() if "mean" not in self._per_field else []
 
     def forward(self, state: Tensor, /, **coefficients: Any) -> Tensor:
         """The state `dt` later.
@@ -156,4 +159,12 @@ class Solver(EquationModule):
                 'an "interior" boundary leaves the edge cells undefined, so it has a loss but no '
                 'step; use "outflow", "wall" or rf.Dirichlet'
             )
-        return self._state(state, "state")
+        state = self._state(state, "state")
+        for field, axis in self._inflows if state.is_cpu and can_look_at(state) else ():
+            if not state[:, field].any():
+                raise ValueError(
+                    f"{self._fields[field]} flows through a side of {AXES[axis]}, but the state is "
+                    f"at rest. An incompressible fluid would move at once, so start from a "
+                    f"state that carries the flow, or use artificial_compressibility"
+                )
+        return state

@@ -172,7 +172,8 @@ class End:
             height, out = height - self.at(level, 0), self.outward * (out - self.at(flow, 0))
             return out - (current - speed) * height, out - (current + speed) * height
 
-        count = depth + 1  # with more or fewer, some wave along the side grows
+        # With more cells or fewer, some wave along the side would grow.
+        count = depth + 1 if len(self.space.shape) > 1 else max(depth + 1, 3)
         for k in range(1, depth + 1):
             leaving, beyond = waves(*(self.extrapolated(x, -k, count) for x in (level, flow)))
             stays, entering = waves(self.at(level, k), self.at(flow, k))

@@ -80,6 +80,17 @@ class Discretisation:
         self.constants = list(constants.values())
         self._check_problem(order, dealias, any(node.op in CENTRAL for node in walk(traced)))
 
+    def inflows(self) -> list[tuple[int, int]]:
+        """The (field, axis) where a side drives an incompressible flow across itself."""
+        velocity = self._velocity() if self.equation.incompressible else ()
+        return [
+            (f, axis)
+            for axis, f in enumerate(velocity)
+            for side in self.grid.boundary[axis]
+            if isinstance(rule := rule_for(side, self.fields[f]), Dirichlet)
+            and (rule.value.any() if isinstance(rule.value, Tensor) else rule != Dirichlet(0))
+        ]
+
     def _space(self, order: int | str, signs: Sequence[Signs]) -> Space:
         grid, nodes = self.grid, self.grid.points == "nodes"
         period = []

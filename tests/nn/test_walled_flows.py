@@ -125,3 +125,13 @@ def test_the_lid_driven_cavity_has_ghias_centreline(points, size):
     centreline = (u[size // 2] + u[(size - 1) // 2]) / 2
     ours = np.interp(list(GHIA), grid.coordinates()[1], centreline)
     assert np.abs(ours - list(GHIA.values())).max() < 0.02
+
+
+def test_an_inflow_becomes_poiseuille_flow_but_cannot_start_from_rest():
+    boundary = {"x": (rf.Dirichlet({"u": 1, "v": 0}), "outflow"), "y": rf.Dirichlet(0)}
+    grid, state = rf.Grid((12, 12), (3.0, 1.0), boundary), torch.zeros(1, 2, 12, 12).double()
+    solver = rf.Solver(rf.equations.navier_stokes(nu=0.1), grid, 1.0, substeps=40, backend="torch")
+    with pytest.raises(ValueError, match="u flows through a side of x, but the state is at rest"):
+        solver(state)
+    state[:, 0], y = 1, grid.coordinates()[1]
+    assert_close(solver(state)[0, 0, -3], 6 * y * (1 - y), 0.01)
