@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from rplpo_fast import backends
 from rplpo_fast.data.seeds import seeded
 from rplpo_fast.data.stored_model import MODEL_FILE, read_stored
 from rplpo_fast.methods.assimilation.model import Assimilator
@@ -184,4 +185,7 @@ def _physical_solver(solver: Solver) -> Solver:
             )
     layout = ("channels_last", "mean", "std")
     options = {name: value for name, value in solver.options.items() if name not in layout}
+    if solver.backend == "triton":  # a model is set up on the CPU, and may be loaded there
+        backends.load("triton").check()
+        options["backend"] = "auto"
     return Solver(solver.equation, solver.grid, solver.dt, **options)
