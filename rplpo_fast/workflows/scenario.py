@@ -1,6 +1,7 @@
 """What `simulate` runs: the solver, the start, the clock and the gauges that its settings give."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -51,8 +52,7 @@ def prepare(options: Simulate) -> Scenario:
         values["bed"] = _on_grid(survey, grid, options.bed).to(dtype).expand(1, *grid.shape)
     equation = equation(**values).on(grid.ndim)
     bed = _elevation(equation, grid)
-    if options.datum is not None:
-        grid = _with_depths(grid, bed, options.datum)
+    grid = _over_the_bed(grid, bed, options)
     start = _start(options, equation, grid, given, bed).to(choose_device(options.device), dtype)
     stepping = physics.stepping(options)
     t0, dt, steps = _clock(options, given, Solver(equation, grid, 1.0, **stepping))
@@ -148,27 +148,38 @@ def _elevation(equation: Equation, grid: Grid) -> Tensor | None:
     return None
 
 
-def _with_depths(grid: Grid, bed: Tensor | None, datum: float) -> Grid:
-    """With each level that a side holds h at turned into the depths along that side."""
-
-    def depths(level: Any, floor: Tensor) -> Any:
-        if isinstance(level, Series):
-            levels = level.values.reshape(-1, *[1] * floor.dim())
-            return Series(level.times, (levels + datum - floor).clamp(min=0))
-        if callable(level):
-            raise ValueError("leave out --datum: a function must give the depth itself")
-        return (level + datum - floor).clamp(min=0)
+def _over_the_bed(grid: Grid, bed: Tensor | None, options: Simulate) -> Grid:
+    """With the levels and the rivers that its sides hold as depths and discharges along them."""
+    if bed is None:
+        options.refuse(["datum", "channel"], "the equation has no bed")
+        return grid
 
     def side(rule: Rule, axis: int, high: int) -> Rule:
-        if not isinstance(held := rule_for(rule, "h"), Dirichlet):
-            return rule
-        if bed is None:
-            raise ValueError("leave out --datum: the equation has no bed")
-        rules = {name: rule_for(rule, name) for name in named_fields(rule)}
-        return rules | {"h": Dirichlet(depths(held.value, bed.select(axis, -high)))}
+        floor, flow = bed.select(axis, -high), f"q{AXES[axis]}"
+        changes: dict[str, Callable[[Any], Tensor]] = {}
+        if (datum := options.datum) is not None:
+            changes["h"] = lambda level: (level + datum - floor).clamp(min=0)
+        if options.channel:  # each part of a section carries what Manning's law gives its depth
+            carried = (floor.min() + options.channel - floor).clamp(min=0) ** (5 / 3)
+            width = math.prod(grid.spacing) / grid.spacing[axis]
+            changes[flow] = lambda total: (1 - 2 * high) * total * carried / (width * carried.sum())
+        held = {
+            name: Dirichlet(_along(own.value, change, floor.dim()))
+            for name, change in changes.items()
+            if isinstance(own := rule_for(rule, name), Dirichlet)
+        }
+        return {name: rule_for(rule, name) for name in named_fields(rule)} | held if held else rule
 
     sides = ((side(low, a, 0), side(high, a, 1)) for a, (low, high) in enumerate(grid.boundary))
     return replace(grid, boundary=tuple(sides))
+
+
+def _along(value: Any, change: Callable[[Any], Tensor], ndim: int) -> Tensor | Series:
+    if isinstance(value, Series):
+        return Series(value.times, change(value.values.reshape(-1, *[1] * ndim)))
+    if callable(value):
+        raise ValueError("--datum and --channel apply to numbers and files, and not to a function")
+    return change(value)
 
 
 def _start(

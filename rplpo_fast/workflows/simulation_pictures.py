@@ -42,6 +42,8 @@ def draw_run(run: Any, grid: Grid, path: Path) -> None:
         draw.field(panels[1], grid, _values(run["max_depth"]), "greatest depth", colours="Blues")
     else:
         shows = [_field(p, run[name], grid, shown) for p, name in zip(panels, names, strict=False)]
+    for panel in panels[: len(names) + water]:
+        panel.locator_params("x", nbins=3)  # a survey's eastings are long
     cursor = None
     if "sensor" in run:
         places = [run[f"sensor_{axis}"].values for axis in AXES[: grid.ndim]]

@@ -24,6 +24,12 @@ class Water(Settings):
     datum: float | None = setting(
         None, "what a side holds h at is a level above this elevation, not a depth", at_least=-inf
     )
+    channel: float | None = setting(
+        None,
+        "a side's discharge is a river's whole inflow, which enters where the bed is within this "
+        "height of the side's lowest point",
+        at_least=1e-6,
+    )
 
 
 class Reading(Settings):

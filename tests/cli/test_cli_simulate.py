@@ -86,6 +86,14 @@ def test_a_dated_hydrograph_fills_a_dry_window_of_the_survey(simulate, tmp_path)
     assert Image.open("run.gif").n_frames == 3
 
 
+def test_a_rivers_whole_inflow_enters_by_its_channel(simulate):
+    river = "--boundary x=wall,y=wall/dirichlet:qy=3 --channel 0.5"
+    simulate(f"--bed bed.asc {river} --duration 0.1 --dt 0.1")
+    with xarray.open_dataset("simulation.nc") as run:
+        assert 4 * float(run.h[-1].sum()) == pytest.approx(0.3, rel=1e-5)
+        assert run.h[-1, -1, 0] > run.h[-1, -1, 2] > 0 == run.h[-1, -1, 4:].max()
+
+
 def test_any_equation_runs_in_one_dimension(simulate):
     x = (np.arange(32) + 0.5) / 32
     xarray.Dataset({"u": ("x", np.where(x < 0.25, 1.0, 0.0))}, {"x": x}).to_netcdf("step.nc")
