@@ -228,9 +228,10 @@ class Rules:
     def _opened(self, end: End, incoming: Incoming | None) -> dict[int, Cells]:
         """The ghosts that let waves out, for an equation that says what its waves are."""
         leaves, place = self.space.leaves(), {field_symbol(f): f for f in range(len(self.fields))}
+        notes = ("radiating", "long_waves") if self.grid.ndim < 3 else ("radiating",)
         for f, rate in enumerate(self.rates):
             u, depth = field_symbol(f), max(self._depth(end, g) for g in place.values())
-            for note in (n for n in walk([rate]) if n.op in ("radiating", "long_waves")):
+            for note in (n for n in walk([rate]) if n.op in notes):
                 upwind = self._degree(f, end.axis) >= UPWIND
                 if upwind and not incoming:  # an upwind flux takes nothing from copied ghosts
                     return {}
