@@ -45,7 +45,7 @@ def test_vorticity_loss(race_torch, device, shape):
     race_torch(VorticityLoss(shape, device))
 
 
-@shapes((64,), (128,), (256,), (200,), (1024,), (127,))
+@shapes((64,), (128,), (256,), (1024,), (100,), (200,), (127,))
 def test_burgers_loss(race_torch, device, shape):
     race_torch(BurgersLoss(shape, device))
 
