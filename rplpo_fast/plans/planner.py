@@ -172,13 +172,14 @@ class Planner:
 
     def fill(self, state: Sequence[Buffer], time: Node) -> list[Statement]:
         """All that a tendency at `time` needs besides the state's own cells."""
-        problem, refresh = self.problem, self.coefficients.refresh(time)
+        problem, first = self.problem, self.coefficients.refresh(time)
         fill = Fill(dict(zip(state, problem.sides, strict=True)))
         closures = [self.closure(state, time, axis) for axis in problem.space.axes]
         if not (problem.closures and problem.corners):
-            return [fill, *refresh, *chain(*closures)]
-        by_axis = ((replace(fill, axes=[a]), *edges) for a, edges in enumerate(closures))
-        return [*refresh, *chain(*by_axis)]
+            return [fill, *first, *chain(*closures)]
+        for axis, edges in enumerate(closures):
+            first += replace(fill, axes=[axis]), *edges
+        return first
 
     def closure(
         self, state: Sequence[Buffer], time: Node, axis: int, pins: bool = False

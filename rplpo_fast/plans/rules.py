@@ -146,7 +146,8 @@ class Rules:
         """
         closures, margin = [], self.needed.get(coefficient)
         for axis in self.space.axes if margin and self.high_order else ():
-            beside, cells = self._beside(coefficient, axis, terms), {}
+            beside = self._beside(coefficient, axis, terms)
+            cells: Cells = {}
             for high, depth in enumerate(margin[axis] if margin else ()):
                 rule = self.grid.boundary[axis][high]
                 if all(self._goes_on(rule_for(rule, self.fields[f]), f, axis) for f in beside):

@@ -90,8 +90,8 @@ class _Side:
 
     def _cells(self, name: str) -> Cell:
         """Of a field, or of a coefficient."""
-        values, dim = self.fields.get(name), self.axis - self.grid.ndim
-        values = self.equation.coefficients[name] if values is None else values
+        values: Any = self.fields[name] if name in self.fields else self.equation.coefficients[name]
+        dim = self.axis - self.grid.ndim
         if not isinstance(values, Tensor):
             return lambda _: values
         values = values if name in self.fields else self._widened(values)
