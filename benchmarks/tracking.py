@@ -62,7 +62,7 @@ def twin_rows(name, options):
     for seed in range(options.seeds):
         (model, seconds), twin = fitted(name, seed % options.fits), TWINS[name](seed)
         row = {"seed": seed, "seconds to fit": seconds} | errors(model, twin, twin.readings, seed)
-        if not seed:
+        if options.smooth and not seed:
             smoothed = errors(model, twin, twin.readings, seed, lag=16)
             row |= {f"smoothed {key}": value for key, value in smoothed.items()}
         yield row
@@ -109,12 +109,15 @@ def left_out(solver, places, levels, gauge, scored, options):
     along = places[:, -1]
     between = torch.tensor([np.interp(along[gauge], along[others], row[others]) for row in levels])
     truth, sensors = levels[scored, gauge], rf.Sensors.at(solver.grid, places[others])
-    models = [fit(readings, sensors, solver, seed=seed) for seed in range(options.fits)]
+    models = [
+        fit(readings, sensors, solver, seed=seed, preset=options.preset)
+        for seed in range(options.fits)
+    ]
     for seed in range(options.seeds):
         model, seconds = models[seed % options.fits]
         row = {"seed": seed, "gauge": gauge, "seconds to fit": seconds, "signal": 1e3 * rms(truth)}
         for name, lag in {"tracked": 0, "smoothed": 16}.items():
-            if lag and seed:
+            if lag and (seed or not options.smooth):
                 continue
             found = model.smooth(readings, lag=lag, seed=seed)
             mean, spread = (everywhere.sample(x)[scored, 0, gauge] for x in found[:2])
@@ -164,6 +167,8 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", default=[*TWINS, "ks:faults", "basin:faults"])
     parser.add_argument("--seeds", type=int, default=10, help="of the noise and the ensemble")
     parser.add_argument("--fits", type=int, default=10, help="how many of them are fitted anew")
+    parser.add_argument("--smooth", action="store_true", help="also smooth, for the first seed")
+    parser.add_argument("--preset", default="full", help="for the laboratory data")
     parser.add_argument("--beach", type=Path, help="the folder that holds ts3a.txt")
     parser.add_argument("--monai", type=Path, help="the folder of the bathymetry and the gauges")
     parser.add_argument("--store", type=Path, help="a JSON file, whose other cases are kept")

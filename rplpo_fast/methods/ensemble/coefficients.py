@@ -73,7 +73,7 @@ def _step(search: Search, values: list[Tensor], steps: list[float]) -> np.ndarra
     found = np.array([[0, np.inf]] * len(values)).T
     pairs = [_either_side(search, *each) for each in zip(values, steps, strict=True)]
     usable = [at for at, pair in enumerate(pairs) if pair is not None]
-    if usable and (middle := run_trial(search.model, search.data)):
+    if usable and (middle := run_trial(search.model, search.data, None, search.settled)):
         below, above = np.array([pairs[at] for at in usable]).swapaxes(0, 1)
         found[:, usable] = np.array(_newton(below, _costs(search, middle), above))
     for value, move, step in zip(values, found[0], steps, strict=True):
@@ -101,7 +101,7 @@ def _either_side(search: Search, value: Tensor, step: float) -> list[np.ndarray]
     held, trials = value.clone(), []
     for sign in (-1, 1):
         value.copy_(held * math.exp(sign * step))
-        trials.append(run_trial(search.model, search.data))
+        trials.append(run_trial(search.model, search.data, None, search.settled))
     value.copy_(held)
     costs = [_costs(search, trial) for trial in trials if trial]
     return costs if len(costs) == 2 else None

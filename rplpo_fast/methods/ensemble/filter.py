@@ -171,7 +171,7 @@ class Filter:
             expected = seen.mean(0)
             departures = (seen - expected).T.to(members)
             covariance = taper.weigh(Covariance.of(members, departures), sensors)
-            if weight:
+            if weight and number < len(remembered):
                 covariance = covariance.blended(remembered[number], weight)
             remembered[number : number + 1] = [covariance] * bool(self.memory)
             used = believed.ravel()[block]

@@ -80,6 +80,8 @@ class EnsembleTask(SearchTask):
             self._try_without_offsets(search)
             for offsets in (0 * guessed, guessed)[: 1 + bool(guessed.any())]:
                 search.attempt(partial(self._suit_chaos, offsets))
+        if model.memory == 1:
+            search.start_settled()
         search.fit_offsets()
         for knob in [*map(knob_of, numbers.values()), *search.knobs()]:
             search.walk(knob, FIRST_FACTOR ** (NARROWING**epoch))

@@ -7,12 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rplpo_fast.methods.ensemble.filter import YOUNG
 from rplpo_fast.methods.ensemble.model import EnsembleModel
 from rplpo_fast.methods.ensemble.tracker import Tracker
 from rplpo_fast.runtime.blow_up import BlowUp
 
 LONG = 64  # frames, from which a record's beginning is left to the filter to settle in
 SETTLING = 0.25  # of such a record
+HANDOVER = 10  # frames in which members that another trial settled get used to new values
 HEAD_START, BEHIND = (
     0.3,
     4.0,
@@ -56,23 +58,37 @@ class Trial(NamedTuple):
     """`costs` is each (stretch, frame)'s negative log likelihood.
 
     `misfits` are the errors of the forecasts of the scored readings, and `variances` what the
-    filter expected of their squares. Both are (stretch, time, field, sensor).
+    filter expected of their squares. Both are (stretch, time, field, sensor). `settled` is each
+    stretch's members shortly before its scored frames.
     """
 
     costs: np.ndarray
     misfits: np.ndarray
     variances: np.ndarray
+    settled: list[Tensor]
 
 
-def run_trial(model: EnsembleModel, data: Stretches, rival: Trial | None = None) -> Trial | None:
-    """How a model does. It is None if it blows up, or falls far behind a `rival`."""
+def run_trial(
+    model: EnsembleModel,
+    data: Stretches,
+    rival: Trial | None = None,
+    settled: list[Tensor] | None = None,
+) -> Trial | None:
+    """How a model does. It is None if it blows up, or falls far behind a `rival`.
+
+    Given another trial's `settled` members, it goes on from those.
+    """
+    handover, members = max(data.settling - HANDOVER, 1), []
     costs = np.zeros(data.readings.shape[:2])
     misfits, variances = (np.full(data.readings.shape, np.nan) for _ in range(2))
     hopeless = HOPELESS * np.isfinite(data.readings).sum()
     lag = scored_lag = squares = 0.0
     for at, (record, t0) in enumerate(zip(data.readings, data.t0, strict=True)):
         tracker = Tracker(model, t0, model.settings.seed + at)
-        for frame, reading in enumerate(record):
+        if settled:
+            tracker.members, tracker.frames, tracker.age = settled[at], handover, YOUNG
+        for frame, reading in list(enumerate(record))[tracker.frames :]:
+            members += [tracker.members] * (frame == handover and data.settling > 0)
             tracker.cost = 0.0
             try:
                 tracker.take(reading)
@@ -93,4 +109,4 @@ def run_trial(model: EnsembleModel, data: Stretches, rival: Trial | None = None)
             far_on = at * len(record) + frame > HEAD_START * costs.size
             if lag > hopeless or (far_on and scored_lag > BEHIND * math.sqrt(squares)):
                 return None
-    return Trial(costs, misfits, variances)
+    return Trial(costs, misfits, variances, members)

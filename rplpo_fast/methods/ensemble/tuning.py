@@ -71,7 +71,17 @@ class Search:
         self.model, self.data = model, data
         self.widest = WIDEST * max(model.solver.grid.extent)
         self.readings = np.isfinite(data.readings[:, data.settling :]).sum()
+        self.settled: list[Tensor] | None = None
         self.restart()
+
+    def start_settled(self) -> None:
+        """Begin all further trials where the best one had settled.
+
+        How soon a filter locks on to a chaotic flow is luck, which would drown what the values do.
+        """
+        if self.best and self.best.settled:
+            self.settled = self.best.settled
+            self.restart()
 
     def restart(self) -> None:
         """Take the model's present values as the best so far."""
@@ -84,7 +94,7 @@ class Search:
         model = self.model
         held = [*model.buffers(recurse=False), *model.unknowns()]
         before = [value.clone() for value in held]
-        trial = None if change() is False else run_trial(model, self.data, self.best)
+        trial = None if change() is False else run_trial(model, self.data, self.best, self.settled)
         self.latest = self._cost(trial) if trial else math.inf
         if self.latest < self.cost - LEAST_GAIN * numbers:
             self.best, self.cost = trial, self.latest
@@ -126,6 +136,8 @@ class Search:
                 knobs.append(Knob(model.inflow_error[field], least / 30))
             knobs.append(Knob(model.model_error[field], least / 30, pace=-1))
             knobs.append(Knob(model.noise[field], least, pace=-0.4))
+        if self.settled:  # a chaotic flow damps fine errors, which would stand in for smaller ones
+            knobs.append(knobs.pop(0))
         return knobs + shaping * [
             Knob(model.memory, 1, LONGEST_MEMORY, pace=1.5),
             Knob(model.localisation, max(grid.spacing), self.widest),
