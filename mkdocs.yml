@@ -25,14 +25,19 @@ nav:
   - Getting started:
       - Overview: index.md
       - loss.md
+      - porting.md
       - tutorial.md
       - examples.md
   - Guides:
       - equations.md
       - boundaries.md
+      - time.md
+      - spectral.md
+      - shocks.md
       - check.md
       - files.md
       - data.md
+      - tracking.md
       - training.md
       - assimilation.md
       - pino.md
