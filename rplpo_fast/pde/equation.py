@@ -75,7 +75,7 @@ class Equation:
         >>> drag = rf.equation(lambda u, *, rate: -rate * u)
         >>> damped = rf.equations.burgers(nu=0.01) + drag(rate=0.5)
         >>> damped.coefficients
-        {'nu': 0.01, 'rate': 0.5}
+        {'rate': 0.5, 'nu': 0.01}
     """
 
     def __init__(
