@@ -101,4 +101,4 @@ def test_monai_gradient_memory(record, tank):
 
     record("states held", peak_memory_with_scratch(gradient, CPU) / start.nbytes, at_most=100)
     assert bed.grad.isfinite().all()
-    record("largest gradient", bed.grad.abs().max().item())
+    record("largest gradient, in mm² a mm", 1000 * bed.grad.abs().max().item(), at_most=1)

@@ -36,7 +36,7 @@ def on_faces(u, rise, dim):
     return cut(u + rise, dim, 0, 1).unbind(1), cut(u - rise, dim, 1, 0).unbind(1)
 
 
-def flood(state, spacing, boundary, bed, substep, manning=None, g=9.81, least=1e-6):
+def flood(state, spacing, boundary, bed, substep, manning=None, g=9.81, least=1e-5):
     """Audusse's second-order scheme with HLL fluxes, and the slowing of films within a substep."""
     h, q, bed = state[:, :1], state[:, 1:], bed[None]
     depth, size = h.clamp(min=least), (q.square().sum(1, keepdim=True) + 1e-30).sqrt()

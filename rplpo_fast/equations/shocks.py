@@ -157,7 +157,7 @@ def flood(
     g: Operand = 9.81,
     bed: Operand = 0,
     manning: Operand = 0,
-    min_depth: Operand = 1e-6,
+    min_depth: Operand = 1e-5,
 ) -> list[Node]:
     """Shallow water with bores, wetting and drying, in 1-D or 2-D.
 
