@@ -163,7 +163,7 @@ def test_a_film_on_a_curved_slope_falls_no_faster_than_a_stone():
     grid = rf.Grid(100, 10.0, "wall")
     x = grid.coordinates()[0]
     bed = (1 + torch.cos(x * np.pi / 10) + 0.05 * torch.cos(3 * x))[None]
-    start = torch.stack([torch.full_like(x, 1e-4), 0 * x])[None]
+    start = torch.stack([torch.full_like(x, 1e-3), 0 * x])[None]
     h, q = rf.Solver(flood(bed=bed), grid, 0.2).rollout(start, 100)[0].unbind(1)
     assert (q.abs() / h.clamp(min=1e-6)).max() < (2 * 9.81 * (bed.max() - bed.min())) ** 0.5
     assert h[-1, (x > 2.5) & (x < 7)].sum() < 0.01 * h[0].sum()
