@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from rplpo_fast.data.outputs import writing
@@ -83,9 +83,11 @@ def arrows(panel: Axes, grid: Grid, vector: np.ndarray, title: str, largest: flo
 
 
 def clock_along_x(panel: Axes, times: np.ndarray) -> None:
-    panel.set_xlabel("time")
     if times.dtype.kind == "M":
-        panel.xaxis.set_major_formatter(ConciseDateFormatter(panel.xaxis.get_major_locator()))
+        panel.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=2, maxticks=6))
+        panel.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
+    else:
+        panel.set_xlabel("time")
 
 
 def sensors(panel: Axes, grid: Grid, positions: np.ndarray, names: Sequence[str] = ()) -> None:

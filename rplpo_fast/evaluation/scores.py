@@ -71,7 +71,7 @@ def evaluate(
         )
     steps = min(steps, readings.shape[1] - model.history)
     replay = Replay(model, replace(test, readings=(readings := _sound(readings))), train)
-    truth = readings if test.clean is None else test.clean.cpu()
+    truth = readings if test.clean is None else _sound(test.clean.cpu())
     records = [truth, *([] if train is None else [_sound(train.readings.cpu())])]
     known = torch.cat([record.flatten(0, 1).double() for record in records])
     scores: Scores = defaultdict(dict)

@@ -252,9 +252,9 @@ class Tracker:
     def at_sensors(self, members: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the spread of what the gauges would read of some members."""
         mean, spread = moments(self.model.sensors.sample(members))
-        return mean + self.model.offset + self._tensor(self.watch.datum).to(mean), spread.hypot(
-            self.model.noise
-        )
+        offsets = self.model.offset + self._tensor(self.watch.datum).to(mean)
+        noise = self.model.noise * self.model.presence.any(1, keepdim=True)
+        return mean + offsets, spread.hypot(noise)
 
     def save(self, path: str | Path) -> None:
         """Write the tracker to a file, from which `model.resume(path)` goes on exactly.
