@@ -1,7 +1,5 @@
 """Waves leave through "outflow", and come in through `rf.Incoming`."""
 
-import math
-
 import numpy as np
 import pytest
 import torch
@@ -128,7 +126,7 @@ def test_fused_open_edges_and_their_gradients(name, backend, device):
     pair[:, :, 0] += 1
     inputs = *pair, noise(3, SHAPE[1]), TERRAIN
     expected = outcome(lambda *x: loss(*x, backend="torch"), *inputs)
-    assert math.sqrt(expected[0]) < 1  # though the depths are rough, no ghost cell is dry
+    assert expected[0] < 1  # though the depths are rough, no ghost cell is dry
     assert_close(outcome(loss, *inputs, device=device), expected)
 
 
