@@ -27,6 +27,7 @@ from rplpo_fast.stencil.graph import (
 )
 from rplpo_fast.stencil.operations import sqrt
 
+MAX_URGENCY = 100  # times the speed of a cell's waves
 MAX_FROUDE = 100
 OVERLAP = 1 / 64  # of the depth; with much more, a standing jump never settles
 TINY = 1e-30
@@ -193,7 +194,16 @@ def flood(
         for k, q, u in zip(forces, flow, velocity, strict=True)
     ]
     speeds = [abs(u) + sqrt(g * water.deepest(depth)) for u in velocity]
-    rise = long_waves(rise, h + bed, celerity, flow, [*velocity])
+    # Such a step is too coarse for a flow far from its balance. Away from fronts, friction then
+    # counts as a faster wave, though never as one so fast that a film could collapse the step.
+    level = h + bed
+    for axis, (q, step) in enumerate(zip(flow, spacing(), strict=True)):
+        push = g * h * (shifted(level, axis, 1) - shifted(level, axis, -1)) / (2 * step)
+        unsteady = smaller(abs(push + friction * q) / (friction * discharge + TINY), value(1))
+        smooth = add_all(abs(shifted(h, axis, cells) - h) for cells in (1, -1)) < h / 4
+        urgency = 2 * step * friction * unsteady
+        speeds[axis] += where(smooth, 1, 0) * urgency / (1 + urgency / (MAX_URGENCY * celerity))
+    rise = long_waves(rise, level, celerity, flow, [*velocity])
     return [*(at_speed(rate, *speeds) for rate in (rise, *rates)), ZERO][:3]
 
 

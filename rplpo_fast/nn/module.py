@@ -39,7 +39,7 @@ R = TypeVar("R")
 Values = dict[str, Coefficient]  # the equation's coefficients, in its order
 ABSENT, NUMBER = Kind.ABSENT, Kind.NUMBER  # an enum's members are slow to look up
 PREFIX = "coefficient_"  # keeps a coefficient's name from hiding one of Module's
-FIXED = {"grid", "dt", "equation", "options", *LossOptions.__annotations__}
+FIXED = {"grid", "boundary", "t0", "dt", "equation", "options", *LossOptions.__annotations__}
 
 
 class EquationModule(Holder):

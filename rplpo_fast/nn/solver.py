@@ -129,6 +129,8 @@ class Solver(EquationModule):
         check_steps(steps, every)
         if sensors is not None and not isinstance(sensors, Sensors):
             raise TypeError(f"sensors must be an rf.Sensors; got {sensors!r:.80}")
+        if sensors is not None and not sensors.lie_on(self._grid):
+            raise ValueError(f"the sensors are on {sensors.grid}, but the solver is on {self.grid}")
         observe = torch.clone if sensors is None else sensors
         if steps == 0:
             frames = observe(self._state(state, "state")[:, None])

@@ -81,6 +81,7 @@ class Problem:
     nonnegative: tuple[int, ...]
     constants: tuple[str, ...]  # the numbers that a module fixes, dt first
     varying: tuple[int, ...] = ()  # the coefficients that an exponential scheme cannot take exactly
+    series: tuple[int, ...] = ()  # those that change in time, where substeps are chosen
     passes_nan: bool = False
 
     def __post_init__(self) -> None:
@@ -221,7 +222,9 @@ class Problem:
         if self.dealias:
             terms = [self.space.dealiased(term, self.fields, self.dealias) for term in terms]
         driven = [value for closure in self.closures for value in closure.values]
-        return Stiffness(terms, self.fields, driven, self.space, self.positive, self.nonnegative)
+        series = [self.coefficients[i] for i in self.series]
+        signs = self.positive, self.nonnegative
+        return Stiffness(terms, self.fields, series, driven, self.space, *signs)
 
 
 def _described(part: Any) -> Any:

@@ -13,6 +13,7 @@ from rplpo_fast.stencil.graph import (
     Node,
     add_all,
     dependents,
+    number,
     rewrite,
     substitute,
     symbol,
@@ -22,6 +23,8 @@ from rplpo_fast.stencil.graph import (
 from rplpo_fast.stencil.linearity import SPATIAL, jacobian_terms
 
 POLYNOMIAL = ("add", "sub", "neg", "mul")
+# The radians that a frame counts as, if a function of time jumps or bends in it.
+BREAKS = {"lt": 40, "le": 40, "sign": 40, "maximum": 3, "minimum": 3, "abs": 3}
 FLAT_BEYOND = 30  # the size of an argument past which exp and tanh no longer change in time
 
 
@@ -54,6 +57,7 @@ class Stiffness:
         self,
         tendencies: Sequence[Node],
         fields: Sequence[Node],
+        series: Sequence[Node],
         driven: Sequence[Node],
         space: Space,
         positive: Sequence[int],
@@ -71,9 +75,9 @@ class Stiffness:
             for row, tendency in enumerate(tendencies)
             for speeds in dict.fromkeys(n.args[1:] for n in walk([tendency]) if n.op == "at_speed")
         ]
-        self.turning = [self._place(rate) for rate in _turning([*tendencies, *driven])]
+        self.turning = [self._place(rate) for rate in _turning([*tendencies, *driven], fields)]
         self.factors = list(self._places)
-        moving = dependents(self.factors, [*fields, TIME])
+        moving = dependents(self.factors, [*fields, *series, TIME])
         self.moving = [i for i, factor in enumerate(self.factors) if factor in moving]
         slopes = dependents(self.factors, (n for n in moving if n.op == "stencil" or _sharpens(n)))
         self.slopes = {i for i, factor in enumerate(self.factors) if factor in slopes}
@@ -127,14 +131,24 @@ def _is_curved(node: Node, moving: set[Node]) -> bool:
     return node.op != "div" or node.args[1] in moving
 
 
-def _turning(roots: Sequence[Node]) -> list[Node]:
-    """The rates at which the arguments of sines, exponentials and the like change with time."""
-    timed = dependents(roots, [TIME])
+def _turning(roots: Sequence[Node], fields: Sequence[Node]) -> list[Node]:
+    """How fast functions of time turn: sines, exponentials, quotients, and switches when due."""
+    timed, stated = dependents(roots, [TIME]), dependents(roots, fields)
     spatial = dependents(roots, (node for node in walk(roots) if node.op in (*SPATIAL, "at_speed")))
-    rates = []
-    for node in walk(roots):
-        if node in timed and node not in spatial and node.op in ("sin", "cos", "exp", "tanh"):
-            rate = Pullback(node.args, [ONE], [TIME]).cells[TIME]
-            flattens = node.op in ("exp", "tanh")
+    dt, rates = number("dt"), []
+    for node in (node for node in walk(roots) if node in timed and node not in spatial):
+        if node.op in ("sin", "cos", "exp", "tanh"):
+            rate, flattens = _rate(node.args[0]), node.op in ("exp", "tanh")
             rates.append(where(abs(node.args[0]) < FLAT_BEYOND, rate, 0) if flattens else rate)
+        elif node.op == "div" and (divisor := node.args[1]) in timed and divisor not in stated:
+            rates.append(_rate(divisor) / divisor)
+        elif node.op in BREAKS and node not in stated:
+            gap = node.args[0] - (node.args[1] if node.args[1:] else ZERO)
+            rate = _rate(gap)
+            due = (gap * rate <= 0) & (abs(gap) < 1.001 * dt * abs(rate))
+            rates.append(where(due, BREAKS[node.op] / dt, 0))
     return rates
+
+
+def _rate(expression: Node) -> Node:
+    return Pullback([expression], [ONE], [TIME]).cells.get(TIME, ZERO)

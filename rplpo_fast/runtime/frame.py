@@ -16,7 +16,6 @@ from rplpo_fast.runtime.request import Numbers, Request
 from rplpo_fast.runtime.step_rule import StepRule
 
 KINK_MARGIN = 6  # a kink costs any scheme its order
-CELLS_SAMPLED = 64  # of a series of fields
 _BENDS = WeakTensorKeyDictionary()  # a long record takes far longer to look through than a step
 
 
@@ -89,13 +88,13 @@ def series_turning(request: Request, tensors: Sequence[Tensor], numbers: Numbers
 
 def _bends(values: Tensor, times: Tensor) -> tuple[list[float], list[float]]:
     """A series' inner times, and the changes of slope up to each, as shares of its range."""
-    version = None if values.is_inference() else (values._version, times._version)
+    version = [None if x.is_inference() else x._version for x in (values, times)]
     if (known := _BENDS.get(values)) and known[0] == version:
         return known[1]
-    knots, by_time = _array(times).ravel(), values.movedim(1, 0).flatten(1)
-    sampled = _array(by_time[:, :: max(1, by_time.shape[1] // CELLS_SAMPLED) | 1])
-    kinks = np.abs(np.diff(np.diff(sampled, axis=0) / np.diff(knots)[:, None], axis=0)).max(1)
-    sums = np.r_[0, kinks.cumsum()] / (np.ptp(sampled, axis=0).max() or 1)
+    knots, by_time = _array(times).ravel(), values.detach().movedim(1, 0).flatten(1)
+    slopes = by_time.diff(dim=0) / times.flatten().diff()[:, None].to(by_time)
+    kinks = _array(slopes.diff(dim=0).abs().amax(1))
+    sums = np.r_[0, kinks.cumsum()] / (_array((by_time.amax(0) - by_time.amin(0)).max()) or 1)
     _BENDS[values] = version, (knots[1:-1].tolist(), sums.tolist())
     return _BENDS[values][1]
 

@@ -34,11 +34,15 @@ class Request(NamedTuple):
         return tensors[len(self.task.states) + self.task.weighted :]
 
     def resolved(self) -> "Request":
-        """For an exponential scheme, with the terms whose coefficients vary taken explicitly."""
-        varying = tuple(i for i, kind in enumerate(self.kinds) if kind >= Kind.FIELD)
-        if not varying or not isinstance(self.problem.scheme, Exponential):
+        """With a problem that knows which coefficients vary, if its scheme or its count must."""
+        kinds, problem = list(enumerate(self.kinds)), self.problem
+        exponential = isinstance(problem.scheme, Exponential)
+        varying = tuple(i for i, kind in kinds if kind >= Kind.FIELD and exponential)
+        inside = [(i, kind) for i, kind in kinds if problem.side_axes[i] is None]
+        series = tuple(i for i, kind in inside if kind >= Kind.SCALAR_SERIES and not self.substeps)
+        if (varying, series) == (problem.varying, problem.series):
             return self
-        return self._replace(problem=self.problem.but(varying=varying))
+        return self._replace(problem=problem.but(varying=varying, series=series))
 
     def fuses_gradients(self, needs: Sequence[bool]) -> bool:
         """Whether the value's kernel also gives the gradients, which a seed then only scales."""

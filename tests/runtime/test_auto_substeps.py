@@ -161,3 +161,47 @@ def test_an_undefined_tendency_is_named(every_backend, device):
     loss_fn = rf.PDELoss(rf.equation(lambda u: rf.sqrt(u)), LINE, 0.1, backend=every_backend)
     with pytest.raises(rf.BlowUp, match="Guard the argument"):
         loss_fn(WAVE.to(device), WAVE.to(device))
+
+
+@pytest.mark.parametrize("peak", [3.0, 30.0])
+def test_a_rate_that_a_series_raises(peak, every_backend, device):
+    growth = rf.Series([0.0, 1.0], [0.0, -peak])
+    solver = rf.Solver(reaction(growth=growth), LINE, 0.5, backend=every_backend).to(device)
+    with torch.inference_mode():
+        frames = solver.rollout((1 + REST).to(device), 2)
+    assert error(frames[:, 1], REST + math.exp(-peak / 8), 1) < 0.02
+    assert (
+        error(frames[:, 2], frames[:, 1].cpu() * math.exp(-peak * 3 / 8), frames[:, 1].cpu()) < 0.02
+    )
+
+
+def test_a_pulse_in_one_cell_of_a_series():
+    values = torch.zeros(5, 32, 32, dtype=torch.float64)
+    values[2, 10, 12] = 1
+    source = rf.Series([0, 0.1, 0.2, 0.3, 1], values)
+    equation, grid = rf.equation(lambda u, *, source: source), rf.Grid((32, 32), 1.0, "wall")
+    step = rf.Solver(equation(source=source), grid, 1.0, backend="torch")(values[:1, None])
+    assert step[0, 0, 10, 12] == pytest.approx(0.1, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "source, integral",
+    [
+        (lambda t: rf.where((t > 0.13) & (t < 0.42), 1, 0), 0.29),
+        (lambda t: rf.where(t < 1, 1, 0), 1.0),
+        (lambda t: rf.maximum(t - 0.7, 0), 0.045),
+        (lambda t: 1 / (1 + 400 * (t - 0.3) ** 2), (math.atan(14) + math.atan(6)) / 20),
+    ],
+    ids=["pump", "switch at the end", "ramp", "pulse"],
+)
+def test_a_source_that_switches_within_the_frame(source, integral):
+    solver = rf.Solver(rf.equation(lambda u: source(rf.time())), LINE, 1.0, backend="torch")
+    assert error(solver(REST), REST + integral, REST) < 0.02
+
+
+@pytest.mark.parametrize("h, manning, dt", [(1.0, 0.1, 20.0), (0.1, 0.05, 2.0), (0.1, 0.05, 10.0)])
+def test_friction_that_is_faster_than_the_waves(h, manning, dt):
+    solver = rf.Solver(rf.equations.flood(manning=manning), rf.Grid(16, 1000.0, "periodic"), dt)
+    start = torch.full((1, 2, 16), h, dtype=torch.float64)
+    exact = h / (1 + 9.81 * manning**2 * h * dt / h ** (7 / 3))
+    assert error(solver(start)[:, 1], torch.tensor(exact).expand(1, 16), h) < 0.02
