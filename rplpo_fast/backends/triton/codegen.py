@@ -114,11 +114,12 @@ class Source:
 
     def body(self, work: Pass, tiling: Tiling) -> list[str]:
         cells = CellWriter(self.program, self.layout, self.bits, self.uniforms, tiling)
-        once, each, after = cells.once, cells.each, []
+        once, each, after = cells.once, cells.each, {}  # a pass may add to one total many times
         for i, value in cells.write(work):
             total, counted = f"total{i}", f"tl.where(live, {value}, 0)" if tiling.inside else value
             address = f"totals + part * {self.program.totals} + {i}"
-            once.append(f"{total} = tl.full(({self.threads},), 0, tl.float{self.bits})")
+            if i not in after:
+                once.append(f"{total} = tl.full(({self.threads},), 0, tl.float{self.bits})")
             if i < self.program.sums:
                 each.append(f"{total} += {counted}")
                 combined = f"tl.load({address}) + tl.sum({total}, 0)"
@@ -127,8 +128,8 @@ class Source:
                 larger = f'(size{i} > {total}) & (size{i} < float("inf"))'
                 each.append(f"{total} = tl.where({larger}, size{i}, {total})")
                 combined = f"tl.maximum(tl.load({address}), tl.max({total}, 0))"
-            after.append(f"tl.store({address}, {combined})")  # no other block has this part
-        return [*self.place(), *once, *self.visit(tiling.tiles, each), *after]
+            after[i] = f"tl.store({address}, {combined})"  # no other block has this part
+        return [*self.place(), *once, *self.visit(tiling.tiles, each), *after.values()]
 
     def text(self) -> str:
         """The module. Printing it also fills in `kernels`, `uniforms` and `tables`."""
