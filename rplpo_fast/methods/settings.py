@@ -174,9 +174,8 @@ class EnsembleSettings(RunSettings, History, Ensemble):
     }
 
 
-SETTINGS: dict[str, Any] = {
-    kind.method: kind for kind in (EnsembleSettings, *LoopSettings.__subclasses__())
-}
+KINDS: list[Any] = [EnsembleSettings, *LoopSettings.__subclasses__()]
+SETTINGS = {kind.method: kind for kind in KINDS}
 
 
 def method_settings(method: str, preset: str | None = None, **values: Any) -> Any:

@@ -102,9 +102,11 @@ def test_the_picture_has_names_the_spread_and_the_clock(runs):
 @pytest.mark.parametrize("fault", [0, -9999, 1.03, "stuck"])
 def test_a_bad_reading_is_set_aside_and_named(runs, method, fault, capsys):
     rows, value = (
-        (np.arange(8 * 108 + 5, 960, 8), 1.004) if fault == "stuck" else (8 * 117 + 5, fault)
+        (np.arange(8 * 108 + 5, 960, 8), LOG.h[8 * 107 + 5])
+        if fault == "stuck"
+        else (8 * 117 + 5, fault)
     )
-    sound = predict(runs(method), LOG)
+    sound = predict(runs(method), spoiled(rows, np.nan))
     capsys.readouterr()
     found = predict(runs(method), spoiled(rows, value))
     assert "h at sensor G5" in capsys.readouterr().err

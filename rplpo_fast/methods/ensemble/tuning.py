@@ -40,12 +40,8 @@ class Knob(NamedTuple):
 
     def is_free(self, step: float) -> bool:
         """Whether the value is so far from its limits, in the logarithm."""
-        return (
-            self.low * math.exp(step)
-            < self.value.min()
-            <= self.value.max()
-            < self.high / math.exp(step)
-        )
+        least, most = map(float, self.value.aminmax())
+        return self.low * math.exp(step) < least and most < self.high / math.exp(step)
 
     def turn(self, factor: float) -> bool:
         """Returns whether anything moved."""
