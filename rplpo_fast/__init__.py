@@ -4,7 +4,7 @@ import ast
 import importlib
 from pathlib import Path
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The public names are listed once, as the imports of __init__.pyi, which type checkers read.
 # Each is imported on first use, so `rplpo-fast --help` does not wait for torch.
