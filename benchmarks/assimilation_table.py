@@ -89,11 +89,12 @@ def searching_once(assimilate):
     """`assimilate`, with no second search for a history that several scores start from."""
     found = {}
 
-    def remembered(histories):
+    def remembered(histories, t0):
         # The scores standardise in different precisions, so the last digits differ.
         keys = [row.tobytes() for row in (100 * histories).nan_to_num().int().cpu().numpy()]
         if new := [at for at, key in enumerate(keys) if key not in found]:
-            found.update(zip([keys[at] for at in new], assimilate(histories[new]), strict=True))
+            states = assimilate(histories[new], t0[new])
+            found.update(zip([keys[at] for at in new], states, strict=True))
         return torch.stack([found[key] for key in keys])
 
     return remembered

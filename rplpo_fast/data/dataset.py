@@ -30,7 +30,7 @@ class Dataset:
             "test". Each needs "states", (trajectory, time, field, *grid) in physical units.
         attributes: notes of your own, which must suit JSON.
 
-    Example:
+    Examples:
         >>> import tempfile, torch, rplpo_fast as rf
         >>> solver = rf.Solver(rf.equations.burgers(nu=0.01), rf.Grid(16, 1.0, "periodic"), 0.01)
         >>> states = solver.rollout(torch.rand(3, 1, 16), steps=5)

@@ -65,7 +65,7 @@ class Experiment(Ablations):
             tendency.
         data_seed: seeds the layout, noise, gaps and that field.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
         >>> trial = rf.Experiment(irregular=9, noise=0.1).trial(data)

@@ -52,7 +52,7 @@ def generate(
     Raises:
         ValueError: if the data could exceed 16 GiB, or most draws blow up.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
         >>> data.states("train").shape, data.solver.dt

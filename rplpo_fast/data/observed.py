@@ -21,7 +21,7 @@ class Observed:
         times: of the frames, (time,) or (trajectory, time), on the clock of the solver's `t0`. A
             solver with a series, or anything else that reads the time, needs them.
 
-    Example:
+    Examples:
         >>> import torch, rplpo_fast as rf
         >>> record = rf.Observed(torch.rand(1, 100, 3, 16))
         >>> train, test = record.split(0.2, history=4)

@@ -42,7 +42,7 @@ def grid_of(
     Raises:
         ValueError: if the coordinates are needed and are absent, uneven or in degrees.
 
-    Example:
+    Examples:
         >>> import numpy as np, xarray, rplpo_fast as rf
         >>> from rplpo_fast.data.recorded import grid_of
         >>> rod = rf.read(xarray.DataArray(np.ones(4), {"x": [1.25, 1.75, 2.25, 2.75]}))
@@ -138,7 +138,7 @@ def on_grid(field: Field, grid: Grid, like: Recording | None = None) -> torch.Te
     Raises:
         ValueError: if the field must be interpolated and does not cover the grid.
 
-    Example:
+    Examples:
         >>> import numpy as np, rplpo_fast as rf
         >>> from rplpo_fast.data.recorded import on_grid
         >>> from rplpo_fast.readers import Field
@@ -203,7 +203,7 @@ def levels_to_depths(
     Raises:
         ValueError: if there is no `h`, or a sensor has no position or no datum.
 
-    Example:
+    Examples:
         >>> import pandas, rplpo_fast as rf
         >>> from rplpo_fast.data.recorded import levels_to_depths
         >>> log = pandas.DataFrame({"t": [0, 1], "x": 0.5, "y": 0.5, "h": [0.25, -0.25]})

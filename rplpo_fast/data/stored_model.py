@@ -46,7 +46,7 @@ class TrainedModel(nn.Module):
         Raises:
             OSError: if the file cannot be written.
 
-        Example:
+        Examples:
             >>> import tempfile, rplpo_fast as rf
             >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
             >>> given = rf.Experiment(stride=2).trial(data).fit_arguments()

@@ -49,7 +49,7 @@ def check(
     Raises:
         ValueError: a shape is wrong, a coefficient is missing, or an unmasked value is NaN.
 
-    Example:
+    Examples:
         >>> import torch, rplpo_fast as rf
         >>> grid = rf.Grid(64, extent=2 * torch.pi, boundary="periodic")
         >>> start = grid.coordinates()[0].sin()[None, None]

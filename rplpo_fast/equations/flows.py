@@ -23,7 +23,7 @@ def burgers(u: Node, *, nu: Node) -> Node:
     Slopes steepen into fronts about 4 nu / |u| wide, which the grid must resolve. On a unit box
     with |u| near 1, start from nu = 0.01 at 32² to 128². For thinner fronts use `shock_burgers`.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((32, 32), 1.0, "periodic")
         >>> equation = rf.equations.burgers(nu=0.01)
@@ -47,7 +47,7 @@ def advection_diffusion(
     Shapes drift at (vx, vy, vz), which may be fields or series, and spread as √(2 nu t). Sharp
     edges ring unless |v| Δx / nu is under about 2. Start from vx = 1 and nu = 0.01 on a unit box.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((32, 32), 1.0, "periodic")
         >>> equation = rf.equations.advection_diffusion(vx=1.0, nu=0.01)
@@ -64,7 +64,7 @@ def wave(phi: Node, psi: Node, *, c: Node) -> tuple[Node, Node]:
     A wall reflects a wave as it is, `rf.Dirichlet(0)` inverts it, and "outflow" lets it leave.
     Start from c = 1 on a unit box, with 10 cells or more to a wavelength.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((64, 64), 1.0, "outflow")
         >>> equation = rf.equations.wave(c=1.0)
@@ -80,7 +80,7 @@ def kdv(u: Node, *, convection: Operand = 6.0, dispersion: Operand = 1.0) -> Nod
     Humps break into solitons, which pass through each other. With the defaults,
     (c/2) sech²(√c (x − c t) / 2) is one of speed c. It is stiff: use an exponential scheme.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid(256, 40.0, "periodic")
         >>> equation = rf.equations.kdv
@@ -96,7 +96,7 @@ def darcy(p: Node, *, permeability: Node, source: Operand = 1.0) -> Node:
     The usual benchmark has a permeability of 3 or 12 in patches on a unit square, held at p = 0,
     and is stored on nodes. Use order 2 where the permeability jumps.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((61, 61), 1.0, rf.Dirichlet(0), points="nodes")
         >>> equation = rf.equations.darcy
@@ -118,7 +118,7 @@ def artificial_compressibility(
     ∂u/∂t = −(u·∇)u − ∇p + nu Δu + (fx, fy). It carries sound at √beta, and nears incompressible
     flow as that outruns u. Start from nu = 0.01 and beta = 1 on a unit box.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((32, 32), 1.0, "periodic")
         >>> equation = rf.equations.artificial_compressibility(nu=0.01)
@@ -141,7 +141,7 @@ def navier_stokes(
     came with. A "wall" lets the flow slip, and `rf.Dirichlet` holds it. A lid at speed 1 on a unit
     cavity with nu = 0.01 gives a Reynolds number of 100.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((32, 32), 1.0, rf.Dirichlet(0))
         >>> equation = rf.equations.navier_stokes(nu=0.01)
@@ -157,7 +157,7 @@ def vorticity(w: Node, *, nu: Node, drag: Operand = 0, forcing: Operand = 0) -> 
     The velocity is (∂ψ/∂y, −∂ψ/∂x), where −Δψ = w. A "wall" lets it slip. Kolmogorov flow has
     forcing = −4 cos 4y on a box of 2π, and is turbulent at nu = 1/500, which needs 128² or more.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((64, 64), 6.283185307179586, "periodic")
         >>> equation = rf.equations.vorticity(nu=2e-3, drag=0.1)

@@ -12,7 +12,7 @@ def kuramoto_sivashinsky(u: Node, *, second: Operand = 1.0, fourth: Operand = 1.
     Cells about 9 long grow, merge and split. It is chaotic on a box of 22 or more; 32π on 128
     points with dt = 0.25 is the usual case.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid(128, 100.0, "periodic")
         >>> equation = rf.equations.kuramoto_sivashinsky
@@ -31,7 +31,7 @@ def flame_front(u: Node, *, second: Operand = 1.0, fourth: Operand = 1.0) -> Nod
     The front wrinkles into chaotic cells, and in 1-D its slope obeys `kuramoto_sivashinsky`. Start
     from a box of 60 on 160 points, with dt = 0.1.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid(160, 60.0, "periodic")
         >>> equation = rf.equations.flame_front
@@ -48,7 +48,7 @@ def allen_cahn(u: Node, *, nu: Node, rate: Operand = 1.0) -> Node:
     The field parts into regions at ±1, whose borders are √(2 nu / rate) wide and move by their
     curvature. Start from nu = 1e-3 on a unit box at 64².
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((64, 64), 1.0, "wall")
         >>> equation = rf.equations.allen_cahn(nu=1e-3)
@@ -64,7 +64,7 @@ def cahn_hilliard(u: Node, *, gamma: Node, mobility: Operand = 1.0) -> Node:
     A mixture separates into regions at ±1, with borders √(2 gamma) wide, and keeps its mean.
     Start from gamma = 1e-3 and mobility = 0.01 on a unit box at 64².
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((64, 64), 1.0, "periodic")
         >>> equation = rf.equations.cahn_hilliard(gamma=1e-3, mobility=0.01)
@@ -88,7 +88,7 @@ def gray_scott(
     From u = 1, v = 0 with a patch at (0.5, 0.25), the defaults grow a maze on a unit box over a few
     thousand time units. feed = 0.03 and kill = 0.062 give spots that divide.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((128, 128), 1.0, "periodic")
         >>> equation = rf.equations.gray_scott
@@ -108,7 +108,7 @@ def swift_hohenberg(u: Node, *, r: Node, k: Operand = 1.0, quadratic: Operand = 
     For r > 0, stripes of wavelength 2π / k grow from noise; a quadratic term favours hexagons.
     Start from r = 0.3 on a box of 60 at 64².
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((64, 64), 60.0, "periodic")
         >>> equation = rf.equations.swift_hohenberg(r=0.3)

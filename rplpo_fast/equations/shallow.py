@@ -18,7 +18,7 @@ def linear_shallow_water(
     h is the height above the still surface. Waves travel at √(g depth) on a layer that rotates at
     the Coriolis rate f. Start from g = 1 and depth = 1 on a unit box.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((32, 32), 1.0, "periodic")
         >>> equation = rf.equations.linear_shallow_water(g=1.0, depth=1.0)
@@ -51,7 +51,7 @@ def rplpo_shallow_water(
     Its right-hand sides are those of `nonlinear_shallow_water`. It matches their scripts and
     tables, with g = 1 and nu = 0.002 on a unit box where h is near 1, but it is not real water.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((32, 32), 1.0, "periodic")
         >>> equation = rf.equations.rplpo_shallow_water(g=1.0, nu=2e-3)
@@ -81,7 +81,7 @@ def nonlinear_shallow_water(
     `bottom` is depth below the datum. Viscosity must keep its bores a few cells wide, and every
     cell must stay wet. Start from g = 1 and nu = 0.002 on a unit box where h is near 1.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((32, 32), 1.0, "periodic")
         >>> equation = rf.equations.nonlinear_shallow_water(g=1.0, nu=2e-3)
@@ -102,7 +102,7 @@ def shallow_water(
     `bed` is an elevation. A lake at rest stays at rest, if it covers the bed. Use it for small,
     smooth waves, such as 5 cm on 1 m; a bore or a dry cell needs `flood`. In 1-D there is no qy.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((48, 48), 10.0, "wall")
         >>> equation = rf.equations.shallow_water

@@ -46,7 +46,7 @@ def shock_burgers(u: Node, *, nu: Operand = 0) -> Node:
     A shock is two or three cells wide at any nu, 0 included, and there are no new extrema. Where
     the grid resolves the fronts, `burgers` is more accurate.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid(256, 1.0, "periodic")
         >>> equation = rf.equations.shock_burgers
@@ -169,7 +169,7 @@ def flood(
     for dense brush. Films thinner than `min_depth`, or faster than 100 times their waves, are
     slowed. In 1-D there is no qy.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((100, 40), (50.0, 20.0), "wall")
         >>> equation = rf.equations.flood(manning=0.03)
@@ -232,7 +232,7 @@ def euler(rho: Node, mx: Node, my: Node, energy: Node, *, gamma: Operand = 1.4) 
     The pressure is (gamma − 1)(energy − |m|² / 2 rho). Shocks are two or three cells wide. Sod's
     tube starts from rest with (rho, p) = (1, 1) beside (0.125, 0.1). In 1-D there is no my.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid(400, 1.0, "outflow")
         >>> equation = rf.equations.euler

@@ -123,7 +123,7 @@ class Forecaster(TrainedModel):
         Returns:
             (batch, steps, field, sensor).
 
-        Example:
+        Examples:
             >>> import rplpo_fast as rf
             >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
             >>> trial = rf.Experiment(stride=2).trial(data)
@@ -146,7 +146,7 @@ class Forecaster(TrainedModel):
         Returns:
             (batch, steps + 1, field, *grid), beginning with the state at the history's last frame.
 
-        Example:
+        Examples:
             >>> import rplpo_fast as rf
             >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
             >>> trial = rf.Experiment(stride=2).trial(data)
@@ -159,7 +159,7 @@ class Forecaster(TrainedModel):
     def forecast_with_states(self, history: Any, steps: int, *, t0: Any = None) -> Prediction:
         """Both `forecast` and `rollout`, with the same arguments, for the cost of one.
 
-        Example:
+        Examples:
             >>> import rplpo_fast as rf
             >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
             >>> trial = rf.Experiment(stride=2).trial(data)
@@ -180,7 +180,7 @@ class Forecaster(TrainedModel):
             `readings` and `states`; `rejected`, (batch, history, field, sensor), the readings that
             were set aside; and `unexplained`, (batch,). The networks flag nothing.
 
-        Example:
+        Examples:
             >>> import rplpo_fast as rf
             >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
             >>> trial = rf.Experiment(stride=2).trial(data)
@@ -241,7 +241,7 @@ class Forecaster(TrainedModel):
         Returns:
             (batch, field, *grid), at the history's last frame.
 
-        Example:
+        Examples:
             >>> import rplpo_fast as rf
             >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
             >>> trial = rf.Experiment(stride=2).trial(data)
@@ -257,7 +257,7 @@ class Forecaster(TrainedModel):
         Raises:
             ValueError: unless it was trained with `encoder="transformer"`.
 
-        Example:
+        Examples:
             >>> import rplpo_fast as rf
             >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
             >>> trial = rf.Experiment(stride=2).trial(data)
@@ -281,7 +281,7 @@ class Forecaster(TrainedModel):
         Raises:
             ValueError: if anything would change but a series, or a boundary's function.
 
-        Example:
+        Examples:
             >>> import torch, rplpo_fast as rf
             >>> pond = rf.equation(lambda h, *, rain: rain - 0.1 * h)
             >>> grid, rain = rf.Grid(8, 1.0, "wall"), rf.Series([0, 10, 20], [0, 1, 0])

@@ -50,7 +50,7 @@ def evaluate(
     Raises:
         ValueError: if `test` does not fit the model, or has no frame after a history.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
         >>> trial = rf.Experiment(stride=2).trial(data)

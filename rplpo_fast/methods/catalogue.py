@@ -93,7 +93,7 @@ def fit(
         FileExistsError: if `folder` holds a run already, or another process is training in it.
         rf.Diverged: if training blows up.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
         >>> sensors = rf.Sensors.regular(data.solver.grid, stride=2)
@@ -154,7 +154,7 @@ def load(run: str | Path, device: str | torch.device = "cpu", **parts: nn.Module
     Raises:
         ValueError: if the file is damaged, is no model, or is of a newer format.
 
-    Example:
+    Examples:
         >>> import tempfile, rplpo_fast as rf
         >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
         >>> given = rf.Experiment(stride=2).trial(data).fit_arguments()

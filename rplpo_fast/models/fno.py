@@ -30,7 +30,7 @@ class FNO(nn.Module):
         head: the width of the last hidden layer.
         padding: cells added to the end of every axis; by default 9 unless the axis is periodic.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from rplpo_fast.models import FNO
         >>> FNO(3, 2, (32, 24), periodic=(True, False))(torch.randn(8, 3, 32, 24)).shape

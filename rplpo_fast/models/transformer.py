@@ -26,7 +26,7 @@ class TransformerEncoder(nn.Module):
         width, layers, heads: the Transformer's. `width` must be a multiple of `heads`.
         patch: a token is a block of the grid so many cells wide.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from rplpo_fast.models import TransformerEncoder
         >>> cells = torch.tensor([[2, 3], [9, 12], [14, 5]])

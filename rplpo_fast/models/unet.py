@@ -35,7 +35,7 @@ class UNetEncoder(nn.Module):
         blocks: residual blocks in a level on the way down. The way up has one more.
         dropout: the part that each block drops in training.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from rplpo_fast.models import UNetEncoder
         >>> cells = torch.tensor([[2, 3], [9, 12], [14, 5]])

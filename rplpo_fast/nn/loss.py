@@ -48,7 +48,7 @@ class PDELoss(ResidualLoss):
         ValueError: an option is not valid, or the equation does not fit the grid.
         TracingError: the equation's function could not be traced.
 
-    Example:
+    Examples:
         >>> import torch
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((32, 32), extent=1.0, boundary="periodic")
@@ -132,7 +132,7 @@ class PDELoss(ResidualLoss):
         Returns:
             A scalar, or (batch, field) with `reduction="none"`.
 
-        Example:
+        Examples:
             >>> import torch
             >>> import rplpo_fast as rf
             >>> grid = rf.Grid(128, extent=1.0, boundary="periodic")
@@ -250,7 +250,7 @@ class SteadyLoss(ResidualLoss):
         std: see `mean`.
         backend: "auto", "cpp", "triton" or "torch".
 
-    Example:
+    Examples:
         >>> import torch
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid(5, extent=1.0, boundary=rf.Dirichlet(0), points="nodes")

@@ -51,7 +51,7 @@ class Solver(EquationModule):
         ValueError: an option is not valid, or the equation does not fit the grid.
         TracingError: the equation's function could not be traced.
 
-    Example:
+    Examples:
         >>> import torch
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((32, 32), extent=1.0, boundary="periodic")
@@ -117,7 +117,7 @@ class Solver(EquationModule):
         Raises:
             BlowUp: with `substeps="auto"`, a frame has no finite step.
 
-        Example:
+        Examples:
             >>> import torch
             >>> import rplpo_fast as rf
             >>> grid = rf.Grid((32, 32), extent=1.0, boundary="periodic")

@@ -45,7 +45,7 @@ def wall_loss(frames: Tensor, equation: Equation, grid: Grid, scale: float | Ten
     Raises:
         ValueError: no vector meets a wall, or the frames do not fit the grid.
 
-    Example:
+    Examples:
         >>> import torch
         >>> import rplpo_fast as rf
         >>> grid = rf.Grid((8, 8), extent=1.0, boundary="wall")

@@ -77,7 +77,7 @@ class Dirichlet(Condition):
             One value holds every field. A dict by field name holds those and treats the rest as a
             wall does. A tensor that requires a gradient gets one.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> no_slip, lid = rf.Dirichlet({"u": 0, "v": 0}), rf.Dirichlet({"u": 1, "v": 0})
         >>> cavity = rf.Grid((64, 64), 1.0, {"x": no_slip, "y": (no_slip, lid)})
@@ -94,7 +94,7 @@ class Neumann(Condition):
     Args:
         value: anything that `Dirichlet` takes. A positive value makes heat flow in, on any side.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> heated_rod = rf.Grid(64, 1.0, {"x": (rf.Neumann(2.0), rf.Dirichlet(0.0))})
     """
@@ -111,7 +111,7 @@ class Robin(Condition):
         b: a number, of the same sign as `a` if the boundary is to lose what it has too much of.
         value: anything that `Dirichlet` takes.
 
-    Example:
+    Examples:
         Newton's cooling towards 20°, with a transfer coefficient of 5 and a conductivity of 0.8:
 
         >>> import rplpo_fast as rf
@@ -142,7 +142,7 @@ class Incoming(Condition):
             number, tensor, series or function, as for `Dirichlet`.
         still: the level of the still surface, h + bed. It must be given where h is the whole depth.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> swell = rf.Incoming(lambda t, x, y: 0.01 * rf.sin(2 * t), still=1.0)
         >>> harbour = rf.Grid((128, 32), (40.0, 10.0), {"x": (swell, "wall"), "y": "wall"})

@@ -20,7 +20,7 @@ from rplpo_fast.stencil.graph import ZERO, Node, Operand, substitute, symbol, va
 class TracingError(TypeError, ValueError):
     """An equation's or a boundary's function could not be traced. The message gives the line.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> branching = rf.equation(lambda u: u if u > 0 else -u)
         >>> try:
@@ -70,7 +70,7 @@ class Equation:
         coefficient_names: the names of all coefficients.
         coefficients: the values of those that are bound, or have a default.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> drag = rf.equation(lambda u, *, rate: -rate * u)
         >>> damped = rf.equations.burgers(nu=0.01) + drag(rate=0.5)
@@ -302,7 +302,7 @@ def equation(function: Callable[..., Any] | None = None, /, **traits: Any) -> An
     Raises:
         TypeError: the signature does not name the fields first and the coefficients after a `*`.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> @rf.equation
         ... def fisher(u, *, nu, rate=1.0):

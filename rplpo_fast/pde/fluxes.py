@@ -98,7 +98,7 @@ def conservation_law(
     Returns:
         The tendency of one field, or a list of them for several.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> @rf.equation
         ... def traffic(rho, *, limit=1.0):

@@ -31,7 +31,7 @@ class Grid:
     Raises:
         ValueError: an argument does not fit the others, or there are over 2³⁰ points.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> channel = rf.Grid((8, 5), (4.0, 1.0), {"x": "periodic", "y": "wall"}, points="nodes")
         >>> channel.spacing

@@ -46,7 +46,7 @@ class Tableau(OneStep):
     Raises:
         ValueError: the tableau is implicit, has over 16 stages, or `b` does not sum to 1.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> ralston = rf.Tableau([[], [2 / 3]], [1 / 4, 3 / 4], order=2)
         >>> ralston.stages

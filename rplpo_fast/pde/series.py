@@ -24,7 +24,7 @@ class Series(Holder):
     Raises:
         ValueError: the times do not rise, a value is not finite, or the lengths differ.
 
-    Example:
+    Examples:
         >>> import torch
         >>> import rplpo_fast as rf
         >>> rain = rf.Series([0.0, 10.0], [0.0, 2.0])

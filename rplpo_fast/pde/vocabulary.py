@@ -47,7 +47,7 @@ def time() -> Node:
 
     It is kept in float64, so clock times such as 1.7e9 s lose nothing.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> pumped = rf.equation(lambda u, *, omega: rf.laplacian(u) + rf.sin(omega * rf.time()))
     """
@@ -57,7 +57,7 @@ def time() -> Node:
 def coordinates() -> tuple[Node, ...]:
     """In an equation, the position of each cell: one value for each of the grid's axes.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> @rf.equation
         ... def heated(u):
@@ -70,7 +70,7 @@ def coordinates() -> tuple[Node, ...]:
 def spacing() -> tuple[Node, ...]:
     """In an equation, the distance between cells: one value for each of the grid's axes.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> upwind = rf.equation(lambda u: (rf.shift(u, x=-1) - u) / rf.spacing()[0])
     """
@@ -86,7 +86,7 @@ def shift(u: Operand, x: int = 0, y: int = 0, z: int = 0) -> Node:
         u: any expression.
         x: cells along x, up to 16 either way. So too `y` and `z`.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> @rf.equation
         ... def lorenz_96(u, *, force=8.0):
@@ -105,7 +105,7 @@ def shift(u: Operand, x: int = 0, y: int = 0, z: int = 0) -> Node:
 def dx(u: Operand) -> Node:
     """In an equation, ∂u/∂x of any expression, at the `order` of the loss or the solver.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> advection = rf.equation(lambda u, *, c: -c * rf.dx(u))
     """
@@ -115,7 +115,7 @@ def dx(u: Operand) -> Node:
 def dy(u: Operand) -> Node:
     """In an equation, ∂u/∂y of any expression.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> skewed = rf.equation(lambda u: rf.laplacian(u) + 0.5 * rf.dx(rf.dy(u)))
     """
@@ -125,7 +125,7 @@ def dy(u: Operand) -> Node:
 def dz(u: Operand) -> Node:
     """In an equation, ∂u/∂z of any expression.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> settling = rf.equation(lambda c, *, speed: speed * rf.dz(c))
     """
@@ -135,7 +135,7 @@ def dz(u: Operand) -> Node:
 def dxx(u: Operand) -> Node:
     """In an equation, ∂²u/∂x². Unlike `dx(dx(u))`, it sees a checkerboard.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> beam = rf.equation(lambda w, v: (v, -rf.dxx(rf.dxx(w))))
     """
@@ -145,7 +145,7 @@ def dxx(u: Operand) -> Node:
 def dyy(u: Operand) -> Node:
     """In an equation, ∂²u/∂y².
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> layered = rf.equation(lambda u, *, kx, ky: kx * rf.dxx(u) + ky * rf.dyy(u))
     """
@@ -155,7 +155,7 @@ def dyy(u: Operand) -> Node:
 def dzz(u: Operand) -> Node:
     """In an equation, ∂²u/∂z².
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> vertical_mixing = rf.equation(lambda c, *, kz: kz * rf.dzz(c))
     """
@@ -165,7 +165,7 @@ def dzz(u: Operand) -> Node:
 def laplacian(u: Operand) -> Node:
     """In an equation, Δu over the axes that the grid has.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> heat = rf.equation(lambda u, *, kappa: kappa * rf.laplacian(u))
     """
@@ -177,7 +177,7 @@ def diffusion(a: Operand, u: Operand) -> Node:
 
     With a constant `a` it equals `a * laplacian(u)`. Use order 2 if `a` jumps.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> porous_medium = rf.equation(lambda u: rf.diffusion(u**2, u))
     """
@@ -194,7 +194,7 @@ def divergence(*flux: Operand) -> Node:
     Args:
         flux: a component for each of the grid's axes.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> @rf.equation
         ... def fibrous(u, *, a, b, c):
@@ -218,7 +218,7 @@ def inverse_laplacian(u: Operand, boundary: Dirichlet | Neumann | None = None) -
         boundary: `rf.Dirichlet(0)` or `rf.Neumann(0)` for ψ on the sides that are not periodic. By
             default ψ is 0 where the first field in `u` is held, and has no normal slope elsewhere.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> @rf.equation
         ... def rossby_waves(w, *, beta):
@@ -234,7 +234,7 @@ def inverse_laplacian(u: Operand, boundary: Dirichlet | Neumann | None = None) -
 def mean(u: Operand) -> Node:
     """In an equation, the mean of any expression over each sample's grid.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> keeps_mass = rf.equation(lambda u: rf.laplacian(u) + u - u**3 - rf.mean(u - u**3))
     """
@@ -252,7 +252,7 @@ def at_speed(terms: Operand, *speed: Operand) -> Node:
         terms: the part of a tendency that carries the waves.
         speed: the largest |wave speed| in each cell: one for all axes, or one for each.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> @rf.equation
         ... def upwind(u, *, c):

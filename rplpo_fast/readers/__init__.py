@@ -87,7 +87,7 @@ def read(
         FileNotFoundError: if there is no such file.
         ImportError: if the format needs the `files` extra.
 
-    Example:
+    Examples:
         >>> import pandas, rplpo_fast as rf
         >>> log = pandas.DataFrame(
         ...     {"time (min)": [0, 6, 12], "G1 (cm)": [200, 210, 220], "G2 (cm)": [150, None, 175]}
@@ -150,7 +150,7 @@ def read_field(
     Raises:
         ValueError: if the file is damaged, or the array's name, axes or units are in doubt.
 
-    Example:
+    Examples:
         >>> import pathlib, tempfile
         >>> from rplpo_fast.readers import read_field
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -195,7 +195,7 @@ def read_series(
     Raises:
         ValueError: for a cell that is no number or date, or two values for one time.
 
-    Example:
+    Examples:
         >>> import pandas
         >>> from rplpo_fast.readers import read_series
         >>> table = pandas.DataFrame(
@@ -227,7 +227,7 @@ def read_positions(path: File, *, units: Units = None) -> tuple[np.ndarray, Name
     Raises:
         ValueError: if a position is no number, or a sensor is listed twice.
 
-    Example:
+    Examples:
         >>> import pathlib, tempfile
         >>> from rplpo_fast.readers import read_positions
         >>> with tempfile.TemporaryDirectory() as folder:

@@ -33,7 +33,7 @@ class Field:
         coordinates: the points of each axis that is known to be x, y or z, or None for an axis
             that has none. It is empty if the file says nothing of its axes.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from rplpo_fast.readers import Field
         >>> Field(np.zeros((3, 2)), {"x": np.arange(3.0), "y": None}).values.shape
@@ -68,7 +68,7 @@ class Recording:
         stored_axes: the file's own order and direction of the space axes, which `read_field`
             follows for a bed that is stored like the frames.
 
-    Example:
+    Examples:
         >>> import numpy as np, xarray, rplpo_fast as rf
         >>> x = np.linspace(0, 2, 5)
         >>> heat = xarray.Dataset(
@@ -121,7 +121,7 @@ class Recording:
         Returns:
             "nodes" or "cells" if every bounded axis with coordinates says so, or else None.
 
-        Example:
+        Examples:
             >>> import numpy as np, xarray, rplpo_fast as rf
             >>> rod = rf.read(xarray.DataArray(np.ones(5), {"x": np.linspace(0, 1, 5)}))
             >>> rod.points(1.0), rod.points(1.25), rod.points(3.0)
@@ -144,7 +144,7 @@ class Recording:
         Returns:
             A recording without those points. An axis whose ends differ stays whole.
 
-        Example:
+        Examples:
             >>> import numpy as np, xarray, rplpo_fast as rf
             >>> x = np.linspace(0, 2 * np.pi, 9)
             >>> wave = rf.read(xarray.DataArray(np.sin(x), {"x": x}))

@@ -26,7 +26,7 @@ class TimeSeries:
         start: the first date, in UTC if the file gives a time zone, or None if times are numbers.
         units: those that the headings state, by column and for "t".
 
-    Example:
+    Examples:
         >>> import numpy as np, pandas
         >>> from rplpo_fast.readers import read_series
         >>> inflow = read_series(pandas.DataFrame({"time": [10, 0], "q": [5.0, 1.0]}))

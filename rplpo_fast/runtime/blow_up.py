@@ -28,7 +28,7 @@ class BlowUp(ValueError):
         frame: the one that the step starts from.
         cause: one of those five.
 
-    Example:
+    Examples:
         >>> import torch
         >>> import rplpo_fast as rf
         >>> solver = rf.Solver(rf.equation(lambda u: u**2), rf.Grid(4, 1.0, "wall"), dt=0.4)

@@ -34,7 +34,7 @@ class Sensors(nn.Module):
     Raises:
         ValueError: if there is no sensor, or one lies outside the grid.
 
-    Example:
+    Examples:
         >>> import torch, rplpo_fast as rf
         >>> sensors = rf.Sensors(rf.Grid((4, 4), 1.0, "wall"), [[0, 1], [3, 3]], observed=[1, 0])
         >>> sensors(torch.arange(32.0).view(2, 4, 4))
@@ -73,7 +73,7 @@ class Sensors(nn.Module):
             stride: one number, or one for each axis.
             **options: `observed`.
 
-        Example:
+        Examples:
             >>> import rplpo_fast as rf
             >>> rf.Sensors.regular(rf.Grid((32, 32), 1.0, "periodic"), stride=5).lattice
             (7, 7)
@@ -88,7 +88,7 @@ class Sensors(nn.Module):
     def random(cls, grid: Grid, count: int, seed: int = 0, **options: Any) -> Self:
         """Sensors on `count` different cells, drawn at random from `seed`.
 
-        Example:
+        Examples:
             >>> import rplpo_fast as rf
             >>> rf.Sensors.random(rf.Grid((32, 32), 1.0, "periodic"), 9).positions.shape
             torch.Size([9, 2])
@@ -107,7 +107,7 @@ class Sensors(nn.Module):
             positions: (sensor, axis), in the units of the grid's origin and extent.
             **options: `observed` and `names`.
 
-        Example:
+        Examples:
             >>> import torch, rplpo_fast as rf
             >>> gauge = rf.Sensors.at(rf.Grid(4, 8.0, "wall"), [2.0])  # between 1.0 and 3.0
             >>> gauge(torch.tensor([[10.0, 20.0, 30.0, 40.0]]))

@@ -30,7 +30,7 @@ class Node:
     An equation's function gets its fields and coefficients as nodes, and its arithmetic makes more.
     You need the name only to annotate one.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> @rf.equation
         ... def heat(u: rf.Node, *, kappa: rf.Node) -> rf.Node:

@@ -102,7 +102,7 @@ def where(condition: Operand, if_true: Operand, if_false: Operand) -> Node:
 
     The branch that is not taken passes no gradient, even where it is undefined.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> drain = rf.equation(lambda h: rf.where(h > 0, -rf.sqrt(h), 0))
     """
@@ -117,7 +117,7 @@ def where(condition: Operand, if_true: Operand, if_false: Operand) -> Node:
 def maximum(a: Operand, b: Operand) -> Node:
     """In an equation, the larger of two values in each cell. A tie shares the gradient.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> drain = rf.equation(lambda h: -rf.sqrt(rf.maximum(h, 0)))
     """
@@ -132,7 +132,7 @@ def maximum(a: Operand, b: Operand) -> Node:
 def minimum(a: Operand, b: Operand) -> Node:
     """In an equation, the smaller of two values in each cell. A tie shares the gradient.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> capped_growth = rf.equation(lambda u, *, most: rf.minimum(u, most))
     """
@@ -143,7 +143,7 @@ def minimum(a: Operand, b: Operand) -> Node:
 def abs(u: Operand) -> Node:
     """In an equation, |u|. Its derivative at 0 is 0.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> quadratic_drag = rf.equation(lambda u, *, c: -c * rf.abs(u) * u)
     """
@@ -153,7 +153,7 @@ def abs(u: Operand) -> Node:
 def sign(u: Operand) -> Node:
     """In an equation, 1, 0 or −1 as `u` is positive, zero or negative. It passes no gradient.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> dry_friction = rf.equation(lambda u, *, mu: -mu * rf.sign(u))
     """
@@ -165,7 +165,7 @@ def sign(u: Operand) -> Node:
 def sqrt(u: Operand) -> Node:
     """In an equation, √u. Guard a value that can be negative with `maximum` or `where`.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> drag = rf.equation(lambda u, v: [-rf.sqrt(u**2 + v**2 + 1e-12) * w for w in (u, v)])
     """
@@ -176,7 +176,7 @@ def sqrt(u: Operand) -> Node:
 def exp(u: Operand) -> Node:
     """In an equation, the exponential.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> bratu = rf.equation(lambda u, *, heat: rf.laplacian(u) + heat * rf.exp(u))
     """
@@ -187,7 +187,7 @@ def exp(u: Operand) -> Node:
 def log(u: Operand) -> Node:
     """In an equation, the natural logarithm.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> gompertz = rf.equation(lambda u, *, rate: -rate * u * rf.log(u))
     """
@@ -198,7 +198,7 @@ def log(u: Operand) -> Node:
 def sin(u: Operand) -> Node:
     """In an equation or a boundary's function, the sine of an angle in radians.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> sine_gordon = rf.equation(lambda u, v: (v, rf.laplacian(u) - rf.sin(u)))
     """
@@ -209,7 +209,7 @@ def sin(u: Operand) -> Node:
 def cos(u: Operand) -> Node:
     """In an equation or a boundary's function, the cosine of an angle in radians.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> daily_heating = rf.equation(lambda u: rf.laplacian(u) + rf.cos(7.27e-5 * rf.time()))
     """
@@ -220,7 +220,7 @@ def cos(u: Operand) -> Node:
 def tanh(u: Operand) -> Node:
     """In an equation, the hyperbolic tangent.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> neural_field = rf.equation(lambda u, *, gain: rf.tanh(gain * u) - u)
     """

@@ -31,7 +31,7 @@ class Diverged(ArithmeticError):
     and the best model, and `rf.fit(..., resume=True)` then accepts another `learning_rate` or
     `clip`.
 
-    Example:
+    Examples:
         >>> import rplpo_fast as rf
         >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
         >>> given = rf.Experiment(stride=2).trial(data).fit_arguments()

@@ -96,7 +96,7 @@ class EnsembleModel(Forecaster):
             t0: the time of the first reading. A solver that reads the time needs it.
             seed: of the ensemble's random draws.
 
-        Example:
+        Examples:
             See `rf.Tracker`.
         """
         if t0 is None and self.solver.driven:

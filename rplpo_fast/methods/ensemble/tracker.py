@@ -66,7 +66,7 @@ class Tracker:
         members: the ensemble at the latest of them, (member, field, *grid).
         cost: the negative log likelihood of the readings so far, each given those before it.
 
-    Example:
+    Examples:
         >>> import torch, rplpo_fast as rf
         >>> solver = rf.Solver(rf.equations.burgers(nu=0.02), rf.Grid(32, 1.0, "periodic"), 0.02)
         >>> wave = torch.sin(torch.linspace(0, 6.1, 32)).view(1, 1, 32)

@@ -63,7 +63,7 @@ class BasinOperator(TrainedModel):
         Returns:
             (batch, steps + 1, 3, x, y), beginning with `start` and on its device.
 
-        Example:
+        Examples:
             >>> from rplpo_fast.data.basin import generate_basin
             >>> from rplpo_fast.methods.pino.task import PinoSettings, PinoTask
             >>> basin = generate_basin(resolution=8, frames=3, counts={"unlabelled": 0})
@@ -96,7 +96,7 @@ class BasinOperator(TrainedModel):
         Returns:
             Figures by row ("model", then each baseline) and by column.
 
-        Example:
+        Examples:
             >>> from rplpo_fast.data.basin import generate_basin
             >>> from rplpo_fast.methods.pino.task import PinoSettings, PinoTask
             >>> basin = generate_basin(resolution=8, frames=3, counts={"unlabelled": 0})
