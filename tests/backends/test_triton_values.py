@@ -16,6 +16,7 @@ from problems import (
     LINE,
     NSWE,
     SHAPE,
+    Problem,
     assert_agrees,
     assert_close,
     assert_loss_agrees,
@@ -54,9 +55,15 @@ def test_the_large_form(case, take_form, device):
     assert_loss_agrees(CASES[case], "triton", device, batch=2)
 
 
-@pytest.mark.parametrize("problem", [CHEAP.but(boundary=CORNERS), BOX.but(order=2)], ids=["2", "3"])
+@pytest.mark.parametrize("boundary", [CORNERS, BOX.boundary], ids=["2-D", "3-D"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_the_extension_changes_no_bit(problem, dtype, take_form, device):
+def test_the_extension_changes_no_bit(boundary, dtype, take_form, device):
+    def sloping(o, u, *, bed):  # a field that is differentiated has its gradient folded
+        return [o.laplacian(u) - u * o.dx(u + bed) - o.dy(bed)]
+
+    shape = BOX.shape[: len(boundary)]
+    problem = Problem(sloping, shape, shape, boundary, scheme="euler", order=2)
+    bed = noise(*shape).to(device, dtype).requires_grad_()
     pair = problem.pair(batch=1)
     if not extension.serves(pair[0].to(device).device):
         pytest.skip("the extension is not built for this device")
@@ -64,9 +71,9 @@ def test_the_extension_changes_no_bit(problem, dtype, take_form, device):
     for form in LARGE, UNAIDED:
         take_form(form)
         loss_fn = problem.loss_fn("triton", device)  # a module keeps the kernels that it has used
-        source = loss_fn.source(*(state.to(device, dtype).requires_grad_() for state in pair))
+        source = loss_fn.source(*(x.to(device, dtype).requires_grad_() for x in pair), bed=bed)
         assert ("extension_fold" in source) == ("extension_fill" in source) == (form == LARGE)
-        results.append(outcome(loss_fn, *pair, device=device, dtype=dtype))
+        results.append(outcome(loss_fn, *pair, device=device, dtype=dtype, bed=bed))
     assert all(map(torch.equal, *results))
 
 
