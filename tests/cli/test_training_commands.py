@@ -86,7 +86,7 @@ def test_flags_win_over_a_config_file_which_wins_over_the_preset(tmp_path, no_pi
     assert {name: settings[name] for name in expected} == expected and not settings["cuda_graph"]
     model = rf.load("run")
     assert model.solver.order == 2 and model.std[1] == 2
-    assert 0 < abs(model.solver.equation.coefficients["c"] - 0.5) < 0.1
+    assert abs(model.solver.equation.coefficients["c"] - 1) < 0.1  # the truth, from a guess of 0.5
 
 
 def test_a_users_file_and_equation_and_a_run_that_outlives_both(tmp_path, no_pictures, capsys):
