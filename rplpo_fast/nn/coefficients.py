@@ -57,9 +57,12 @@ def as_start_time(t0: Any, state: Tensor, ndim: int, dt: float) -> float | Tenso
             f"t0 must be a fixed, finite number, or one for each of the {len(state)} samples; "
             f"got {got}"
         )
-    if t0.dtype == torch.float32 and t0.is_cpu and can_look_at(t0) and t0.abs().max() > 2**23 * dt:
+    latest = float(t0.abs().max()) if t0.is_cpu and can_look_at(t0) else 0.0
+    if not math.isfinite(latest):
+        raise ValueError(f"t0 must be finite; got {latest} among its times")
+    if t0.dtype == torch.float32 and latest > 2**23 * dt:
         raise ValueError(
-            f"float32 cannot tell times near {t0.abs().max():.3g} that are dt={dt:g} apart; make "
+            f"float32 cannot tell times near {latest:.3g} that are dt={dt:g} apart; make "
             f"t0 in float64, or give it as Python numbers"
         )
     return t0.to(state.device, torch.float64).reshape(-1, *[1] * ndim)

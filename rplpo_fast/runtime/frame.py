@@ -15,6 +15,7 @@ from rplpo_fast.runtime.exponential_rule import exponential_rule
 from rplpo_fast.runtime.request import Numbers, Request
 from rplpo_fast.runtime.step_rule import StepRule
 
+QUIET = 20  # where a series is so many times smaller than its range, its own size counts
 KINK_MARGIN = 6  # a kink costs any scheme its order
 _BENDS = WeakTensorKeyDictionary()  # a long record takes far longer to look through than a step
 
@@ -87,14 +88,17 @@ def series_turning(request: Request, tensors: Sequence[Tensor], numbers: Numbers
 
 
 def _bends(values: Tensor, times: Tensor) -> tuple[list[float], list[float]]:
-    """A series' inner times, and the changes of slope up to each, as shares of its range."""
+    """A series' inner times, and the changes of slope up to each, as shares of its size."""
     version = [None if x.is_inference() else x._version for x in (values, times)]
     if (known := _BENDS.get(values)) and known[0] == version:
         return known[1]
     knots, by_time = _array(times).ravel(), values.detach().movedim(1, 0).flatten(1)
     slopes = by_time.diff(dim=0) / times.flatten().diff()[:, None].to(by_time)
     kinks = _array(slopes.diff(dim=0).abs().amax(1))
-    sums = np.r_[0, kinks.cumsum()] / (_array((by_time.amax(0) - by_time.amin(0)).max()) or 1)
+    sizes, spread = _array(by_time.abs().amax(1)), _array((by_time.amax(0) - by_time.amin(0)).max())
+    nearby = np.max([sizes[:-2], sizes[1:-1], sizes[2:]], 0)
+    scales = np.minimum(spread, QUIET * nearby)
+    sums = np.r_[0, (kinks / np.where(scales > 0, scales, 1)).cumsum()]
     _BENDS[values] = version, (knots[1:-1].tolist(), sums.tolist())
     return _BENDS[values][1]
 

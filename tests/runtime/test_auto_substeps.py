@@ -205,3 +205,15 @@ def test_friction_that_is_faster_than_the_waves(h, manning, dt):
     start = torch.full((1, 2, 16), h, dtype=torch.float64)
     exact = h / (1 + 9.81 * manning**2 * h * dt / h ** (7 / 3))
     assert error(solver(start)[:, 1], torch.tensor(exact).expand(1, 16), h) < 0.02
+
+
+def test_a_small_pulse_in_a_series_that_is_large_elsewhere():
+    source = rf.Series([0, 0.4, 0.5, 0.6, 1, 2, 100], [0, 0, 1.0, 0, 0, 0, 1000])
+    equation = rf.equation(lambda u, *, source: source)
+    step = rf.Solver(equation(source=source), LINE, 1.0, backend="torch")(REST)
+    assert error(step, REST + 0.1, REST) < 0.02
+
+
+def test_a_start_time_that_is_not_finite_is_refused():
+    with pytest.raises(ValueError, match="t0 must be finite"):
+        rf.Solver(reaction, LINE, 1.0, backend="torch")(REST, t0=torch.tensor([math.nan]))
