@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rplpo_fast.pde.vocabulary import at_speed, axes, between_faces
-from rplpo_fast.stencil.derivatives import Pullback
+from rplpo_fast.stencil.derivatives import derivative
 from rplpo_fast.stencil.graph import (
-    ONE,
     ZERO,
     Node,
     Operand,
@@ -119,9 +118,7 @@ def conservation_law(
             raise ValueError(
                 f"flux must return a value for each of the {len(own)} fields, not {len(law)}"
             )
-        law.append(
-            abs(value(speed(axis, *own)) if speed else Pullback(law, [ONE], own).cells[own[0]])
-        )
+        law.append(abs(value(speed(axis, *own)) if speed else derivative(law[0], own[0])))
         in_cells = substitute(law, dict(zip(own, state, strict=True)))
         on_faces = (
             _split(in_cells, state, axis)

@@ -13,7 +13,7 @@ from rplpo_fast.plans import folds
 from rplpo_fast.plans.coefficients import Coefficients
 from rplpo_fast.plans.folds import Adjoint
 from rplpo_fast.plans.problem import Closure, Problem
-from rplpo_fast.plans.stiffness import Outcome
+from rplpo_fast.plans.stiffness import POLE
 from rplpo_fast.plans.tasks import SCALAR_LOSSES, Reduction, Tendency, Variant
 from rplpo_fast.stencil.derivatives import Pullback
 from rplpo_fast.stencil.differences import around, margins
@@ -309,15 +309,17 @@ class Planner:
             inputs += self.coefficients.fields(self.time(frame))
         return add_all(x - x for x in inputs)
 
-    def watch(self, values: Sequence[Node], first: int = len(Outcome._fields)) -> list[Total]:
+    def watch(self, values: Sequence[Node], first: int = POLE) -> list[Total]:
         """The peaks of `values`, from a place among the peaks on."""
         self.peaks = max(self.peaks, first + len(values))
         return [Total(self.sums + first + i, x) for i, x in enumerate(values) if x is not ZERO]
 
-    def outcome(self, end: Sequence[Node]) -> list[Total]:
+    def outcome(self, end: list[Node], drift: list[Node], slope: Sequence[Node]) -> list[Total]:
         if not self.variant.watched:
             return []
-        return self.watch(substitute(self.problem.stiffness.outcome, self.state(end)), 0)
+        change, rate = (add_all(map(abs, x)) for x in (drift, slope))
+        ended = substitute(self.problem.stiffness.outcome, self.state(end))
+        return self.watch([*ended, change, number("dt") * rate], 0)
 
     def program(self, body: list[Statement]) -> Program:
         """`body`, between clearing and writing out the gradients of coefficient fields."""

@@ -44,7 +44,7 @@ from rplpo_fast.stencil.graph import (
     walk,
     where,
 )
-from rplpo_fast.stencil.linearity import is_affine, separate
+from rplpo_fast.stencil.linearity import drift, is_affine, separate
 from rplpo_fast.stencil.operations import OPERATIONS, maximum
 
 UPWIND, UNKNOWN = 100, 10  # in place of the degree of a derivative
@@ -105,7 +105,8 @@ class Rules:
 
     def close(self, rates: Sequence[Node], terms: Sequence[Node]) -> list[Node]:
         """`terms`, the traced `rates` as they are on the grid, with what open sides change."""
-        self.rates, self.needed = rates, margins(terms, around((0,) * self.grid.ndim))
+        self.rates, self.terms = rates, terms
+        self.needed = margins(terms, around((0,) * self.grid.ndim))
         self.nonlinear = not is_affine(terms, [field_symbol(f) for f in range(len(self.fields))])
         by_axis = []
         for axis in self.space.axes:
@@ -213,13 +214,19 @@ class Rules:
             return Side(mirror, -1, self._number(2 * float(given) / a).data if given else None)
         weights = [self._number(w) if w and isinstance(rule, Robin) else value(w) for w in (a, b)]
         held = self._value(end, rule.value)
+        condition = u, weights[0], weights[1], held, depth
         if degree >= UPWIND and not b:
-            self.cells[f] |= end.inflow(u, held / weights[0], depth)
+            cells = end.inflow(u, held / weights[0], depth)
         elif cubic:
-            limited = self.nonlinear and bool(a)
-            self.cells[f] |= end.cubic(u, weights[0], weights[1], held, depth, limited)
+            cells = end.cubic(*condition, limited=self.nonlinear and bool(a))
         else:
-            self.cells[f] |= end.mirrored(u, weights[0], weights[1], held, depth)
+            cells = end.mirrored(*condition)
+        if b and self.space.nodes:
+            # A flow that leaves would feed the side's node a slope made from its own value.
+            leaves = end.outward * end.at(drift(self.terms[f], u, end.axis), 0) > 0
+            sloped = end.sloped(*condition, cubic)
+            cells = {i: where(leaves, cells[i], ghost) for i, ghost in sloped.items()}
+        self.cells[f] |= cells
         gain = value(CUBIC_GAIN if cubic else 1)
         if a and b and self.space.nodes:  # the boundary's node then relaxes at its own rate
             gain *= 1 + abs(weights[0] / weights[1]) * self.space.spacing(end.axis)

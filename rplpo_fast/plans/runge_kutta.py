@@ -73,7 +73,7 @@ class RungeKuttaSteps(Substeps):
             drift, stores = reads(self.sum), {}
         following = self.stage(0, "n + 1")
         again = last.storing(stores | assign(following, combine((1, start), (1, drift))))
-        ending = self.finished(finish, last, drift) if finish else []
+        ending = self.finished(finish, last, drift, slope) if finish else []
         substeps = self.repeat(body, [again, *p.fill(following, self.time(0, "n + 1"))], ending)
         return [*p.fill(self.stage(0, "0"), p.time(self.frame)), *substeps]
 

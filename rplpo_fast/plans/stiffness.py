@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rplpo_fast.pde.space import Space
-from rplpo_fast.stencil.derivatives import Pullback
+from rplpo_fast.stencil.derivatives import derivative
 from rplpo_fast.stencil.graph import (
-    ONE,
     SUBSTEP,
     TIME,
     ZERO,
@@ -39,12 +38,21 @@ class Term(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """Of the state that a frame ends in."""
+    """Of the state that a frame ends in. `Stiffness.outcome` has all but the last two."""
 
     broken: float  # 1 if a value is not finite
     dry: float  # 1 if a field that must be positive is not
     deficit: float  # how far a nonnegative field is below 0
     size: float  # and how large those fields are
+    change: float  # over the frame, summed over the fields
+    pace: float  # what the change would be at the last stage's rate
+
+    @classmethod
+    def among(cls, peaks: Sequence[float]) -> "Outcome":
+        return cls(*peaks[:POLE])
+
+
+POLE = len(Outcome._fields)  # the place among a frame's peaks of the first of `Stiffness.during`
 
 
 class Stiffness:
@@ -138,17 +146,13 @@ def _turning(roots: Sequence[Node], fields: Sequence[Node]) -> list[Node]:
     dt, rates = number("dt"), []
     for node in (node for node in walk(roots) if node in timed and node not in spatial):
         if node.op in ("sin", "cos", "exp", "tanh"):
-            rate, flattens = _rate(node.args[0]), node.op in ("exp", "tanh")
+            rate, flattens = derivative(node.args[0], TIME), node.op in ("exp", "tanh")
             rates.append(where(abs(node.args[0]) < FLAT_BEYOND, rate, 0) if flattens else rate)
         elif node.op == "div" and (divisor := node.args[1]) in timed and divisor not in stated:
-            rates.append(_rate(divisor) / divisor)
+            rates.append(derivative(divisor, TIME) / divisor)
         elif node.op in BREAKS and node not in stated:
             gap = node.args[0] - (node.args[1] if node.args[1:] else ZERO)
-            rate = _rate(gap)
+            rate = derivative(gap, TIME)
             due = (gap * rate <= 0) & (abs(gap) < 1.001 * dt * abs(rate))
             rates.append(where(due, BREAKS[node.op] / dt, 0))
     return rates
-
-
-def _rate(expression: Node) -> Node:
-    return Pullback([expression], [ONE], [TIME]).cells.get(TIME, ZERO)

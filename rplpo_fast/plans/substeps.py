@@ -1,6 +1,6 @@
 """What the plan of any scheme's substeps offers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from rplpo_fast.plans.planner import Planner, assign, combine
 from rplpo_fast.stencil.graph import Node
@@ -38,11 +38,14 @@ class Substeps:
         """A share of the way through substep n."""
         return self.p.time(self.frame, share if self.single and n == "n" else counter(n) + share)
 
-    def finished(self, finish: Finish, last: Sweep, drift: list[Node]) -> list[Statement]:
+    def finished(
+        self, finish: Finish, last: Sweep, drift: list[Node], slope: Sequence[Node] = ()
+    ) -> list[Statement]:
         p, start = self.p, self.p.physical("before", self.frame)
         pin, held = p.pin(p.time(f"{self.frame} + 1"))
         drift = p.unless_pinned(drift, combine((1, held), (-1, start)))
-        return pin + finish(last.storing({}, p.outcome(combine((1, start), (1, drift)))), drift)
+        outcome = p.outcome(combine((1, start), (1, drift)), drift, slope)
+        return pin + finish(last.storing({}, outcome), drift)
 
     def repeat(
         self,

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from rplpo_fast.pde.schemes import SCHEMES
 from rplpo_fast.plans.discretise import undiagonalised
+from rplpo_fast.plans.stiffness import Outcome
 from rplpo_fast.plans.tasks import Rollout, Step
 from rplpo_fast.runtime.frame import Frame, unmapped
 from rplpo_fast.runtime.interpreted import Interpreted
@@ -96,9 +97,8 @@ def _depths(frame: Frame) -> Tensor:
     return _physical(frame, frame.start)[:, :, list(problem.positive)].flatten(2)
 
 
-def _positive(frame: Frame) -> str:
-    problem = frame.request.problem
-    return " or ".join(problem.field_names[f] for f in problem.positive)
+def _named(frame: Frame, fields: Sequence[int]) -> str:
+    return " or ".join(frame.request.problem.field_names[f] for f in fields)
 
 
 def _for_water(frame: Frame) -> str:
@@ -110,7 +110,8 @@ def dry(frame: Frame) -> BlowUp:
 
 
 def _shallowest(frame: Frame, cause: str, what: str, remedy: str = "") -> BlowUp:
-    text = f"{what}, where {_positive(frame)} is 0 or nearly so and the equation does not hold"
+    names = _named(frame, frame.request.problem.positive)
+    text = f"{what}, where {names} is 0 or nearly so and the equation does not hold"
     depths = _depths(frame).nan_to_num(HUGE).amin(2)
     return _error(frame, -depths, cause, text + _for_water(frame) + remedy)
 
@@ -129,6 +130,16 @@ def dried(frame: Frame) -> BlowUp:
     if isinstance(bends, Tensor) and unmapped(bends >= ROUGH * rises).any():
         return _shallowest(frame, "shock", "a shock has rung until it left a dry cell")
     return _shallowest(frame, "dry cell", "it runs into a dry cell")
+
+
+def negative(frame: Frame) -> BlowUp:
+    fields = list(frame.request.problem.nonnegative)
+    least = _physical(frame, frame.start)[:, :, fields].flatten(2).nan_to_num(0).amin(2)
+    text = (
+        f"{_named(frame, fields)} starts as low as {float(unmapped(least).min()):.3g}, and must "
+        f"not be negative. Dry land is 0, as (level - bed).clamp(min=0) gives"
+    )
+    return _error(frame, -least, "dry cell", text)
 
 
 def _is_thin(frame: Frame) -> bool:
@@ -187,6 +198,19 @@ def unresolved(
         .amax(2)
         .where(frame.has_finite_input(), 0)
     )
+    if peaks and (outcome := Outcome.among(peaks)).deficit and not outcome.broken:
+        names = _named(frame, frame.request.problem.nonnegative)
+        text = (
+            f"a sink takes {names} below 0. Make it fade as a cell empties, as in "
+            f"rate * rf.minimum({names} / 1e-3, 1)"
+        )
+        return _error(frame, -frame.by_sample(end).flatten(2).amin(2), "dry cell", text)
+    if peaks and not Outcome.among(peaks).broken and rule.jumps(MAX_SUBSTEPS, factors, peaks):
+        text = (
+            "a source jumps back and forth, as dry friction does at rest. Smooth its switch, as "
+            "with rf.tanh(u / small) for rf.sign(u)"
+        )
+        return _error(frame, culprits, "stiffness", text + _without_steps(frame))
     if transport > max(local, total - local - transport) / 4:
         remedy = _for_water(frame) or "; add viscosity, or write it with rf.conservation_law"
         text = f"a shock has probably formed, which central differences cannot hold{remedy}"

@@ -220,14 +220,17 @@ class RolloutCall(Call):
         dry, *factors = start.rates()
         tries = {turning: first_count(start, factors, turning) for turning in set(turnings)}
         counts: list[int] = []
-        for (count, vouched), stretch in groupby(map(tries.__getitem__, turnings)):
-            frames = len(list(stretch))
+        for (count, vouched), group in groupby(turnings, tries.__getitem__):
+            stretch = list(group)
             if dry or not vouched:
                 break
-            outcome = Outcome(*advance(len(counts), frames, count)[1])
+            peaks = advance(len(counts), len(stretch), count)[1]
+            outcome = Outcome(*peaks)
             if outcome.broken or outcome.dry or outcome.deficit:
                 break
-            counts += [count] * frames
+            if not start.rule.suffices(count, factors, max(stretch), peaks):
+                break
+            counts += [count] * len(stretch)
         return counts
 
     def backward(

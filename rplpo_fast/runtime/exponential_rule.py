@@ -67,8 +67,8 @@ class ExponentialRule(StepRule):
         rule.damping = self.dt * np.nan_to_num(each).min((0, 1))
         return rule
 
-    def needs(self, factors: Sequence[float], turning: float) -> Needs:
-        stable, accurate = super().needs(factors, turning)
+    def needs(self, factors: Sequence[float], turning: float, detour: float = 1) -> Needs:
+        stable, accurate = super().needs(factors, turning, detour)
         if stable > 1:
             bounds = np.minimum(self.by_mode @ factors, HUGE)
             alone = bounds.shape[1] == 1
@@ -83,8 +83,7 @@ class ExponentialRule(StepRule):
     def wanted(
         self, count: int, factors: Sequence[float], turning: float, peaks: Sequence[float]
     ) -> float:
-        others = peaks[: -self.estimates]
-        return max(super().wanted(count, factors, turning, others), self._estimated(count, peaks))
+        return max(super().wanted(count, factors, turning, peaks), self._estimated(count, peaks))
 
     def plainly_suffices(
         self, count: int, factors: Sequence[float], turning: float, peaks: Sequence[float]

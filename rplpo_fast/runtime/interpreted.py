@@ -232,15 +232,18 @@ class Interpreted:
         during: list[Tensor] | None = [] if watched else None
         steps = self._runge_kutta if isinstance(self.problem.scheme, Tableau) else self._exponential
         end = self.time(frame + 1)
-        drift = self.unless_pinned(steps(start, frame, count, during), start, end, 1)
+        drift, slope = steps(start, frame, count, during)
+        drift = self.unless_pinned(drift, start, end, 1)
         if not during:
             return drift, []
         outcome = self._peaks("outcome", start + drift, start, end, 0.0)
-        return drift, _floats(torch.cat([outcome, torch.stack(during).amax(0)]))
+        moved = _largest([x.detach().abs().sum(2) for x in (drift, self.numbers["dt"] * slope)])
+        return drift, _floats(torch.cat([outcome, moved, torch.stack(during).amax(0)]))
 
     def _runge_kutta(
         self, start: Tensor, frame: int, count: int, during: list[Tensor] | None
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor]:
+        """The drift, and the last stage's slope."""
         tableau, h, drift = self.problem.scheme, self.numbers["dt"] / count, None
         assert isinstance(tableau, Tableau)
         for n in range(count):
@@ -256,11 +259,12 @@ class Interpreted:
                     self._peaks("during", end, state, self.time(frame + (n + 1) / count), h)
                 )
         assert drift is not None
-        return drift
+        return drift, slopes[-1]
 
     def _exponential(
         self, start: Tensor, frame: int, count: int, during: list[Tensor] | None
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor]:
+        """The drift, and no slope: these steps estimate their own error."""
         problem, plain = self.problem, self.plain
         assert isinstance(problem.scheme, Exponential)
         listing, bases = (
@@ -286,7 +290,8 @@ class Interpreted:
             if during is not None:
                 during.append(_largest(list(results)))
         changes = map(fourier.inverse, map(torch.complex, drift[::2], drift[1::2]), bases)
-        return torch.stack(list(changes), 2) / math.prod(problem.space.period)
+        change = torch.stack(list(changes), 2) / math.prod(problem.space.period)
+        return change, torch.zeros_like(change)
 
 
 def _largest(values: Sequence[Tensor]) -> Tensor:

@@ -14,7 +14,7 @@ import numpy as np
 
 from rplpo_fast.pde.schemes import Exponential, OneStep
 from rplpo_fast.plans.problem import Problem
-from rplpo_fast.plans.stiffness import Outcome, Term
+from rplpo_fast.plans.stiffness import POLE, Outcome, Term
 from rplpo_fast.stencil.differences import largest_symbol, symmetry
 from rplpo_fast.stencil.fourier import Complex
 from rplpo_fast.stencil.linearity import operator_symbol
@@ -27,6 +27,7 @@ SMOOTH = 2 * math.pi / 16  # a smooth wave turns by no more than this from cell 
 LOCAL_MARGIN = 2
 # The share of a count, and the further substeps, by which a frame may outgrow what it began with.
 SLACK = 1.05, 0.5
+MAX_DETOUR = 1e4  # beyond this, an error of 2% of the change is within float32's rounding
 HUGE = 1e18
 
 
@@ -60,6 +61,7 @@ class StepRule:
                 self.transport[place] += gains[0]
         for row, factor in self.stiffness.crossings:  # an upwind difference's eigenvalues reach 2
             self.gains[0, row, row, factor] = self.transport[row, row, factor] = 2 * self.dt
+        self._half_turn = self.accurate(math.pi)
         self._known = 1, [0.0] * (shape[2] + 1), [0.0] * (shape[2] + 1)
         # Whether a count that suits a frame's start suits all of it, and every other frame.
         self.steady = not (self.stiffness.moving or self.stiffness.secants or self.exponential)
@@ -117,7 +119,7 @@ class StepRule:
             symbol *= operator_symbol(operator, self.problem.space.period)
         return np.hypot(*evaluate(symbol.parts, self.values | modes))
 
-    def needs(self, factors: Sequence[float], turning: float) -> Needs:
+    def needs(self, factors: Sequence[float], turning: float, detour: float = 1) -> Needs:
         """`turning` is how far, in radians, any series turns in the frame."""
         bounds = np.minimum(self.gains @ factors, HUGE)
         (least, most), (_, smooth) = ((min(sums), max(sums)) for sums in bounds.sum(2).tolist())
@@ -126,9 +128,9 @@ class StepRule:
         if math.ceil(stable) > max(math.ceil(least / self.scheme.reach), 1):
             stable = _radius(bounds[0]) / self.scheme.reach
         turning += sum(self.dt * factors[i] for i in self.stiffness.turning) * LOCAL_MARGIN
-        if least < most and self.accurate(smooth + turning) > math.ceil(stable):
+        if least < most and self.accurate(smooth + turning, detour) > math.ceil(stable):
             smooth = _radius(bounds[1])
-        return Needs(stable, self.accurate(smooth + turning))
+        return Needs(stable, self.accurate(smooth + turning, detour))
 
     def count(self, factors: Sequence[float], turning: float) -> int:
         """The substeps that `needs` asks for.
@@ -149,9 +151,14 @@ class StepRule:
     def _count(self, given: Sequence[float]) -> int:
         return math.ceil(max(1, *self.needs(given[:-1], given[-1])))
 
-    def accurate(self, radians: float) -> float:
-        """The substeps for a mode that turns, or decays, by that much in a frame."""
-        return radians * (self.constant * max(radians, 1) / TOLERANCE) ** (1 / self.order)
+    def accurate(self, radians: float, detour: float = 1) -> float:
+        """The substeps for a mode that turns, or decays, by that much in a frame.
+
+        Its error grows with the length of its path, which is `detour` times its change. That is
+        `radians` at most, unless it comes round to near its start.
+        """
+        detour = max(radians, 1, detour if radians > math.pi else 1)
+        return radians * (self.constant * detour / TOLERANCE) ** (1 / self.order)
 
     def least(self, factors: Sequence[float]) -> float:
         """The count below which no result is to be trusted, even if a finer one agrees with it.
@@ -171,7 +178,7 @@ class StepRule:
     def grown(self, factors: Sequence[float], peaks: Sequence[float]) -> list[float]:
         """The largest that each factor was, at a frame's start or in it."""
         grown = list(factors)
-        for i, seen in zip(self.stiffness.moving, peaks[len(Outcome._fields) + 1 :], strict=False):
+        for i, seen in zip(self.stiffness.moving, peaks[POLE + 1 :], strict=False):
             if seen > grown[i]:
                 grown[i] = seen
         return grown
@@ -180,22 +187,44 @@ class StepRule:
         self, count: int, factors: Sequence[float], turning: float, peaks: Sequence[float]
     ) -> float:
         """The count that a frame turns out to need, less the slack, after it took `count`."""
-        secants = peaks[len(Outcome._fields) + 1 + len(self.stiffness.moving) :]
-        pairs = zip(secants[::2], secants[1::2], strict=True)
-        bend = max((min(a / (b or 1 / HUGE), HUGE) for a, b in pairs), default=0)
+        bend = max((min(a / (b or 1 / HUGE), HUGE) for a, b in self._secants(peaks)), default=0)
         needed = max(
             self.accurate(LOCAL_MARGIN * bend * count),
             *self.needs(self.grown(factors, peaks), turning),
         )
-        return (needed - SLACK[1]) / SLACK[0]
+        returning = self.needs(factors, turning, _detour(peaks)).accurate
+        return max((needed - SLACK[1]) / SLACK[0], returning)
+
+    def jumps(self, count: int, factors: Sequence[float], peaks: Sequence[float]) -> bool:
+        """Whether a source switched: it changed by more than its slopes explain, and it matters."""
+        slope = LOCAL_MARGIN * (self.local @ self.grown(factors, peaks)).sum(1).max() / count
+        allowed = TOLERANCE * Outcome.among(peaks).change
+        return any(a > max(b * max(slope, 1 / 2), allowed) for a, b in self._secants(peaks))
+
+    def _secants(self, peaks: Sequence[float]) -> list[tuple[float, float]]:
+        """For each curved source, the change of what it adds in a substep, and of its field."""
+        own = peaks[POLE + 1 + len(self.stiffness.moving) :]
+        return list(zip(own[::2], own[1 : len(self.stiffness.secants) : 2], strict=False))
+
+    def suffices(
+        self, count: int, factors: Sequence[float], turning: float, peaks: Sequence[float]
+    ) -> bool:
+        seen = count, factors, turning, peaks
+        return self.plainly_suffices(*seen) or self.wanted(*seen) <= count
 
     def plainly_suffices(
         self, count: int, factors: Sequence[float], turning: float, peaks: Sequence[float]
     ) -> bool:
         """Whether the start's count served the whole frame, if that is quick to tell."""
-        return (
-            not self.stiffness.secants and self.count(self.grown(factors, peaks), turning) <= count
-        )
+        if self.stiffness.secants or (count > self._half_turn and _detour(peaks) > math.pi):
+            return False
+        return self.count(self.grown(factors, peaks), turning) <= count
+
+
+def _detour(peaks: Sequence[float]) -> float:
+    """About how many times longer than its change a frame's path was."""
+    outcome = Outcome.among(peaks)
+    return min(outcome.pace / (outcome.change or 1 / HUGE), MAX_DETOUR)
 
 
 def _radius(matrix: np.ndarray) -> float:

@@ -11,14 +11,14 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from rplpo_fast.plans.stiffness import Outcome
+from rplpo_fast.plans.stiffness import POLE, Outcome
 from rplpo_fast.runtime import blow_up
 from rplpo_fast.runtime.budget import BUDGET
 from rplpo_fast.runtime.frame import Frame, unmapped
 from rplpo_fast.runtime.step_rule import MAX_SUBSTEPS, TOLERANCE
 
 R = TypeVar("R")
-DRY = Outcome._fields.index("dry")
+BROKEN, DRY, DEFICIT, SIZE = map(Outcome._fields.index, ("broken", "dry", "deficit", "size"))
 GROWTH = 4  # the most that one try multiplies the count by: an unstable try's peaks mean little
 ROUNDINGS = 64  # a difference, or a depth below 0, within this many is none
 
@@ -55,7 +55,7 @@ def settle(
             if budget:
                 budget.spend(count)
         result, peaks = attempt(count)
-        if _suffices(frame, count, factors, turning, peaks):
+        if frame.rule.suffices(count, factors, turning, peaks) and _is_sound(frame, count, peaks):
             return count, _wet(frame, result, peaks, solving)
         del result
     try:
@@ -72,19 +72,22 @@ def settle(
 def _wet(frame: Frame, result: R, peaks: Sequence[float], solving: bool) -> R:
     if solving and peaks[DRY]:
         raise blow_up.dried(frame)
+    if solving and _is_overdrawn(frame, peaks):
+        raise blow_up.negative(frame)
     return result
+
+
+def _is_overdrawn(frame: Frame, peaks: Sequence[float]) -> bool:
+    """Whether a nonnegative field ends below 0 by more than rounding."""
+    deficit = peaks[DEFICIT]
+    return deficit > 0 and deficit > ROUNDINGS * peaks[SIZE] * torch.finfo(frame.start.dtype).eps
 
 
 def _is_sound(frame: Frame, count: int, peaks: Sequence[float]) -> bool:
     """Whether finite input gave a finite end, with no jump over a pole and no negative depth."""
-    broken, _, deficit, size, *pole = peaks[: len(Outcome._fields) + 1]
-    if any(pole) or (
-        deficit
-        and deficit > ROUNDINGS * size * torch.finfo(frame.tensors[0].dtype).eps
-        and _starts_nonnegative(frame)
-    ):
+    if any(peaks[POLE : POLE + 1]) or (_is_overdrawn(frame, peaks) and _starts_nonnegative(frame)):
         return False
-    if not broken or not _any(finite := frame.has_finite_input()):
+    if not peaks[BROKEN] or not _any(finite := frame.has_finite_input()):
         return True
     return not (
         _all(finite)
@@ -102,14 +105,6 @@ def _starts_nonnegative(frame: Frame) -> bool:
         f: -numbers.get(f"mean{f}", 0) / numbers.get(f"std{f}", 1) for f in problem.nonnegative
     }
     return not any(_any(start[:, :, f] < floor) for f, floor in floors.items())
-
-
-def _suffices(
-    frame: Frame, count: int, factors: Sequence[float], turning: float, peaks: Sequence[float]
-) -> bool:
-    rule, seen = frame.rule, (count, factors, turning, peaks)
-    enough = rule.plainly_suffices(*seen) or rule.wanted(*seen) <= count
-    return enough and _is_sound(frame, count, peaks)
 
 
 def _raised(
@@ -146,7 +141,9 @@ def _search(
         if count == MAX_SUBSTEPS:
             raise blow_up.unresolved(frame, factors, peaks, end)
         finer = min(count * (2 if sound else GROWTH), MAX_SUBSTEPS)
-        coarser, count = (count, end) if sound and finer > 1.2 * count else None, finer
+        # Stages on both sides of a jump cancel, so two counts can agree on the same false rest.
+        comparable = sound and not frame.rule.jumps(count, factors, peaks)
+        coarser, count = (count, end) if comparable and finer > 1.2 * count else None, finer
 
 
 def _agree(frame: Frame, coarse: Tensor, fine: Tensor) -> bool:

@@ -196,3 +196,8 @@ class Pullback:
         """A table's own derivative does not change from step to step, so it is taken apart."""
         for leaf, slope in Pullback([table], [ONE], list(self.modes)).cells.items():
             self.modes[leaf] += (WEIGHT * slope) * cotangent
+
+
+def derivative(expression: Node, by: Node) -> Node:
+    """That of a pointwise expression."""
+    return Pullback([expression], [ONE], [by]).cells.get(by, ZERO)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from rplpo_fast.stencil.derivatives import partials
+from rplpo_fast.stencil.derivatives import derivative, partials
 from rplpo_fast.stencil.fourier import Complex, stencil_symbol
 from rplpo_fast.stencil.graph import (
     ONE,
@@ -14,8 +14,11 @@ from rplpo_fast.stencil.graph import (
     Node,
     dependents,
     rebuild,
+    rewrite,
     split_factor,
     split_sign,
+    substitute,
+    symbol,
     walk,
 )
 
@@ -89,6 +92,20 @@ def linear_symbol(root: Node, field: Node, period: Sequence[int]) -> Complex:
             terms = (symbols[arg] * partial for arg, partial in partials(node, active))
             symbols[node] = sum(terms, Complex(ZERO))
     return symbols.get(root, Complex(ZERO))
+
+
+def drift(rate: Node, field: Node, axis: int) -> Node:
+    """The cells that a `rate` carries its field along an axis in unit time, if all is level."""
+    rise = symbol("rise")
+
+    def on_a_ramp(node: Node) -> Node:
+        if node.op != "stencil":
+            return ZERO if node.op in SPATIAL else node
+        (operand,), (along, taps) = node.args, node.data
+        level, moment = (round(sum(w * k**power for k, w in taps), 12) for power in (0, 1))
+        return level * operand + (along == axis) * moment * rise * derivative(operand, field)
+
+    return substitute([-derivative(rewrite([rate], on_a_ramp)[0], rise)], {rise: ZERO})[0]
 
 
 class JacobianTerm(NamedTuple):

@@ -112,6 +112,15 @@ def test_no_mode_grows(points, order):
         assert eigenvalues(solver).real.max() < 1e-7
 
 
+@pytest.mark.parametrize("order", [2, 4, 6])
+@pytest.mark.parametrize("speed", [1.0, -1.0])
+@pytest.mark.parametrize("exchange", [0.3, 5, 50])
+def test_no_mode_grows_where_a_fast_flow_crosses_a_robin_node(exchange, speed, order):
+    grid = rf.Grid(25, 24.0, rf.Robin(exchange, 1, 0), points="nodes")
+    equation = rf.equations.advection_diffusion(vx=speed, nu=0.02)
+    assert eigenvalues(rf.Solver(equation, grid, 1.0, order=order, backend="torch")).real.max() < 0
+
+
 @pytest.mark.parametrize("points", POINTS)
 def test_default_substeps_are_stable_beside_a_stiff_side(points):
     grid = rf.Grid(32, 1.0, {"x": (rf.Robin(300, 1, 300), rf.Dirichlet(1))}, points=points)

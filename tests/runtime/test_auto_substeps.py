@@ -69,6 +69,31 @@ def test_a_state_that_stiffens_within_the_frame(equation, dt, backend, device):
     assert error(step, converged, REST) < 0.02
 
 
+@pytest.mark.parametrize("dt", [0.22, 0.24, 0.26, 1.03])
+def test_a_wave_that_comes_nearly_round(dt, every_backend, device):
+    solver = rf.Solver(rf.equations.advection_diffusion(vx=1.0), LINE, dt, backend=every_backend)
+    phase, angle = 8 * math.pi * LINE.coordinates()[0][None, None], math.pi / 8
+    turn = dt * 64 * (8 * math.sin(angle) - math.sin(2 * angle)) / 6  # at order 4
+    start = phase.sin().to(device)
+    for step in solver(start), solver.rollout(start, 2)[:, 1]:
+        assert error(step, (phase - turn).sin(), phase.sin()) < 0.02
+
+
+@pytest.mark.parametrize("start", [0.3, 0.47])
+@pytest.mark.parametrize("push", [0.0, 0.5])
+def test_dry_friction_comes_to_rest(start, push, backend, device):
+    equation = rf.equation(lambda u, *, push: push - rf.sign(u))
+    solver = rf.Solver(equation(push=push), rf.Grid(1, 1.0, "wall"), 1.0, backend=backend)
+    assert solver(torch.full((1, 1, 1), start, device=device)).abs() < 0.02 * start
+
+
+def test_a_switch_that_no_count_resolves_is_named_with_a_remedy_that_works():
+    grid, start = rf.Grid(1, 1.0, "wall"), torch.full((1, 1, 1), 1e-4)
+    with pytest.raises(rf.BlowUp, match=r"jumps back and forth.*tanh"):
+        rf.Solver(rf.equation(lambda u: -rf.sign(u)), grid, 1.0)(start)
+    assert rf.Solver(rf.equation(lambda u: -rf.tanh(u / 0.01)), grid, 1.0)(start).abs() < 2e-6
+
+
 def test_a_given_number_is_obeyed():
     step = rf.Solver(reaction(growth=-2), LINE, 1.0, substeps=1, backend="torch")(1 + REST)
     torch.testing.assert_close(step, REST + 1 - 2 + 2 - 8 / 6 + 16 / 24)
@@ -120,6 +145,21 @@ def test_water_that_needs_flood_says_so(downstream, cause):
     assert raised.value.cause == cause and "units" not in str(raised.value)
     frames = rf.Solver(rf.equations.flood, FLUME, 0.05).rollout(state, 100)
     assert 0 <= frames[:, :, 0].min() <= frames[:, :, 0].max() < 2.2
+
+
+def test_a_negative_depth_is_refused_and_not_filled(every_backend, device):
+    solver = rf.Solver(rf.equations.flood, FLUME, 0.05, backend=every_backend)
+    with pytest.raises(rf.BlowUp, match=r"h starts as low as -0.2"):
+        solver(dam(-0.2).to(device))
+
+
+def test_a_sink_on_dry_land_is_named_with_a_remedy_that_works(monkeypatch):
+    monkeypatch.setattr(substeps, "MAX_SUBSTEPS", 100)
+    seeping = rf.equation(lambda h, *, fade: -0.01 * (fade * rf.minimum(h / 1e-3, 1) + 1 - fade))
+    solver = rf.Solver(rf.equations.flood + seeping, FLUME, 0.05)
+    with pytest.raises(rf.BlowUp, match=r"a sink takes h below 0.*minimum"):
+        solver(dam(0.0), fade=0)
+    assert solver(dam(0.0), fade=1)[:, 0].sum() == pytest.approx(250 * (2 - 5e-4), abs=0.02)
 
 
 def test_an_untrained_networks_depths_are_refused_with_a_remedy_that_works():
