@@ -53,8 +53,12 @@ def flood(state, spacing, boundary, bed, substep, manning=None, g=9.81, least=1e
         (hl, top_l, *vl), (hr, top_r, *vr) = on_faces(p, rise, dim)
         zl, zr, ul, ur = top_l - hl, top_r - hr, vl[axis], vr[axis]
         dl, dr = ((top - torch.maximum(zl, zr)).clamp(min=0) for top in (top_l, top_r))
-        c = (g / 2 * (dl + dr).clamp(min=least)).sqrt()
-        sl, sr = (torch.minimum(ul, ur) - c).clamp(max=0), (torch.maximum(ul, ur) + c).clamp(min=0)
+        mean = (dl + dr).clamp(min=least) / 2
+        c, share = (g * mean).sqrt(), torch.minimum(dl, dr) / mean  # the shallower side's say
+        deep, thin = torch.where(dl > dr, ul, ur), torch.where(dl > dr, ur, ul)
+        thin = torch.lerp(deep, thin, share)
+        sl = (torch.minimum(deep, thin) - c).clamp(max=0)
+        sr = (torch.maximum(deep, thin) + c).clamp(min=0)
         ql, qr = dl * ul, dr * ur
         mass = (sr * ql - sl * qr + sl * sr * (dr - dl)) / (sr - sl)
         fl, fr = ql * ul + g / 2 * dl**2, qr * ur + g / 2 * dr**2

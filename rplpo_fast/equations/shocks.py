@@ -75,7 +75,7 @@ class _Water(NamedTuple):
         """The divergence of the fluxes of h and each discharge, with the bed's push.
 
         The depths on a face are those above the higher of its two beds (Audusse's hydrostatic
-        reconstruction), and the flux is HLL's, with speeds that enclose Roe's.
+        reconstruction), and the flux is HLL's.
         """
         h, g, (deepening, tilt) = self.h, self.g, self._half_slopes(axis)
         hl, hr = face_values(h, axis, deepening)
@@ -86,9 +86,14 @@ class _Water(NamedTuple):
             step = where(self.inset(axis, high, "free") == -high, 0, step)
         up = larger(step, 0)  # taken once, so that a flat bed has a gradient
         hl, hr = larger(0, hl - up), larger(0, hr + (step - up))  # in this order NaN passes
-        celerity, faster = sqrt(g / 2 * larger(hl + hr, self.min_depth)), ul > ur
-        back = larger(celerity - where(faster, ur, ul), 0)
-        forth = larger(celerity + where(faster, ul, ur), 0)
+        both = larger(hl + hr, self.min_depth)
+        celerity, deeper = sqrt(g / 2 * both), hl > hr
+        # A film's velocity must not steer the flux out of deep water. That feedback is so stiff
+        # that the film trembles, and gradients through it explode.
+        main = where(deeper, ul, ur)
+        other = main + where(deeper, -hr, hl) * (2 * (ul - ur) / both)
+        back = larger(celerity - smaller(main, other), 0)
+        forth = larger(celerity + larger(main, other), 0)
         per_speed = 1 / (back + forth + TINY)
         ahead, behind = forth * per_speed, back * per_speed
         forwards, backwards = ahead * hl * (ul + back), behind * hr * (ur - forth)

@@ -263,3 +263,13 @@ def test_smooth_shallow_water_runs_in_one_dimension_and_points_to_flood():
     for downstream in (0.0, 0.01):
         with pytest.raises(rf.BlowUp, match=r"rf\.equations\.flood"):
             smooth.rollout(batch(np.where(x < 5, 2, downstream), 0 * x), 20)
+
+
+@pytest.mark.parametrize("speed", [0.0, 0.05, 0.1, 0.3])
+def test_a_film_that_deep_water_has_left_is_not_stiff(speed):
+    """If it were, it would tremble, and a long run's gradient would grow without bound."""
+    h = torch.tensor([0, 0, 0, 2e-5, 0.05, 0.05, 0.05, 0.05], dtype=torch.float64)
+    state = torch.stack([h, h * torch.where(h > 0.01, 1.0, speed)])[None]
+    solver = rf.Solver(rf.equations.flood, rf.Grid(8, 8.0, "outflow"), 0.1, backend="torch")
+    jacobian = torch.autograd.functional.jacobian(solver.tendency, state).view(16, 16)
+    assert torch.linalg.eigvals(jacobian).abs().max() < 2 * (1 + (9.81 * 0.05) ** 0.5)

@@ -72,6 +72,8 @@ def draw_expression(rng, leaves, axes, depth, nesting):
         draw_expression(rng, leaves, axes, rng.randrange(depth // 2, depth), nesting)
         for _ in range(form.count("{}"))
     ]
+    if "imum" in form and len(set(operands)) == 1:  # no kink, which the reference takes for linear
+        form = "({} * {})"
     return form.format(*operands)
 
 
