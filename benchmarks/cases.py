@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass, fields
+from functools import partial
 
 import torch
 from user_systems import PLAIN_TENDENCIES, USER_SYSTEMS
@@ -14,7 +15,7 @@ from rplpo_fast.studies.workloads import SYSTEMS, difference, with_gradients
 ALL_SYSTEMS = SYSTEMS | USER_SYSTEMS
 BOUNDARIES = {"dirichlet": rf.Dirichlet(0.0), "channel": {"x": "periodic", "y": "wall"}}
 SOLVER_TASKS = ("tendency", "step", "rollout")
-EAGER, COMPILED = "eager", "torch.compile"
+OURS, PREPARED, EAGER, COMPILED = "ours", "value_and_grad", "eager", "torch.compile"
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,17 @@ class Workload:
             return self._call(self._task(rf.Solver(*self.problem, **options)))
         return self._call(self._task(rf.PDELoss(*self.problem, scale=self.case.scale, **options)))
 
+    def prepared(self):
+        """The call through `value_and_grad`, if the task has one."""
+        solving, inputs = self.case.task in ("step", "rollout"), self.inputs
+        if not (self.case.gradients and (solving or self.case.task in ("loss", "trajectory"))):
+            return None
+        if solving:
+            module, inputs = rf.Solver(*self.problem, **self.options), (*inputs, self._cotangent())
+        else:
+            module = rf.PDELoss(*self.problem, scale=self.case.scale, **self.options)
+        return partial(module.value_and_grad, *inputs)
+
     def plain(self, compiled=False):
         """The call in plain PyTorch. Compiled, a task of several steps loops over one step."""
         tendency = PLAIN_TENDENCIES.get(self.case.system)
@@ -108,11 +120,13 @@ class Workload:
             return with_gradients(task, *self.inputs, parameters=self.parameters)
         return self._with_cotangent(task)
 
+    def _cotangent(self):
+        cotangent, rollout = self.inputs[0].detach().cos(), self.case.task == "rollout"
+        return torch.stack([cotangent] * (self.case.steps + 1), 1) if rollout else cotangent
+
     def _with_cotangent(self, task):
         """Gradients of a tensor-valued task, without the cost of reducing it to a scalar."""
-        cotangent = self.inputs[0].detach().cos()
-        if self.case.task == "rollout":
-            cotangent = torch.stack([cotangent] * (self.case.steps + 1), 1)
+        cotangent = self._cotangent()
 
         def call():
             value = task(*self.inputs)
@@ -132,3 +146,12 @@ def rivals(case, device, compiled=True):
     results = fused()
     assert all(difference(results, peer()) < 1e-2 for peer in peers.values())
     return fused, peers
+
+
+def interfaces(case, device, fused):
+    """A case's `fused` call and, if it has one, the same through `value_and_grad`."""
+    if not (prepared := Workload(case, device).prepared()):
+        return {OURS: fused}
+    value, gradients = prepared()
+    assert difference([value, *gradients.values()], fused()) < 1e-4
+    return {OURS: fused, PREPARED: prepared}

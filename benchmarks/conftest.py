@@ -6,11 +6,12 @@ A missed target is reported and does not fail: a busy machine must not look like
 import json
 import shlex
 from dataclasses import asdict, dataclass
+from itertools import product
 from pathlib import Path
 
 import pytest
 import torch
-from cases import rivals
+from cases import OURS, interfaces, rivals
 from tabulate import tabulate
 
 from rplpo_fast.atomic import atomic_path
@@ -93,21 +94,22 @@ def record(keep, benchmark):
 def compare(keep, benchmark, device, pytestconfig):
     """`compare(ours, peers, targets)` times calls in turns and reports each peer's time over ours.
 
-    `limits` names the peers that ours may be slower than, and by what factor.
+    `limits` names the peers that ours may be slower than, and by what factor. If `ours` is a dict
+    of several ways to call, the targets are for its last.
     """
 
     def compare(ours, peers, targets=None, limits=None, seconds=None):
-        seconds = seconds or pytestconfig.option.seconds
-        timings = time_together({"ours": ours, **peers}, device, seconds)
-        own = timings.pop("ours")
-        for name, peer in timings.items():
+        ways = ours if isinstance(ours, dict) else {OURS: ours}
+        timings = time_together(ways | peers, device, seconds or pytestconfig.option.seconds)
+        for way, name in product(ways, peers):
+            own, peer, through = timings[way], timings[name], f" through {way}" * (way != OURS)
             times = {"ours": asdict(own), "peer": asdict(peer)}
             if name in (limits or {}):
                 keep(f"time over {name}", own.median / peer.median, at_most=limits[name], **times)
             else:
-                target = (targets or {}).get(name)
-                keep(f"speed-up over {name}", peer.median / own.median, at_least=target, **times)
-        benchmark.pedantic(seconds_per_call, (ours, device), rounds=min(own.calls, 50) // 2)
+                target = (targets or {}).get(name) if way == [*ways][-1] else None
+                keep(f"speed-up over {name}{through}", peer.median / own.median, target, **times)
+        benchmark.pedantic(seconds_per_call, (ways[way], device), rounds=min(own.calls, 50) // 2)
 
     return compare
 
@@ -118,8 +120,8 @@ def race(compare, device, pytestconfig):
 
     def race(case, compiled=True, **targets):
         with case.using_threads():
-            calls = rivals(case, device, compiled and not pytestconfig.option.no_compile)
-            compare(*calls, targets.get(device.type))
+            fused, peers = rivals(case, device, compiled and not pytestconfig.option.no_compile)
+            compare(interfaces(case, device, fused), peers, targets.get(device.type))
 
     return race
 

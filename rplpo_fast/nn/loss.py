@@ -9,6 +9,7 @@ from rplpo_fast.nn import arguments
 from rplpo_fast.nn.module import Values
 from rplpo_fast.nn.options import LossOptions, SteadyOptions
 from rplpo_fast.nn.residual_loss import ResidualLoss
+from rplpo_fast.nn.value_and_grad import ValueAndGrad
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.pde.schemes import OneStep
@@ -111,7 +112,9 @@ class PDELoss(ResidualLoss):
             ValueError: a shape is wrong, or a coefficient is unknown or missing.
             BlowUp: with `substeps="auto"`, finite input has no finite step.
         """
-        return self._loss(Pair, self._pair(before, after), mask, weight, coefficients)
+        return self._loss(
+            Pair, self._pair(before, after), mask, weight, *self._values(coefficients)
+        )
 
     def trajectory(
         self,
@@ -141,7 +144,53 @@ class PDELoss(ResidualLoss):
             >>> loss_fn.trajectory(torch.ones(4, 101, 1, 128))
             tensor(0.)
         """
-        return self._loss(Trajectory, self._frames(frames), mask, weight, coefficients)
+        return self._loss(
+            Trajectory, self._frames(frames), mask, weight, *self._values(coefficients)
+        )
+
+    def value_and_grad(
+        self,
+        before: Tensor,
+        after: Tensor | None = None,
+        *,
+        mask: Tensor | None = None,
+        weight: Tensor | None = None,
+        **coefficients: Any,
+    ) -> ValueAndGrad:
+        """The loss and its gradients, straight from the kernel and without autograd.
+
+        That saves tens of microseconds, which is much of a call on a small grid. Use it where the
+        loss is the whole objective, as in an inverse problem. No `.grad` is touched.
+
+        Args:
+            before: a state or, without `after`, (batch, time, field, *grid) frames.
+            after: the state `dt` later.
+            mask: as for the loss. With it or a weight, autograd does the work.
+            weight: likewise. It gets no gradient.
+            coefficients: by name, and `t0`.
+
+        Returns:
+            The loss, and a dict with the gradient of each tensor that requires one, or if none
+            does, of the states. Its keys are "before" and "after", or "frames", the coefficients'
+            names, and those of `boundary_values()`. With `reduction="none"` they are of the sum.
+
+        Examples:
+            >>> import torch
+            >>> import rplpo_fast as rf
+            >>> grid = rf.Grid((32, 32), extent=1.0, boundary="periodic")
+            >>> loss_fn = rf.PDELoss(rf.equations.burgers(nu=0.01), grid, dt=0.01)
+            >>> before, after = torch.rand(2, 8, 1, 32, 32)
+            >>> loss, gradients = loss_fn.value_and_grad(before, after)
+            >>> list(gradients)
+            ['before', 'after']
+        """
+        if after is None:
+            frames = {"frames": before}
+            return self._value_and_grad(
+                Trajectory, self._frames, frames, mask, weight, coefficients
+            )
+        pair = {"before": before, "after": after}
+        return self._value_and_grad(Pair, self._pair, pair, mask, weight, coefficients)
 
     def residual(self, before: Tensor, after: Tensor | None = None, **coefficients: Any) -> Tensor:
         """The residual in each cell, in physical units and not divided by `scale`.
@@ -288,12 +337,31 @@ class SteadyLoss(ResidualLoss):
         Returns:
             A scalar, or (batch, field) with `reduction="none"`.
         """
-        return self._loss(Tendency, [self._state(state, "state")], mask, weight, coefficients)
+        return self._loss(Tendency, self._single(state), mask, weight, *self._values(coefficients))
+
+    def value_and_grad(
+        self,
+        state: Tensor,
+        /,
+        *,
+        mask: Tensor | None = None,
+        weight: Tensor | None = None,
+        **coefficients: Any,
+    ) -> ValueAndGrad:
+        """The loss and its gradients by name, without autograd, as `PDELoss.value_and_grad` gives.
+
+        The state's gradient is under "state".
+        """
+        states = {"state": state}
+        return self._value_and_grad(Tendency, self._single, states, mask, weight, coefficients)
 
     def residual(self, state: Tensor, /, **coefficients: Any) -> Tensor:
         """What the equation returns in each cell, with the shape of `state`."""
-        return self._residual(Tendency, [self._state(state, "state")], coefficients)
+        return self._residual(Tendency, self._single(state), coefficients)
 
     def source(self, state: Tensor, /, **coefficients: Any) -> str:
         """The generated C++ or Triton that gives this call's loss and gradient."""
-        return self._source(Tendency, [self._state(state, "state")], coefficients)
+        return self._source(Tendency, self._single(state), coefficients)
+
+    def _single(self, state: Tensor) -> list[Tensor]:
+        return [self._state(state, "state")]

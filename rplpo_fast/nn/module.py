@@ -185,6 +185,10 @@ class EquationModule(Holder):
         names = (name for name in self._equation.coefficient_names if hasattr(self, PREFIX + name))
         return self._equation(**{name: getattr(self, PREFIX + name) for name in names})
 
+    def boundary_values(self) -> dict[str, Tensor | Series]:
+        """The boundary's tensors and series, by the names that the module holds them under."""
+        return {name: getattr(self, name) for name in self._main.boundary_values}
+
     def stable_substeps(self, state: Tensor, /, **coefficients: Any) -> int:
         """The number of substeps that "auto" takes, found by taking the step.
 

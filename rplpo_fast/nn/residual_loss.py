@@ -1,7 +1,7 @@
 """From a residual to a loss: reductions, weights, and the cells that do not count."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeGuard
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from rplpo_fast import runtime
 from rplpo_fast.nn import weights
 from rplpo_fast.nn.module import EquationModule, Values
+from rplpo_fast.nn.value_and_grad import ValueAndGrad, value_and_grad
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.pde.schemes import OneStep
@@ -49,17 +50,24 @@ class ResidualLoss(EquationModule):
         return self._in_callers_layout(residual)
 
     def _loss(
-        self, form: type[Task], states: list[Tensor], mask: Any, weight: Any, given: dict[str, Any]
+        self,
+        form: type[Task],
+        states: list[Tensor],
+        mask: Any,
+        weight: Any,
+        values: Values,
+        t0: Any,
+        **options: Any,
     ) -> Tensor:
-        values, t0 = self._values(given)
+        """`options` serve a loss with no mask and no weight."""
         if mask is None and weight is None:
             if not self._interior:
-                return self._evaluate(self._tasks[form.name], states, values, t0)
+                return self._evaluate(self._tasks[form.name], states, values, t0, **options)
             cells, substeps, inside = self._reached(form, states, values, t0)
             share = 1.0 if self._reduction == Reduction.SUM else 1 / inside
             task = form(self._reduction, True)
             return self._evaluate(
-                task, [*states, cells], values, t0, substeps=substeps, share=share
+                task, [*states, cells], values, t0, substeps=substeps, share=share, **options
             )
         state, layout = states[0], (self._grid.ndim, self._channels_last)
         simple = self._reduction == Reduction.MEAN and form is not Trajectory and not self._interior
@@ -89,6 +97,25 @@ class ResidualLoss(EquationModule):
             if not _has_nan(loss):
                 return loss
         return self._around_missing(form, states, values, t0, weight, by_frame == 0, substeps)
+
+    def _value_and_grad(
+        self,
+        form: type[Task],
+        check: Callable[..., list[Tensor]],
+        states: dict[str, Any],
+        mask: Any,
+        weight: Any,
+        given: dict[str, Any],
+    ) -> ValueAndGrad:
+        """`check` makes the task's tensors of the caller's `states`."""
+        values, t0 = self._values(given)
+        plain = mask is None and weight is None and not self._equation.constraints
+
+        def compute(own: list[Any], values: Values, run: Callable[..., Tensor]) -> Tensor:
+            options = {"run": run} if plain else {}  # the others may take several kernels
+            return self._loss(form, check(*own), mask, weight, values, t0, **options)
+
+        return value_and_grad(self, compute, states, values, [t0, form.name if plain else None])
 
     def _around_missing(
         self,

@@ -1,14 +1,16 @@
 """Stepping an equation forward in time, differentiably."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Unpack
 
 import torch
 from torch import Tensor
 
-from rplpo_fast.nn.arguments import check_steps
-from rplpo_fast.nn.module import EquationModule
+from rplpo_fast.nn.arguments import check_device, check_steps
+from rplpo_fast.nn.module import EquationModule, Values
 from rplpo_fast.nn.options import SolverOptions
+from rplpo_fast.nn.value_and_grad import ValueAndGrad, value_and_grad
 from rplpo_fast.pde.boundary import AXES
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
@@ -140,6 +142,50 @@ class Solver(EquationModule):
             start, values = self._start(state), self._values(coefficients)
             frames = self._run(ROLLOUT, [start], *values, steps=int(steps), run=run)
         return self._in_callers_layout(frames) if sensors is None else frames
+
+    def value_and_grad(self, state: Tensor, seed: Tensor, /, **coefficients: Any) -> ValueAndGrad:
+        """A step or a rollout, and the gradients of `(seed * result).sum()`, without autograd.
+
+        This is the adjoint model: it says how a weighted sum of the result, such as a reading or
+        a flux, depends on the start, the coefficients and the boundary.
+
+        Args:
+            state: (batch, field, *grid).
+            seed: shaped like `state` for one step, or like the frames of a rollout for that.
+            coefficients: by name, and `t0`.
+
+        Returns:
+            The step or the frames, and a dict of gradients as `PDELoss.value_and_grad` gives. The
+            start's is under "state".
+
+        Examples:
+            >>> import torch
+            >>> import rplpo_fast as rf
+            >>> grid = rf.Grid((32, 32), extent=1.0, boundary="periodic")
+            >>> solver = rf.Solver(rf.equations.burgers(nu=0.01), grid, dt=0.01)
+            >>> seed = torch.zeros(8, 11, 1, 32, 32)
+            >>> seed[:, -1, 0, 16, 16] = 1  # one cell of the last frame
+            >>> frames, gradients = solver.value_and_grad(torch.ones(8, 1, 32, 32), seed)
+            >>> gradients["state"].shape
+            torch.Size([8, 1, 32, 32])
+        """
+        start, (values, t0) = self._start(state), self._values(coefficients)
+        timed = isinstance(seed, Tensor) and seed.dim() > start.dim()
+        seed = self._state(seed, "seed", timed).to(start.dtype)
+        check_device(seed, "seed", start)
+        task, steps = (ROLLOUT, seed.shape[1] - 1) if timed else (STEP, 1)
+        if len(seed) != len(start) or not steps:
+            raise ValueError(
+                f"seed must have the state's {len(start)} samples, and for a rollout two frames or "
+                f"more; got the shape {tuple(seed.shape)}"
+            )
+
+        def compute(own: list[Tensor], values: Values, run: Callable[..., Tensor]) -> Tensor:
+            return self._run(task, [self._state(own[0], "state")], values, t0, steps=steps, run=run)
+
+        settings = [t0, task.name, steps]
+        value, gradients = value_and_grad(self, compute, {"state": state}, values, settings, seed)
+        return self._in_callers_layout(value), gradients
 
     def tendency(self, state: Tensor, /, **coefficients: Any) -> Tensor:
         """The time derivative of a (batch, field, *grid) state. It is 0 at nodes that are held."""

@@ -61,9 +61,9 @@ class RungeKuttaSteps(Substeps):
                 body += [sweep, *fill]
         start = p.physical("before", self.frame)
         watching = p.variant.watched and any(x is not ZERO for x in p.problem.stiffness.during)
-        last = p.sweep(
-            {}, self._watch(self.stage(self.last)) if watching and self.c[-1] == 1 else []
-        )
+        last = p.sweep({})
+        if watching and self.c[-1] == 1:
+            body.append(p.sweep({}, self._watch(self.stage(self.last))))
         if watching and self.c[-1] != 1:  # no stage lies at the substep's end
             end = p.buffers("end")
             body.append(

@@ -26,6 +26,11 @@ def evaluate(request: Request, tensors: Sequence[Tensor], numbers: Numbers) -> T
     return call.forward(tensors, numbers).value
 
 
+def is_direct(request: Request) -> bool:
+    """Whether a bare `Call` may serve it now."""
+    return not (request.backend == "torch" or is_transformed() or is_traced())
+
+
 @untraced
 def chosen_substeps(
     request: Request, tensors: Sequence[Tensor], numbers: Numbers, or_first: bool = False

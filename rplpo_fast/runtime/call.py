@@ -42,10 +42,13 @@ class Recent(dict[Hashable, V]):
 calls: Recent["Call"] = Recent(1024)
 
 
+def geometry(t: Tensor) -> Hashable:
+    return t.shape, t.stride(), t.dtype, t.is_neg()
+
+
 def prepare(request: Request, tensors: Sequence[Tensor], needs: tuple[bool, ...] = ()) -> "Call":
     """`needs` says which tensors get a gradient, if any does."""
-    geometries = [(t.shape, t.stride(), t.dtype, t.is_neg()) for t in tensors]
-    key = (request, needs, tensors[0].device, torch.get_num_threads(), *geometries)
+    key = (request, needs, tensors[0].device, torch.get_num_threads(), *map(geometry, tensors))
     return calls.get(key) or calls.add(
         key, (RolloutCall if isinstance(request.task, Rollout) else Call)(request, tensors, needs)
     )
@@ -179,6 +182,16 @@ class Call:
             self.order.restore(gradients, tensors)
         return gradients
 
+    def with_gradients(
+        self, tensors: Sequence[Tensor], numbers: Numbers, seed: Tensor | None
+    ) -> tuple[Tensor, Gradients]:
+        """The value, and the gradients of `sum(seed * value)`. A loss takes no seed."""
+        value, counts, gradients = self.forward(tensors, numbers)
+        if gradients is None:
+            seed = torch.ones_like(value) if seed is None else seed.detach()
+            gradients = self.backward(tensors, numbers, value, counts, seed)
+        return value, gradients
+
     def source(self, tensors: Sequence[Tensor]) -> str:
         arrays = self.arrays(tensors)
         self.gradients.allocate(arrays)
@@ -190,7 +203,7 @@ class RolloutCall(Call):
     def forward(self, tensors: Sequence[Tensor], numbers: Numbers, solving: bool = True) -> Result:
         arrays, steps = self.arrays(tensors), self.request.steps
         value = self.request.empty_result(arrays["before"])
-        value[:, 0] = arrays["before"]
+        value[:, 0] = arrays["before"].detach()
 
         def advance(first: int, frames: int, substeps: int) -> tuple[None, list[float]]:
             arrays["before"], arrays["after"] = value[:, first:], value[:, first + 1 :]

@@ -62,7 +62,8 @@ class StepRule:
         for row, factor in self.stiffness.crossings:  # an upwind difference's eigenvalues reach 2
             self.gains[0, row, row, factor] = self.transport[row, row, factor] = 2 * self.dt
         self._half_turn = self.accurate(math.pi)
-        self._known = 1, [0.0] * (shape[2] + 1), [0.0] * (shape[2] + 1)
+        calm = [0.0] * (shape[2] + 1)
+        self._known, self._sufficed = (1, calm, calm), (1, calm)
         # Whether a count that suits a frame's start suits all of it, and every other frame.
         self.steady = not (self.stiffness.moving or self.stiffness.secants or self.exponential)
 
@@ -193,7 +194,7 @@ class StepRule:
             *self.needs(self.grown(factors, peaks), turning),
         )
         returning = self.needs(factors, turning, _detour(peaks)).accurate
-        return max((needed - SLACK[1]) / SLACK[0], returning)
+        return max(_less_slack(needed), returning)
 
     def jumps(self, count: int, factors: Sequence[float], peaks: Sequence[float]) -> bool:
         """Whether a source switched: it changed by more than its slopes explain, and it matters."""
@@ -215,10 +216,24 @@ class StepRule:
     def plainly_suffices(
         self, count: int, factors: Sequence[float], turning: float, peaks: Sequence[float]
     ) -> bool:
-        """Whether the start's count served the whole frame, if that is quick to tell."""
+        """Whether the start's count served the whole frame, if that is quick to tell.
+
+        As in `count`, what served some factors serves any that are lower.
+        """
         if self.stiffness.secants or (count > self._half_turn and _detour(peaks) > math.pi):
             return False
-        return self.count(self.grown(factors, peaks), turning) <= count
+        given, (known, high) = [*self.grown(factors, peaks), turning], self._sufficed
+        if known <= count and all(map(le, given, high)):
+            return True
+        for tried in [*map(max, high, given)], given:
+            if _less_slack(max(self.needs(tried[:-1], tried[-1]))) <= count:
+                self._sufficed = count, tried
+                return True
+        return False
+
+
+def _less_slack(needed: float) -> float:
+    return (needed - SLACK[1]) / SLACK[0]
 
 
 def _detour(peaks: Sequence[float]) -> float:

@@ -69,7 +69,10 @@ def _settle_allocator() -> None:
 
 def _calls_per_turn(call: Call, device: torch.device) -> int:
     call()
-    return max(1, round(TURN_SECONDS / seconds_per_call(call, device)))
+    repeats = round(TURN_SECONDS / seconds_per_call(call, device))
+    if repeats > 1:  # a lone call is slower than one of many
+        repeats = round(TURN_SECONDS / seconds_per_call(call, device, repeats))
+    return max(1, repeats)
 
 
 def summarise(turns: Sequence[float], calls: int) -> Timing:

@@ -143,6 +143,19 @@ INLINE V larger_of(V a, V b) { return AVX(max)(a, b); }
 INLINE V smaller_of(V a, V b) { return AVX(min)(a, b); }
 #endif
 
+// N lanes of Real, joined by halves.
+template <typename Real, int N, typename Whole, typename Join>
+INLINE Real across_lanes(const Whole& lanes, Join join) {
+  if constexpr (N == 2) {
+    return join(lanes[0], lanes[1]);
+  } else {
+    typedef Real Half __attribute__((vector_size(N / 2 * sizeof(Real))));
+    Half halves[2];
+    __builtin_memcpy(halves, &lanes, sizeof halves);
+    return across_lanes<Real, N / 2>(join(halves[0], halves[1]), join);
+  }
+}
+
 // A sum, lane by lane. Sums move to float64 before T's rounding can build up.
 struct Sum {
   typedef double Wide __attribute__((vector_size(W * sizeof(double))));
@@ -165,18 +178,7 @@ struct Sum {
   }
   __attribute__((always_inline)) void finish(double& total) {
     flush();
-    total += combine<W>(earlier);
-  }
-  template <int N, typename Whole>
-  INLINE double combine(const Whole& lanes) {
-    if constexpr (N == 2) {
-      return lanes[0] + lanes[1];
-    } else {
-      typedef double Half __attribute__((vector_size(N / 2 * sizeof(double))));
-      Half halves[2];
-      __builtin_memcpy(halves, &lanes, sizeof halves);
-      return combine<N / 2>(halves[0] + halves[1]);
-    }
+    total += across_lanes<double, W>(earlier, [](auto a, auto b) { return a + b; });
   }
 };
 constexpr long FLUSH_EVERY = 64;  // vectors
@@ -188,9 +190,10 @@ struct Peak {
   __attribute__((always_inline)) void take(V v, int lanes) {
     v = abs_of(v * 0 + v);
     v = lanes >= W ? v : iota() < lanes ? v : V{};
-    largest = v > largest ? v : largest;
+    largest = larger_of(v, largest);
   }
   __attribute__((always_inline)) void finish(double& total) {
-    for (int i = 0; i < W; ++i) total = largest[i] > total ? largest[i] : total;
+    const auto larger = [](auto a, auto b) { return a > b ? a : b; };
+    total = larger(double(across_lanes<T, W>(largest, larger)), total);
   }
 };
