@@ -44,7 +44,7 @@ def value_and_grad(
     seed: Tensor | None = None,
 ) -> ValueAndGrad:
     """`settings` are whatever else `compute` depends on."""
-    inputs = states | values | module.boundary_values()
+    inputs: dict[str, Any] = states | values | module.boundary_values()
     signature = [torch.get_num_threads(), *map(_signature, [*inputs.values(), *settings])]
     last = _LAST.get(module)
     if last and last.signature == signature and runtime.is_direct(last.call.request):

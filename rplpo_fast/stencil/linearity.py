@@ -14,7 +14,6 @@ from rplpo_fast.stencil.graph import (
     Node,
     dependents,
     rebuild,
-    rewrite,
     split_factor,
     split_sign,
     substitute,
@@ -97,15 +96,17 @@ def linear_symbol(root: Node, field: Node, period: Sequence[int]) -> Complex:
 def drift(rate: Node, field: Node, axis: int) -> Node:
     """The cells that a `rate` carries its field along an axis in unit time, if all is level."""
     rise = symbol("rise")
-
-    def on_a_ramp(node: Node) -> Node:
-        if node.op != "stencil":
-            return ZERO if node.op in SPATIAL else node
-        (operand,), (along, taps) = node.args, node.data
-        level, moment = (round(sum(w * k**power for k, w in taps), 12) for power in (0, 1))
-        return level * operand + (along == axis) * moment * rise * derivative(operand, field)
-
-    return substitute([-derivative(rewrite([rate], on_a_ramp)[0], rise)], {rise: ZERO})[0]
+    on_a_ramp: dict[Node, Node] = {}
+    for node in walk([rate]):
+        args = [on_a_ramp[arg] for arg in node.args]
+        if node.op == "stencil":
+            along, taps = node.data
+            level, moment = (round(sum(w * k**power for k, w in taps), 12) for power in (0, 1))
+            slope = (along == axis) * rise * derivative(args[0], field)
+            on_a_ramp[node] = level * args[0] + moment * slope
+        else:
+            on_a_ramp[node] = ZERO if node.op in SPATIAL else rebuild(node, args)
+    return substitute([-derivative(on_a_ramp[rate], rise)], {rise: ZERO})[0]
 
 
 class JacobianTerm(NamedTuple):

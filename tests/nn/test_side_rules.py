@@ -121,6 +121,23 @@ def test_no_mode_grows_where_a_fast_flow_crosses_a_robin_node(exchange, speed, o
     assert eigenvalues(rf.Solver(equation, grid, 1.0, order=order, backend="torch")).real.max() < 0
 
 
+@pytest.mark.parametrize(
+    "rate, exact",
+    [
+        (lambda u: u * rf.dx(rf.dy(u)), lambda x, y: 0 * x),
+        (lambda u: rf.dy(rf.dx(u)) - rf.dx(u**2), lambda x, y: -2 * x),
+        (lambda u: rf.diffusion(1 + u, u) + rf.dxx(rf.dxx(u)), lambda x, y: 1 + 0 * x),
+        (lambda u: rf.divergence(u * rf.coordinates()[0], rf.dx(u)), lambda x, y: 2 * x),
+    ],
+)
+def test_any_terms_go_with_a_given_slope_on_nodes(rate, exact):
+    sides = {"x": (rf.Neumann(-1), rf.Neumann(1)), "y": "periodic"}
+    grid = rf.Grid((9, 8), 1.0, sides, points="nodes")
+    x, y = spread(grid)
+    slope = rf.Solver(rf.equation(rate), grid, 1.0, backend="torch").tendency(x[None, None])
+    torch.testing.assert_close(slope[0, 0], exact(x, y))
+
+
 @pytest.mark.parametrize("points", POINTS)
 def test_default_substeps_are_stable_beside_a_stiff_side(points):
     grid = rf.Grid(32, 1.0, {"x": (rf.Robin(300, 1, 300), rf.Dirichlet(1))}, points=points)
