@@ -61,3 +61,8 @@ def test_an_inflow_and_friction_are_recovered_from_gauges():
 def test_a_network_in_the_time_stepping_improves_a_coarse_grid():
     plain, corrected = run_example("learn_a_correction", iterations=40)
     assert corrected < 0.9 * plain
+
+
+def test_the_gallery_is_drawn_and_its_flow_tracked(tmp_path):
+    assert run_example("gallery", path=tmp_path / "gallery.png", size=32, frames=100) < 0.2
+    assert (tmp_path / "gallery.png").read_bytes().startswith(b"\x89PNG")
