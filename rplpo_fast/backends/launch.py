@@ -44,10 +44,12 @@ class Kernel:
         self, arrays: Mapping[str, Tensor], numbers: Sequence[float]
     ) -> tuple[Tensor, list[float]]:
         """The sums by (sample, part, total), and all samples' peaks, which wait for a GPU."""
-        totals, sums = self.run(arrays, numbers), self.program.sums
-        if not self.program.peaks:
-            return totals, []
-        return totals[..., :sums], totals[..., sums:].amax((0, 1)).tolist()
+        totals = self.run(arrays, numbers)
+        sums = totals[..., : self.program.sums] if self.program.peaks else totals
+        return sums, self.peaks(totals)
+
+    def peaks(self, totals: Tensor) -> list[float]:
+        return totals[..., self.program.sums :].amax((0, 1)).tolist() if self.program.peaks else []
 
     def overall(
         self, arrays: Mapping[str, Tensor], numbers: Sequence[float]

@@ -3,23 +3,22 @@
 import re
 import struct
 import subprocess
-from unittest.mock import Mock
+from shutil import which
 
 import pytest
 import torch
-from problems import BASIN, BURGERS, EXTENT, NSWE, SHAPE, Problem, noise, outcome
+from problems import BASIN, BURGERS, EXTENT, FLOW, NSWE, SHAPE, Problem, noise, outcome
 from test_user_equations import every_function
 
-from rplpo_fast import backends
-from rplpo_fast.backends.launch import Kernel, UnavailableError
-from rplpo_fast.runtime.call import Recent
+import rplpo_fast as rf
+from rplpo_fast.backends.launch import UnavailableError
 
-triton = pytest.importorskip("triton")
+pytest.importorskip("triton")
 
-from triton.backends.compiler import GPUTarget  # noqa: E402
+from gpu_counts import instructions_in_all, rehearsal, resources, torch_launches
+from triton.backends.nvidia.driver import include_dirs
 
-from rplpo_fast.backends.triton import compiler  # noqa: E402
-from rplpo_fast.backends.triton.codegen import LargeGrid, SmallGrid  # noqa: E402
+from rplpo_fast.backends.triton import compiler, launcher
 
 pytestmark = pytest.mark.skipif(compiler.INTERPRETED, reason="the interpreter compiles nothing")
 
@@ -30,124 +29,135 @@ def resized(problem, *shape, **changes):
     return problem.but(shape=shape, extent=extent, coefficients=coefficients, **changes)
 
 
-def loss(problem, **coefficients):
-    return lambda: outcome(problem.loss_fn("triton"), *problem.pair(1), **coefficients)
+def loss(problem, batch=1, **options):
+    return lambda: outcome(problem.loss_fn("triton"), *problem.pair(batch), **options)
 
 
-def trajectory(problem):
-    return lambda: outcome(problem.loss_fn("triton").trajectory, problem.frames(3, 1))
+def trajectory(problem, **options):
+    return lambda: outcome(problem.loss_fn("triton").trajectory, problem.frames(3, 1), **options)
 
 
-def rollout(problem, **coefficients):
+def rollout(problem, **options):
     def roll(state, **given):
         return problem.solver("triton").rollout(state, 2, **given)
 
-    return lambda: outcome(roll, problem.pair(1)[0], **coefficients)
+    return lambda: outcome(roll, problem.pair(1)[0], **options)
 
 
-def rates(problem):
-    return lambda: problem.solver("triton").stable_substeps(problem.pair(1)[0])
+def flood_step():
+    grid = rf.Grid((98, 61), 1.0, "wall")
+    solver = rf.Solver(rf.equations.flood(bed=noise(98, 61)), grid, 1e-4, backend="triton")
+    solver(1 + noise(1, 3, 98, 61).float())
 
 
-@pytest.fixture
-def programs(monkeypatch):
-    """The programs that a call would run."""
-
-    def rehearse(call):
-        found = []
-
-        class Idle(Kernel):
-            def __init__(self, program, launch):
-                found.append(program)
-                self.program = program
-                self.shape = launch.batch * launch.times, 1, program.totals
-
-            def run(self, arrays, numbers):
-                return arrays["before"].new_zeros(self.shape)
-
-        monkeypatch.setattr(backends.load("triton"), "Kernel", Idle)
-        monkeypatch.setattr(backends.load("triton"), "scale", lambda *_: None)
-        monkeypatch.setattr("rplpo_fast.runtime.call.calls", Recent(64))
-        call()
-        return found
-
-    return rehearse
-
-
-def compiled(source, architecture):
-    names = compiler.load(source.text())
-    return compiler.compile_kernels(source, names, GPUTarget("cuda", architecture, 32)).values()
-
-
-def spilled_bytes(kernel, folder):
-    (path := folder / "kernel.cubin").write_bytes(kernel.asm["cubin"])
-    command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", path]
-    return int(re.search(r"STACK:(\d+)", subprocess.check_output(command, text=True))[1])
-
-
-def large(program, bits):
-    return LargeGrid(program, bits, extension=False)
-
-
+SINGLE = {"dtype": torch.float32}
 CASES = {
-    "nswe-32-sm80": (SmallGrid, loss(resized(NSWE, 32, 32)), 32, 80),
-    "nswe-32-sm90": (SmallGrid, loss(resized(NSWE, 32, 32)), 32, 90),
-    "nswe-48-float64": (SmallGrid, loss(resized(NSWE, 48, 48)), 64, 90),
-    "nswe-256-sm80": (large, loss(resized(NSWE, 256, 256)), 32, 80),
-    "nswe-256-sm90": (large, loss(resized(NSWE, 256, 256)), 32, 90),
-    "basin": (SmallGrid, trajectory(resized(BASIN, 48, 48, scheme="crank_nicolson")), 32, 90),
-    "basin-rates": (SmallGrid, rates(resized(BASIN, 48, 48)), 32, 80),
-    "1-D-rollout": (SmallGrid, rollout(resized(BURGERS, 100), nu=noise(1, 1)), 32, 80),
-    "3-D-walls": (large, loss(resized(BURGERS, 9, 17, 130, boundary="wall", scheme="rk2")), 64, 90),
+    "nswe-float64": (loss(resized(NSWE, 48, 48, scheme="euler")), 90),
+    "basin": (trajectory(resized(BASIN, 48, 48, scheme="crank_nicolson"), **SINGLE), 90),
+    "flood-auto": (flood_step, 80),
+    "transforms": (loss(resized(FLOW, 64, 64, scheme="euler"), **SINGLE), 80),
+    "1-D-rollout": (rollout(resized(BURGERS, 100), nu=noise(1, 1), **SINGLE), 80),
+    "3-D-walls": (loss(resized(BURGERS, 9, 17, 130, boundary="wall", scheme="euler")), 90),
 }
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_kernels_compile_without_spills(case, programs, tmp_path):
-    form, call, bits, architecture = CASES[case]
-    kernels = [k for program in programs(call) for k in compiled(form(program, bits), architecture)]
-    assert kernels
-    for kernel in kernels:
-        assert spilled_bytes(kernel, tmp_path) == 0
-        # Each thread keeps its own cell, which the order of loads and stores rests on.
+def assert_sound(launches):
+    assert launches
+    for kernel in {launch.kernel for launch in launches}:
+        assert resources(kernel).spilled == 0
+        # Each thread keeps its own cells, which the order of loads and stores rests on.
         assert "convert_layout" not in kernel.asm["ttgir"]
         assert "tt.divisibility" not in kernel.asm["ttir"]  # no argument need be aligned
-        inexact, unordered = r"div\.(full|approx)|sqrt\.approx", r"\b(atom|red)\.|ld\.global\.nc"
+        inexact, unordered = (
+            r"div\.(full|approx)|sqrt\.approx",
+            r"\b(atom|red)\.\S*f\d|ld\.global\.nc",
+        )
         assert not re.search(f"{inexact}|{unordered}", kernel.asm["ptx"])
+        # The launcher lays out the arguments itself.
+        declared = re.findall(
+            r"\.param \.\w(\d+)", re.search(r"\.entry[^)]*", kernel.asm["ptx"])[0]
+        )
+        given = ["64" if "*" in kind else kind[-2:] for kind in kernel.src.signature.values()]
+        assert declared == given + ["64"] * launcher.HIDDEN_POINTERS
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_kernels_compile_without_spills(case):
+    call, architecture = CASES[case]
+    with rehearsal(architecture) as launches:
+        call()
+    assert_sound(launches)
+
+
+def headline(size, batch):
+    """The loss with its gradients, on memory that is never touched."""
+    loss_fn = resized(NSWE, size, size).loss_fn("triton").float()
+    pair = [torch.empty(batch, 3, size, size, requires_grad=True) for _ in range(2)]
+    return lambda: torch.autograd.grad(loss_fn(*pair), pair)
+
+
+def test_a_small_grid_takes_three_launches():
+    call = headline(32, 32)
+    with rehearsal() as launches:
+        call()
+        assert_sound(launches)
+        assert [launch.name for launch in launches] == ["whole", "scale"]
+        assert instructions_in_all(launches) <= 1300 * 32 * 32**2
+        assert torch_launches(call) == ["aten::ones_like"]  # autograd's seed
+
+
+def test_a_large_grid_takes_under_a_state_of_scratch():
+    with rehearsal(80) as launches:
+        headline(256, 32)()
+    assert_sound(launches)
+    assert max(launch.scratch for launch in launches) < 32 * 3 * 256**2 * 4
+
+
+@pytest.fixture
+def uncompiled(monkeypatch):
+    monkeypatch.setattr(compiler, "compile_kernel", lambda *_: None)
+    with rehearsal() as launches:
+        yield launches
+
+
+@pytest.mark.parametrize(("batch", "least"), [(1, 16), (8, 128), (32, 128), (256, 256)])
+def test_the_form_follows_the_batch(batch, least, uncompiled):
+    headline(64, batch)()
+    blocks = {launch.name: launch.blocks for launch in uncompiled}
+    assert ("whole" in blocks) == (batch == 256)
+    assert blocks.get("whole", blocks.get("sweep5")) >= least
+
+
+def test_a_huge_grid_is_cut_to_fit_the_cache(uncompiled):
+    headline(1024, 1)()
+    assert max(launch.scratch for launch in uncompiled) <= 24 * 2**20
 
 
 @pytest.mark.parametrize("bits", [32, 64])
-def test_every_function_compiles(bits, programs):
+def test_every_function_compiles(bits):
     problem = Problem(every_function, SHAPE, EXTENT, scheme="euler", order=2, nesting=2)
-    (program,) = programs(loss(problem, a=1.3 + noise()))
-    (kernel,) = compiled(SmallGrid(program, bits), 90)
-    assert f"div.rn.f{bits}" in kernel.asm["ptx"] and f"sqrt.rn.f{bits}" in kernel.asm[
-        "ptx"
-    ].replace(".ftz", "")
+    with rehearsal() as launches:
+        loss(problem, a=1.3 + noise(), dtype=getattr(torch, f"float{bits}"))()
+    kernel = launches[0].kernel
+    ptx = kernel.asm["ptx"].replace(".ftz", "")
+    assert f"div.rn.f{bits}" in ptx and f"sqrt.rn.f{bits}" in ptx
     if bits == 64:  # the interpreter would hide a number that passed through float32
-        assert "0d" + struct.pack(">d", 0.05).hex().upper() in kernel.asm["ptx"]
+        assert "0d" + struct.pack(">d", 0.05).hex().upper() in ptx
         assert "fp32" not in kernel.src.signature.values()
 
 
-def test_launches_follow_the_convention_of_this_triton():
-    kernel = Mock(**{"launch_metadata.return_value": None})
-    triton.compiler.CompiledKernel.__getitem__(kernel, (2, 3, 1))("a", "b", stream=7)
-    compiler.Launcher(kernel)[2, 3, 1]("a", "b", stream=7)
-    theirs, ours = (call.args for call in kernel.run.call_args_list)
-    hooks = triton.knobs.runtime.launch_enter_hook, triton.knobs.runtime.launch_exit_hook
-    assert ours == tuple(None if argument in hooks else argument for argument in theirs)
+@pytest.mark.skipif(not which("cc"), reason="needs a C compiler")
+def test_a_launchs_configuration_is_laid_out_as_cudas():
+    names = {"grid": "gridDimX", "block": "blockDimX", "shared": "sharedMemBytes"}
+    names |= {"stream": "hStream", "attributes": "attrs", "attribute_count": "numAttrs"}
+    layout = launcher.CONFIGURATION
+    claims = [f"offsetof(CUlaunchConfig, {b}) == {layout.fields[a][1]}" for a, b in names.items()]
+    claims.append(f"sizeof(CUlaunchConfig) == {layout.itemsize}")
+    text = f'#include <stddef.h>\n#include <cuda.h>\n_Static_assert({" && ".join(claims)}, "");'
+    command = ["cc", "-fsyntax-only", "-xc", "-", *(f"-I{folder}" for folder in include_dirs)]
+    assert subprocess.run(command, input=text, text=True).returncode == 0
 
 
 def test_cpu_tensors_are_refused():
     with pytest.raises(UnavailableError, match=r"CUDA tensors.*TRITON_INTERPRET"):
         NSWE.loss_fn("triton")(*NSWE.pair())
-
-
-def test_the_headline_loss_takes_one_kernel_or_under_a_state_of_scratch(programs):
-    kernels = backends.load("triton")
-    (small,), (big,) = (programs(loss(resized(NSWE, n, n))) for n in (32, 256))
-    assert kernels._is_small(small) and not kernels._is_small(big)
-    assert SmallGrid(small, 32).text().count("stream=stream") == 1
-    source = large(big, 32)
-    each = source.layout.volume * big.scratch_fields(1)
-    assert kernels._chunk(source, 32, each) * each < 32 * 3 * 256 * 256

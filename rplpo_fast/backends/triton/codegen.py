@@ -1,18 +1,19 @@
-"""Printing a program as Triton kernels and the host function `launch` that starts them.
+"""Printing a program as Triton kernels and the host functions that start them.
 
 In the small-grid form one kernel does everything: a block of threads has a sample to itself, loops
 over the tiles of each pass, and meets at a barrier after it. In the large-grid form each pass is a
-kernel with a block for each tile, and the loops are in `launch`.
+kernel with a block for each tile, and the loops are in `setup` and `launch`.
 """
 
 import math
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from textwrap import indent
 
 from rplpo_fast.backends.triton.cells import KNOT, CellWriter, Uniforms, stride_names, uniform_name
-from rplpo_fast.backends.triton.passes import Layout, Pass, passes
-from rplpo_fast.backends.triton.tiling import Tiling
+from rplpo_fast.backends.triton.gathering import last_block, sum_names, summing
+from rplpo_fast.backends.triton.passes import Form, Layout, Pass, passes
+from rplpo_fast.backends.triton.tiling import WARP, Tiling
 from rplpo_fast.stencil.graph import number, walk
 from rplpo_fast.stencil.program import (
     Action,
@@ -29,7 +30,9 @@ from rplpo_fast.stencil.program import (
 HEADER = "import triton\nimport triton.language as tl\nfrom triton.language.extra import libdevice"
 BARRIER = "tl.debug_barrier()"
 COUNTERS = ["t = 0", "n = 0"]
-WARP = 32
+SAMPLE = ["local = tl.program_id(1).to(tl.int64)", "sample = first + tl.program_id(1)"]
+HOST = "start, given, memory, each, count, frames, substeps"
+STACK_WORDS = 1000  # a stack of cells that computes no more than this keeps within its registers
 # A pass that reads no more words than this fits in 128 registers. In 64, common ones spill.
 WORDS_FOR_128_REGISTERS = 64
 
@@ -45,42 +48,43 @@ def _function(decorator: str, name: str, arguments: Iterable[str], lines: Sequen
 class Source:
     """What the two forms share. A subclass says how passes are called and how tiles are visited."""
 
-    threads: int  # in a block. A tile has exactly as many cells, so no two threads share one
+    threads: int  # in a block. A tile has exactly as many stacks of cells, so none is shared
     parts = 1  # of each sample's totals
     brick: tuple[int, ...] = ()
     decorator = "@triton.jit"  # of a pass's function
 
-    def __init__(self, program: Program, bits: int, wide: Collection[str] = ()) -> None:
-        self.program, self.bits, self.wide, self.layout = program, bits, wide, Layout(program)
+    def __init__(self, program: Program, form: Form) -> None:
+        self.program, self.form, self.layout = program, form, Layout(program, form.window)
         self.passes = {action: passes(action, self.layout) for action in program.actions}
         self.uniforms: Uniforms = {}
         self.functions: dict[str, str] = {}  # body -> name
-        self.kernels: dict[str, dict[str, str]] = {}  # name -> the type of each argument
-        self.tables: dict[str, Fill | Fold | Transform] = {}  # what `launch` leaves to others
+        self.kernels: dict[str, tuple[dict[str, str], int]] = {}  # name -> signature and tiles
+        self.tables: dict[str, Fill | Fold | Transform] = {}  # what the host leaves to others
 
     def parameters(self) -> dict[str, str]:
-        """The name and type of all that a kernel may take. `launch` takes all but `t` and `n`."""
-        pointer = f"*fp{self.bits}"
-        types = dict.fromkeys(("t", "n", "times", "frames", "substeps"), "i32")
-        types |= {"first": "i64", "scratch": pointer, "each": "i64", "totals": pointer}
+        """The name and type of all that a kernel may take."""
+        pointer = f"*fp{self.form.bits}"
+        counts = "t", "n", "times", "frames", "substeps", "first", "top", "low", "high", "gathered"
+        types = dict.fromkeys(counts, "i32") | dict.fromkeys(("each", "fixed_each"), "i64")
+        types |= dict.fromkeys(("scratch", "totals", *sum_names(self.program)), pointer)
         for array in self.program.arrays:
-            types[array] = "*fp64" if array in self.wide else pointer
+            types[array] = "*fp64" if array in self.form.wide else pointer
             types |= dict.fromkeys(stride_names(array, len(self.program.shape)), "i64")
         return types | {name: f"fp{bits}" for (_, bits), name in self.uniforms.items()}
 
     def signature(self, body: str) -> dict[str, str]:
-        """A launch costs more with each argument, so a function takes only those that it uses."""
+        """A function takes only the arguments that it uses."""
         words = set(re.findall(r"\w+", re.sub(r"#.*", "", body)))
         return {name: kind for name, kind in self.parameters().items() if name in words}
 
-    def module(self, launch: Sequence[str], *kernels: str) -> str:
+    def module(self, host: Mapping[str, Sequence[str]], *kernels: str) -> str:
         functions = [
             _function(self.decorator, name, self.signature(body), [body])
             for body, name in self.functions.items()
         ]
-        arguments = ["device", "stream", "memory", "count", "setup", *list(self.parameters())[2:]]
-        host = _suite(f"def launch({', '.join(arguments)})", launch)
-        return "\n\n\n".join([HEADER, KNOT, *functions, *kernels, host]) + "\n"
+        functions += kernels
+        functions += (_suite(f"def {name}({HOST})", lines) for name, lines in host.items())
+        return "\n\n\n".join([HEADER, KNOT, *functions]) + "\n"
 
     def block(self, statements: Sequence[Statement]) -> list[str]:
         """Control flow reads the same in a kernel and on the host."""
@@ -110,16 +114,24 @@ class Source:
         return lines
 
     def tiling(self, work: Pass) -> Tiling:
-        return Tiling(work.box, self.threads, self.brick)
+        """The cheapest one, if finding a stack's addresses costs as much as half a row."""
+        words = sum(not node.uniform for node in walk(work.values)) * self.form.bits // 32
+        most = (
+            min(self.form.rows, len(work.box[0]), STACK_WORDS // max(words, 1))
+            if work.stacks
+            else 1
+        )
+        heights = range(1, max(most, 1) + 1)
+        tilings = [Tiling(work.box, self.threads, self.brick, rows) for rows in heights]
+        return min(tilings, key=lambda tiling: tiling.tiles * (tiling.rows + 0.5))
 
     def body(self, work: Pass, tiling: Tiling) -> list[str]:
-        cells = CellWriter(self.program, self.layout, self.bits, self.uniforms, tiling)
+        cells = CellWriter(self.program, self.form, self.layout, self.uniforms, tiling)
         once, each, after = cells.once, cells.each, {}  # a pass may add to one total many times
-        for i, value in cells.write(work):
-            total, counted = f"total{i}", f"tl.where(live, {value}, 0)" if tiling.inside else value
-            address = f"totals + part * {self.program.totals} + {i}"
+        for i, counted in cells.write(work):
+            total, address = f"total{i}", f"totals + part * {self.program.totals} + {i}"
             if i not in after:
-                once.append(f"{total} = tl.full(({self.threads},), 0, tl.float{self.bits})")
+                once.append(f"{total} = tl.full(({self.threads},), 0, tl.float{self.form.bits})")
             if i < self.program.sums:
                 each.append(f"{total} += {counted}")
                 combined = f"tl.load({address}) + tl.sum({total}, 0)"
@@ -136,7 +148,7 @@ class Source:
         raise NotImplementedError
 
     def place(self) -> list[str]:
-        """Code that sets `local`, `sample` and `part`, all in 64 bits."""
+        """Code that sets `local`, `sample` and `part`."""
         raise NotImplementedError
 
     def visit(self, tiles: int, lines: list[str]) -> list[str]:
@@ -152,27 +164,33 @@ class SmallGrid(Source):
     # Inlined, the passes would share registers, and compile time would grow with their square.
     decorator = "@triton.jit(noinline=True)"
 
-    def text(self) -> str:
+    def __init__(self, program: Program, form: Form) -> None:
+        super().__init__(program, form)
         self.threads = self._threads()
+
+    def text(self) -> str:
         totals = self.program.totals
         clear = [f"tl.store(totals + part * {totals} + {i}, 0)" for i in range(totals)]
         start = [*self.place(), *clear, BARRIER] if totals else []
         lines = [*start, *COUNTERS, *self.block(self.program.setup + self.program.body)]
+        if self.program.sums:
+            lines += last_block(summing(self.program, self.form.bits, self.threads))
         signature = self.signature("\n".join(lines))
         del signature["t"], signature["n"]  # its own variables
-        self.kernels["whole"] = signature
-        launch = f"whole[count, 1, 1]({', '.join(signature)}, stream=stream)"
-        return self.module([launch], _function("@triton.jit", "whole", signature, lines))
+        self.kernels["whole"] = signature, 1
+        host = {"setup": [], "launch": ["start.whole()"]}
+        return self.module(host, _function("@triton.jit", "whole", signature, lines))
 
     def _threads(self) -> int:
         """As many as there are cells and registers for: a block has 65,536 registers in all."""
-        works = [walk(work.values) for works in self.passes.values() for work in works]
-        reads = max((sum(node.op == "read" for node in nodes) for nodes in works), default=0)
-        most = 512 if reads * self.bits // 32 <= WORDS_FOR_128_REGISTERS else 256
+        works = [work for works in self.passes.values() for work in works]
+        reads = (sum(node.op == "read" for node in walk(work.values)) for work in works)
+        light = max(reads, default=0) * self.form.bits // 32 <= WORDS_FOR_128_REGISTERS
+        most = 512 if light and not any(work.stacks for work in works) else 256
         return min(most, max(WARP, 1 << (math.prod(self.program.shape) - 1).bit_length()))
 
     def place(self) -> list[str]:
-        return ["local = tl.program_id(0).to(tl.int64)", "sample = first + local", "part = sample"]
+        return [*SAMPLE, "part = sample.to(tl.int64)"]
 
     def visit(self, tiles: int, lines: list[str]) -> list[str]:
         return [_suite(f"for tile in range({tiles})", lines)]
@@ -185,17 +203,20 @@ class LargeGrid(Source):
     threads = 256
     BRICKS = ((), (8, 32), (2, 4, 32))  # by number of axes; a warp reads one whole cache line
 
-    def __init__(
-        self, program: Program, bits: int, wide: Collection[str] = (), extension: bool = False
-    ) -> None:
-        super().__init__(program, bits, wide)
-        self.extension, self.brick = extension, self.BRICKS[len(program.shape) - 1]
+    def __init__(self, program: Program, form: Form) -> None:
+        super().__init__(program, form)
+        self.brick = self.BRICKS[len(program.shape) - 1]
         counted = [work for works in self.passes.values() for work in works if work.totals]
         self.parts = max((self.tiling(work).tiles for work in counted), default=1)
 
     def text(self) -> str:
-        setup = _suite("if setup", self.block(self.program.setup))
-        return self.module([*COUNTERS, setup, *self.block(self.program.body)])
+        parts = {"setup": self.program.setup, "launch": self.program.body}
+        host = {name: [*COUNTERS, *self.block(part)] for name, part in parts.items()}
+        if not self.program.sums:
+            return self.module(host)
+        lines = summing(self.program, self.form.bits, self.threads)
+        self.kernels["gather"] = (signature := self.signature("\n".join(lines))), 1
+        return self.module(host, _function("@triton.jit", "gather", signature, lines))
 
     def statement(self, statement: Action) -> list[str]:
         if isinstance(statement, Transform):
@@ -204,14 +225,16 @@ class LargeGrid(Source):
         if not (isinstance(statement, Fill | Fold) and self._extension_takes(statement)):
             return super().statement(statement)
         offsets = [
-            uniform_name(self.uniforms, number(side.offset), 64) if side.offset else "0.0"
+            f"given.{uniform_name(self.uniforms, number(side.offset), 64)}"
+            if side.offset
+            else "0.0"
             for sides in statement.buffers.values()
             for pair in sides
             for side in pair
         ]
         lists = f"[{self._fields(statement.buffers)}], [{', '.join(offsets)}]"
         name = self._table("extension", statement)
-        return [f"{name}(device, stream, memory.data_ptr(), each, count, {lists})"]
+        return [f"{name}(*device_and_stream(memory), memory.data_ptr(), each, count, {lists})"]
 
     def _extension_takes(self, statement: Fill | Fold) -> bool:
         """It reflects about faces, along all axes at once."""
@@ -219,7 +242,9 @@ class LargeGrid(Source):
             side.kind for sides in statement.buffers.values() for pair in sides for side in pair
         }
         whole = len(statement.axes) >= len(self.program.shape)
-        return self.extension and whole and "node" not in kinds and bool(self.passes[statement])
+        return (
+            self.form.extension and whole and "node" not in kinds and bool(self.passes[statement])
+        )
 
     def _table(self, prefix: str, statement: Fill | Fold | Transform) -> str:
         name = f"{prefix}_{type(statement).__name__.lower()}{len(self.tables)}"
@@ -230,16 +255,12 @@ class LargeGrid(Source):
         return ", ".join("{} + {}".format(*self.program.position(buffer)) for buffer in buffers)
 
     def place(self) -> list[str]:
-        return [
-            "tile = tl.program_id(0)",
-            "local = tl.program_id(1).to(tl.int64)",
-            "sample = first + local",
-            f"part = sample * {self.parts} + tile",
-        ]
+        part = f"part = sample.to(tl.int64) * {self.parts} + tile"
+        return ["tile = tl.program_id(0)", *SAMPLE, part]
 
     def visit(self, tiles: int, lines: list[str]) -> list[str]:
-        return lines
+        return [f"# one of {tiles} tiles", *lines]
 
     def call(self, name: str, signature: dict[str, str], tiles: int) -> list[str]:
-        self.kernels[name] = signature
-        return [f"{name}[{tiles}, count, 1]({', '.join(signature)}, stream=stream)"]
+        self.kernels[name] = signature, tiles
+        return [*(f"given.{v} = {v}" for v in ("t", "n") if v in signature), f"start.{name}()"]

@@ -5,20 +5,24 @@ import hashlib
 import linecache
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from rplpo_fast.backends.launch import UnavailableError
-from rplpo_fast.backends.triton.codegen import WARP, Source
+from rplpo_fast.backends.triton.launcher import Interpreted, OnGpu
+from rplpo_fast.backends.triton.tiling import WARP
 from rplpo_fast.stencil.operations import OPERATIONS
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
 OPTIONS = {"num_stages": 1, "enable_fp_fusion": True}
+Launcher: type[Interpreted | OnGpu] = Interpreted if INTERPRETED else OnGpu
 
 
 @contextmanager
@@ -30,9 +34,31 @@ def _attempt(task: str) -> Iterator[None]:
         raise UnavailableError(f"Triton could not {task}: {error}") from error
 
 
+class Gpu(NamedTuple):
+    target: GPUTarget
+    multiprocessors: int
+
+
+H100 = Gpu(GPUTarget("cuda", 90, WARP), 132)
+
+
 def current_target() -> GPUTarget:
     with _attempt("reach the GPU"):
         return triton.runtime.driver.active.get_current_target()
+
+
+@cache
+def gpu(device: torch.device) -> Gpu:
+    """What runs the kernels for tensors on `device`. The interpreter passes for an H100."""
+    if INTERPRETED and device.type in ("cpu", "cuda"):
+        return H100
+    if device.type != "cuda":
+        raise UnavailableError(
+            f"the triton back end runs on CUDA tensors, but these are on {device}; move "
+            f'them, use backend="auto", or set TRITON_INTERPRET=1 to test kernels on the CPU'
+        )
+    with torch.cuda.device(device):
+        return Gpu(current_target(), torch.cuda.get_device_properties(device).multi_processor_count)
 
 
 def load(text: str) -> dict[str, Any]:
@@ -47,31 +73,23 @@ def load(text: str) -> dict[str, Any]:
     return names
 
 
-def compile_kernels(source: Source, names: dict[str, Any], target: GPUTarget) -> dict[str, Any]:
+def compile_kernel(function: Any, types: dict[str, str], threads: int, target: GPUTarget) -> Any:
     """Compile ahead of any launch, with fixed types, so that no argument's value is built in."""
-    options = OPTIONS | {"num_warps": source.threads // WARP}
+    options = OPTIONS | {"num_warps": threads // WARP}
     with _attempt("compile a kernel"):
-        return {
-            name: triton.compile(ASTSource(names[name], signature), target, options)
-            for name, signature in source.kernels.items()
-        }
+        return triton.compile(ASTSource(function, types), target, options)
 
 
-class Launcher(dict[tuple[int, int, int], Callable[..., None]]):
-    """A compiled kernel on the current GPU, called as `launcher[grid](*arguments, stream=stream)`.
-
-    That is the kernel's own interface, less the hooks for Triton's profiler. They double the host's
-    time, and a large grid takes a hundred launches.
-    """
-
-    def __init__(self, kernel: Any) -> None:
-        with _attempt("load a kernel"):
-            self.kernel, self.run = kernel, kernel.run
-
-    def __missing__(self, grid: tuple[int, int, int]) -> Callable[..., None]:
-        run, fixed = self.run, (self.kernel.function, self.kernel.packed_metadata, None, None, None)
-        self[grid] = lambda *arguments, stream: run(*grid, stream, *fixed, *arguments)
-        return self[grid]
+def ready(function: Any, types: dict[str, str], threads: int, device: torch.device) -> Any:
+    """`function` as a kernel that `Launcher` can start on `device`."""
+    if INTERPRETED:
+        return function
+    kernel = compile_kernel(function, types, threads, gpu(device).target)
+    with _attempt("load a kernel"), torch.cuda.device(device):
+        if kernel.metadata.global_scratch_size or kernel.metadata.profile_scratch_size:
+            raise ValueError("it is instrumented for a profiler or a sanitizer of Triton's")
+        _ = kernel.run  # which loads it
+    return kernel
 
 
 def _by_numpy(function: Callable[..., Any]) -> Callable[..., Any]:
