@@ -17,6 +17,7 @@ from rplpo_fast.pde.boundary import AXES
 from rplpo_fast.pde.series import Series
 from rplpo_fast.plans.problem import Problem
 from rplpo_fast.plans.tasks import Kind
+from rplpo_fast.runtime.capture import refuse_in_graph
 from rplpo_fast.torch_internals import can_look_at
 
 Coefficient = float | Tensor | Series
@@ -43,7 +44,7 @@ def as_start_time(t0: Any, state: Tensor, ndim: int, dt: float) -> float | Tenso
     if isinstance(t0, numbers.Real) and (torch.compiler.is_compiling() or math.isfinite(t0)):
         return float(t0)
     t0 = (
-        torch.tensor(np.array(t0, np.float64), device=state.device)
+        torch.tensor(np.array(t0, np.float64), device="cpu")
         if isinstance(t0, np.ndarray | list | tuple)
         else t0
     )
@@ -65,12 +66,19 @@ def as_start_time(t0: Any, state: Tensor, ndim: int, dt: float) -> float | Tenso
             f"float32 cannot tell times near {latest:.3g} that are dt={dt:g} apart; make "
             f"t0 in float64, or give it as Python numbers"
         )
-    return t0.to(state.device, torch.float64).reshape(-1, *[1] * ndim)
+    return _beside(state, t0, torch.float64).reshape(-1, *[1] * ndim)
+
+
+def _beside(state: Tensor, value: Tensor, dtype: torch.dtype) -> Tensor:
+    if value.is_cpu and not state.is_cpu:
+        remedy = "beforehand, move the module, and any tensor or Series of a call, with .to(device)"
+        refuse_in_graph(state, "copying a coefficient or t0 from the CPU", remedy)
+    return value.to(state.device, dtype)
 
 
 def _scalar(value: Tensor, state: Tensor) -> Tensor:
     """One in float64 stays so, as a Python number does, until it meets the state."""
-    return value.to(state.device, value.dtype if value.dtype == torch.float64 else state.dtype)
+    return _beside(state, value, value.dtype if value.dtype == torch.float64 else state.dtype)
 
 
 def _shaped(
@@ -218,7 +226,7 @@ def _placed(
     series: Series, name: str, state: Tensor, problem: Problem, axis: int | None, window: slice
 ) -> Placed:
     values, shape = series.values[window], problem.shape
-    times = series.times[window].to(state.device).view(1, -1, *[1] * len(shape))
+    times = _beside(state, series.times[window], torch.float64).view(1, -1, *[1] * len(shape))
     if values.dim() > 1:
         check_device(values, f"the series of {name}", state)
     sizes = tuple(values.shape[1:])

@@ -11,12 +11,14 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from rplpo_fast.plans.tasks import Kind, Trajectory
+from rplpo_fast.runtime.capture import refuse_in_graph
 from rplpo_fast.runtime.exponential_rule import exponential_rule
 from rplpo_fast.runtime.request import Numbers, Request
 from rplpo_fast.runtime.step_rule import StepRule
 
 QUIET = 20  # where a series is so many times smaller than its range, its own size counts
 KINK_MARGIN = 6  # a kink costs any scheme its order
+AUTO = 'substeps="auto"', "give substeps a number, such as stable_substeps(state) beforehand"
 _BENDS = WeakTensorKeyDictionary()  # a long record takes far longer to look through than a step
 
 
@@ -31,6 +33,7 @@ class Frame:
         numbers: Numbers,
         elapsed: int = 0,
     ) -> None:
+        refuse_in_graph(tensors[0], *AUTO)
         rule = exponential_rule(request, tensors, numbers) if rule.exponential else rule
         self.request, self.rule, self.tensors, self.numbers = request, rule, tensors, numbers
         self.elapsed = elapsed
@@ -71,6 +74,7 @@ def series_turning(request: Request, tensors: Sequence[Tensor], numbers: Numbers
     """For each of a call's frames, about how far its series turn, in radians."""
     if max(request.kinds) < Kind.SCALAR_SERIES:
         return [0.0] * request.steps
+    refuse_in_graph(tensors[0], *AUTO)
     arrays = dict(zip(request.names(), tensors, strict=True))
     dt, times = numbers[0], request.task.timeline(request.problem, tensors[0].shape)[0]
     starts = _array(arrays["clock"]).ravel().tolist() if "clock" in arrays else [numbers[-2]]
