@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
 import torch
@@ -13,12 +12,11 @@ from rplpo_fast.nn.module import PREFIX
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.boundary import Boundary, BoundarySpec, Condition, map_values, parse_boundary
 from rplpo_fast.pde.equation import Equation
-from rplpo_fast.pde.series import Series
+from rplpo_fast.pde.series import Series, check_coverage
 from rplpo_fast.runtime.blow_up import BlowUp
 from rplpo_fast.stencil.graph import Node
 
 FAR = 10_000  # frames
-LIKELY_DATES = 3e8, 4e9
 
 
 def changed(solver: Solver, equation: Equation | None = None, **options: Any) -> Solver:
@@ -99,26 +97,10 @@ def _continued_sides(old: Any, new: Any) -> Any:
 
 def check_covers(solver: Solver, first: float, last: float, what: str, remedy: str) -> None:
     """Raise unless each of the solver's series has values from the time `first` to `last`."""
-    slack = 1e-4 * solver.dt
     for name, series in solver.named_children():
-        if isinstance(series, Series) and not (
-            series.knots[0] - slack <= first and last <= series.knots[-1] + slack
-        ):
+        if isinstance(series, Series):
             owner = name.removeprefix(PREFIX) if name.startswith(PREFIX) else "the boundary"
-            raise ValueError(
-                f"the series of {owner} covers the times "
-                f"{_span(series.knots[0], series.knots[-1])}, but {what} from "
-                f"{_span(first, last)}; {remedy}"
-            )
-
-
-def _span(*times: float) -> str:
-    """With the dates that they would be, if they look like seconds since 1970."""
-    text = " to ".join(f"{t:.15g}" for t in times)
-    if not all(LIKELY_DATES[0] < t < LIKELY_DATES[1] for t in times):
-        return text
-    dates = (f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M:%S}" for t in times)
-    return f"{text} ({' to '.join(dates)})"
+            check_coverage(series, owner, (first, last), 1e-4 * solver.dt, what, remedy)
 
 
 def lenient_rollout(solver: Solver, states: Tensor, steps: int, **coefficients: Any) -> Tensor:

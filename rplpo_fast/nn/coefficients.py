@@ -14,9 +14,10 @@ from torch import Tensor
 
 from rplpo_fast.nn.arguments import check_device, fits, refuse_column
 from rplpo_fast.pde.boundary import AXES
-from rplpo_fast.pde.series import Series
+from rplpo_fast.pde.series import Series, check_coverage
 from rplpo_fast.plans.problem import Problem
 from rplpo_fast.plans.tasks import Kind
+from rplpo_fast.runtime.call import Recent
 from rplpo_fast.runtime.capture import refuse_in_graph
 from rplpo_fast.torch_internals import can_look_at
 
@@ -24,7 +25,7 @@ Coefficient = float | Tensor | Series
 Placed = tuple[Kind, Tensor, Tensor]
 
 # Views of a series' own memory, by what they were made for. Making one takes a kernel's time.
-_VIEWS: WeakKeyDictionary[Series, dict[tuple, Placed]] = WeakKeyDictionary()
+_VIEWS: WeakKeyDictionary[Series, Recent[Placed]] = WeakKeyDictionary()
 
 
 def as_coefficient(value: Any, name: str) -> Coefficient:
@@ -197,23 +198,19 @@ def place_series(
     if not span:
         return place(whole)
     slack = 1e-6 * min(knots[1] - knots[0], knots[-1] - knots[-2]) + 4 * math.ulp(span[1])
-    if not knots[0] - slack <= span[0] <= span[1] <= knots[-1] + slack:
-        raise ValueError(
-            f"the series of {name} covers the times {knots[0]:.15g} to {knots[-1]:.15g}, "
-            f"but this call runs from {span[0]:.15g} to {span[1]:.15g}; extend it, or "
-            f"give the call its t0"
-        )
-    views, key = {}, None
+    check_coverage(
+        series, name, span, slack, "this call runs", "extend it, or give the call its t0"
+    )
+    views = None
     if not values.requires_grad and can_look_at(values):
-        views = _VIEWS.setdefault(series, {})
+        views = _VIEWS.get(series) or _VIEWS.setdefault(series, Recent(16))
         key = problem.key, axis, len(state), state.dtype, state.device
         if (found := views.get(key)) and _is_view(found, series):
             return found
     first = min(max(bisect_right(knots, span[0]) - 1, 0), len(knots) - 2)
     window = slice(first, max(bisect_left(knots, span[1]) + 1, first + 2))
-    if key and _is_view(place(slice(2)), series):
-        views[key] = place(whole)
-        return views[key]
+    if views is not None and _is_view(place(slice(2)), series):
+        return views.add(key, place(whole))
     return place(window)  # a copy, or a gradient, of the rest would cost time
 
 

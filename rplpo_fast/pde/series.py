@@ -1,5 +1,6 @@
 """Values that change in time."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import torch
 from torch import Tensor
 
 from rplpo_fast.pde.held import Holder
+
+LIKELY_DATES = 3e8, 4e9  # in seconds since 1970
 
 
 class Series(Holder):
@@ -78,3 +81,24 @@ class Series(Holder):
 
     def extra_repr(self) -> str:
         return f"{self.knots[0]:.15g} to {self.knots[-1]:.15g}, shape={tuple(self.values.shape)}"
+
+
+def check_coverage(
+    series: Series, owner: str, span: tuple[float, float], slack: float, what: str, remedy: str
+) -> None:
+    """Raise unless `series` has values over the `span` of times that `what` runs through."""
+    first, last = series.knots[0], series.knots[-1]
+    if not first - slack <= span[0] <= span[1] <= last + slack:
+        raise ValueError(
+            f"the series of {owner} covers the times {_shown(first, last)}, but {what} from "
+            f"{_shown(*span)}; {remedy}"
+        )
+
+
+def _shown(*times: float) -> str:
+    """With the dates that they would be, if they look like dates."""
+    text = " to ".join(f"{t:.15g}" for t in times)
+    if not all(LIKELY_DATES[0] < t < LIKELY_DATES[1] for t in times):
+        return text
+    dates = (f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M:%S}" for t in times)
+    return f"{text} ({' to '.join(dates)})"
