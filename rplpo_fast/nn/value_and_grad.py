@@ -51,7 +51,8 @@ def value_and_grad(
         tensors = [inputs[name] for name in last.names]
         value, gradients = last.call.with_gradients(tensors, last.numbers, seed)
         return value, {name: gradients[i] for name, i in last.wanted}  # type: ignore[misc]
-    leaves = _leaves(inputs, states, values)
+    if clash := states.keys() & values.keys():
+        raise ValueError(f"a state's gradient is named {clash.pop()}; rename that coefficient")
     outputs: list[tuple[Tensor, Tensor]] = []  # what the gradients go back from, with their own
 
     def run(request: Request, tensors: Sequence[Tensor], numbers: Numbers) -> Tensor:
@@ -61,20 +62,23 @@ def value_and_grad(
         value, gradients = call.with_gradients(tensors, numbers, seed)
         pairs = zip(tensors, gradients, strict=True)
         outputs.extend((t, g) for t, g in pairs if t.requires_grad and g is not None)
-        given = {id(x): name for name, x in (inputs | leaves).items()}
+        given = {id(x): name for name, x in (usable | leaves).items()}
         if None not in signature and all(id(t) in given for t in tensors):
             names = [given[id(t)] for t in tensors]
-            if len(set(names)) == len(names):
+            as_given = [geometry(inputs[name]) for name in names] == [*map(geometry, tensors)]
+            if as_given and len(set(names)) == len(names):
                 wanted = [(name, names.index(name)) for name in leaves]
                 _LAST[module] = _Kept(signature, call, numbers, names, wanted)
         return value
 
-    own = inputs | {name: x for name, x in leaves.items() if isinstance(inputs[name], Tensor)}
-    with torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad():
+        usable = inputs | {name: _for_autograd(x) for name, x in (states | values).items()}
+        leaves = _leaves(usable, states, values)
+        own = usable | {name: x for name, x in leaves.items() if isinstance(inputs[name], Tensor)}
         value = compute([own[name] for name in states], {name: own[name] for name in values}, run)
-    if value.requires_grad:
-        outputs.append((value, torch.ones_like(value) if seed is None else seed))
-    return value.detach(), _pulled_back(outputs, leaves)
+        if value.requires_grad:
+            outputs.append((value, torch.ones_like(value) if seed is None else seed))
+        return value.detach(), _pulled_back(outputs, leaves)
 
 
 def _signature(x: Any) -> Any:
@@ -82,6 +86,10 @@ def _signature(x: Any) -> Any:
     if isinstance(x, Tensor):
         return geometry(x), x.device, x.requires_grad
     return x if isinstance(x, float | int | str) else None
+
+
+def _for_autograd(x: Any) -> Any:
+    return x.clone() if isinstance(x, Tensor) and x.is_inference() else x
 
 
 def _leaves(

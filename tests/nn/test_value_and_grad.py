@@ -145,3 +145,23 @@ def test_a_repeated_adjoint_takes_each_seed(backend, device):
 def test_what_is_no_state_is_refused_by_name(state):
     with pytest.raises(TypeError, match="before must be"):
         BURGERS.loss_fn("cpp").value_and_grad(state, state)
+
+
+def test_inference_mode_and_its_tensors_give_the_same_gradients(every_backend, device):
+    loss_fn = BURGERS.loss_fn(every_backend, device)
+    before, after = (learned(x, device) for x in BURGERS.pair())
+    nu = learned(torch.tensor([0.01, 0.02, 0.03]), device)
+    by_nu = by_autograd(lambda: loss_fn(before, after, nu=nu), nu)
+    with torch.inference_mode():
+        assert_close(flat(loss_fn.value_and_grad(before + 0, after + 0, nu=nu), "nu"), by_nu)
+        spaced = torch.stack([before, after], 1).unbind(1)
+    by_states = by_autograd(lambda: loss_fn(before, after), before, after)
+    for _ in range(2):
+        assert_close(flat(loss_fn.value_and_grad(*spaced), "before", "after"), by_states)
+
+
+def test_a_coefficient_cannot_take_a_states_name():
+    decay = rf.equation(lambda u, *, state: -state * u)
+    solver, ones = rf.Solver(decay, rf.Grid(4, 1.0, "wall"), 0.1), torch.ones(1, 1, 4)
+    with pytest.raises(ValueError, match="named state; rename that coefficient"):
+        solver.value_and_grad(ones, ones, state=2 * ones)
