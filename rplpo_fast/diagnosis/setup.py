@@ -78,7 +78,7 @@ class Setup:
     def for_trajectories(self, index: Tensor) -> "Setup":
         """The set-up for a batch whose samples come from these trajectories."""
         count, ndim = len(self.t0), self.grid.ndim
-        ranks = {ndim, 1} if ndim == 3 else {ndim}
+        ranks = {2} if ndim == 2 else {1, max(ndim, 2)}
         sides = map_values(
             self.grid.boundary, lambda value: _chosen(value, "the boundary", ranks, index, count)
         )
@@ -124,7 +124,7 @@ def of_samples(
     coefficients: Mapping[str, Any], index: Any, count: int, ndim: int
 ) -> dict[str, Any]:
     """The coefficients for some of `count` trajectories, on a grid of `ndim` axes."""
-    ranks = {1, ndim + 1, ndim + 2}
+    ranks = {ndim + 1, ndim + 2} | ({1} if ndim > 1 else set())  # in 1-D, that is a series' field
     return {name: _chosen(v, name, ranks, index, count) for name, v in coefficients.items()}
 
 

@@ -219,3 +219,16 @@ def test_burgers_from_the_cole_hopf_solution():
     )
     assert explicit.residual < 1e-3 and explicit.residual < implicit.residual < 1e-2
     assert "implicit" in str(implicit)
+
+
+@pytest.mark.parametrize("trajectories", [2, 8])
+def test_a_lines_series_of_fields_and_its_ends_by_trajectory(trajectories):
+    ends = torch.linspace(0, 1, trajectories, dtype=torch.float64)[:, None]
+    line = rf.Grid(8, 1.0, rf.Dirichlet(ends))
+    (x,) = line.coordinates()
+    heated = rf.equation(lambda u, *, f: 0.01 * rf.dxx(u) + f)(
+        f=rf.Series([0, 1], torch.stack([x, -x * x]))
+    )
+    start = ends[:, None].expand(-1, 1, 8)
+    frames = rf.Solver(heated, line, 0.1, backend="torch").rollout(start, 2)
+    assert rf.check(rf.PDELoss(heated, line, 0.1, backend="torch"), frames).residual < 1e-6
