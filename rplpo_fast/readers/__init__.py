@@ -133,7 +133,12 @@ def read(
 
 
 def read_field(
-    path: File, variable: str | None = None, *, like: Recording | None = None, units: Units = None
+    path: File,
+    variable: str | None = None,
+    *,
+    like: Recording | None = None,
+    units: Units = None,
+    missing: float | None = None,
 ) -> Field:
     """Read one whole array, such as a bed or a mask, with x first and each axis rising.
 
@@ -142,7 +147,9 @@ def read_field(
         variable: the array's name, if the file has several.
         like: frames that the array belongs with. If it has their axes' labels, or lies in their
             file, it is turned as they were.
-        units: as for `rf.read`. A dict may give the units of "values", "x", "y" and "z".
+        units: as for `rf.read`. A dict may give the units of "values", and of any of "x", "y" and
+            "z" that the file states none for.
+        missing: a number that marks a gap, such as -9999.
 
     Returns:
         A `Field`, whose `values` are (..., x, y).
@@ -164,7 +171,8 @@ def read_field(
     path = Path(path)
     with reading(path), open_arrays(path) as found:
         is_beside = like is not None and like.path.resolve() == path.resolve()
-        return read_whole(found, variable, like.stored_axes if like else (), is_beside, units)
+        axes = like.stored_axes if like else ()
+        return read_whole(found, variable, axes, is_beside, units, missing)
 
 
 def read_series(

@@ -102,6 +102,7 @@ def read_whole(
     like: Sequence[StoredAxis],
     is_beside: bool,
     units: Units,
+    missing: float | None = None,
 ) -> Field:
     """Read one array, with its space axes ordered and turned as frames are.
 
@@ -118,13 +119,15 @@ def read_whole(
     array = _as_floats(name, np.asarray(variable.whole()))
     if array.dtype.kind == "c" and _is_complex(torch.from_numpy(array)):
         raise Unsuitable(f"{name} is complex, and a coefficient or a mask must be real")
+    array = array if missing is None else np.where(array == missing, np.nan, array)
     others = {other: variables[other] for other in variables if other != name}
     roles, followed = field_axes(name, variable, others, like, is_beside)
     places = {axis: roles.index(axis) for axis in SPACE if axis in roles}
     labels = variable.labels or [None] * array.ndim
     found = {a: coordinate(others, a, array.shape[i], labels[i]) for a, i in places.items()}
     stated = {axis: v.unit for axis, v in {**found, "values": variable}.items() if v and v.unit}
-    sizes = scales(with_declared(stated, units, [*SPACE, "values"]), units, strict=True)
+    known = with_declared(stated, units, [*SPACE, "values"])
+    sizes = scales(known | {a: stated[a] for a in SPACE if a in stated}, units, strict=True)
     coordinates = {}
     for axis, place in places.items():
         points = _points(found[axis])

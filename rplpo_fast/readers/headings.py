@@ -10,7 +10,9 @@ from .request import Unsuitable
 from .units import is_time
 
 UNIT = re.compile(r"\s*[(\[（](.*)[)\]）]")
-SUFFIX = re.compile(r"_(k?m|[cm]m|ft|feet)$|(?:(?<=time)|(?<=^t))_(m?s|sec|min|hr?|days?)$", re.I)
+SUFFIX = re.compile(
+    r"_(k?m|[cm]m|ft|feet|cfs)$|(?:(?<=time)|(?<=^t))_(m?s|sec|min|hr?|days?)$", re.I
+)
 CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 ROLES = {
     "date": "date",

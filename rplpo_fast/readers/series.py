@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .axes import SPACE
 from .dates import times_of
 from .headings import bare, find
 from .log_rows import Rows, readings_of
@@ -46,6 +47,7 @@ def series_of(
     times, unit = times_of(table, dates)
     places = [find(table.header, name) for name in variables]
     places = places or sorted(filter(table.has_numbers, table.others.values()))
+    places = places or [table.keys[axis] for axis in SPACE if axis in table.keys]
     if not places:
         raise Unsuitable(f"it has no column of values, only {', '.join(table.header)}")
     columns = {bare(table.header[place]): place for place in places}

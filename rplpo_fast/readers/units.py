@@ -42,7 +42,7 @@ SIZES = {
         "yr year": YEAR,
     },
     "m/s": {"kn kt knot": constants.knot, "mph": constants.mph, "fps": constants.foot},
-    "m3/s": {"cfs": constants.foot**3},
+    "m3/s": {"cfs": constants.foot**3, "gpm": constants.gallon / constants.minute},
 }
 WORDS = {
     word + plural: (size, base)
@@ -51,6 +51,8 @@ WORDS = {
     for word in words.split()
     for plural in ("", "s" * (len(word) > 2 or word in ("hr", "yr", "kt")))
 }
+# Only where they begin a rate, so that a concentration in mg/L is left alone.
+LITRES = re.compile(r"^(M?)(?:[lL]|[lL]it(?:re|er)s?)(?=\s*/|\s+\w)")
 FACTOR = re.compile(r"(/\s*|\bper\s+)?([^\W\d_]+)((?:\^|\*\*)?(-?\d)(?!\d))?")
 
 
@@ -70,6 +72,8 @@ def in_si(unit: str) -> tuple[float, str]:
 
     text = unicodedata.normalize("NFKC", unit).replace("−", "-")
     text = re.sub(r"\bin\s+(?=[^\W\d_]+\b(?![-^]))", "", text)  # "in m" is not inches
+    if litres := LITRES.match(text):
+        scale, text = 1e3 if litres[1] else 1e-3, "m3" + text[litres.end() :]
     name = FACTOR.sub(convert, re.sub(r"(?<=m)s(?=\^?-\d)", " s", text))  # "ms-1" is a speed
     return scale, name
 

@@ -307,3 +307,19 @@ def test_a_dated_series_with_units_and_gaps(save):
     assert list(read_series(path, variables="q").values) == ["Q"]
     with pytest.raises(ValueError, match="rows 1 and 2 give different"):
         read_series(save("0 1\n0 2\n"))
+
+
+@pytest.mark.parametrize(
+    ("heading", "size"),
+    [("q (L/s)", 1e-3), ("q (l s-1)", 1e-3), ("q (ML/d)", 1e3 / 86_400), ("q_cfs", 0.3048**3)],
+)
+def test_a_discharge_in_other_units_is_not_taken_for_cubic_metres(heading, size):
+    table = pandas.DataFrame({"time": [0, 1], heading: [1.0, 2.0]})
+    with pytest.raises(ValueError, match="--units si"):
+        read_series(table)
+    (values,) = read_series(table, units="si").values.values()
+    assert values == pytest.approx([size, 2 * size])
+
+
+def test_a_series_may_be_named_like_an_axis():
+    assert read_series(pandas.DataFrame({"t": [0, 1], "z": [3, 4]})).values["z"].tolist() == [3, 4]
