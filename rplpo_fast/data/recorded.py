@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from rplpo_fast.data.floors import FLOORS, elevation
 from rplpo_fast.pde.boundary import BoundarySpec
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
@@ -14,9 +15,6 @@ from rplpo_fast.readers import Field, Recording
 from rplpo_fast.readers.headings import matching
 from rplpo_fast.readers.spacing import TOLERANCE, first_uneven, mean_step
 from rplpo_fast.sensing.sensors import Sensors
-
-#: The coefficients that give a floor, each with the sign that makes it an elevation.
-FLOORS = {"bed": 1, "bottom": -1}
 
 
 def grid_of(
@@ -226,11 +224,11 @@ def levels_to_depths(
         offset = torch.tensor(datum, dtype=torch.float64)
     if not offset.isfinite().all():
         raise ValueError(f"--datum must be finite, not {datum}")
-    given = equation.coefficients
-    floor = torch.zeros(grid.shape, dtype=torch.float64)
-    for name in FLOORS.keys() & given.keys():
-        # In float32, as a stored run holds it, so that its data are read alike ever after.
-        floor = floor + FLOORS[name] * torch.as_tensor(given[name]).detach().float().cpu()
+    floor = elevation(equation, grid)
+    if floor is None and (moving := FLOORS.keys() & equation.coefficients):
+        raise ValueError(f"--datum needs {moving.pop()} as a number or a map, and not a series")
+    # In float32, as a stored run holds it, so that its data are read alike ever after.
+    floor = (torch.zeros(grid.shape) if floor is None else floor).float().double()
     if recording.at_sensors:
         floor = Sensors.at(grid, recording.positions).sample(floor)
     values = recording.values.clone()

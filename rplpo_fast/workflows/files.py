@@ -9,6 +9,7 @@ import torch
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.data.recorded import levels_to_depths, on_grid
 from rplpo_fast.nn.module import EquationModule
+from rplpo_fast.pde.boundary import AXES
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.readers import Recording, read, read_field
@@ -33,10 +34,12 @@ def read_file(path: str | Path, options: Layout, fields: Any, **overrides: Any) 
     return read(path, expect=fields, **(arguments | overrides))
 
 
-def read_on_grid(text: str, grid: Grid, like: Recording | None, units: Units) -> torch.Tensor:
+def read_on_grid(
+    text: str, grid: Grid, like: Recording | None, units: Units, missing: float | None = None
+) -> torch.Tensor:
     """The array that FILE or FILE:VARIABLE names."""
     file, name = file_and_name(text)
-    field = read_field(file, name, like=like, units=units)
+    field = read_field(file, name, like=like, units=units, missing=missing)
     try:
         return on_grid(field, grid, like)
     except ValueError as error:
@@ -48,9 +51,11 @@ def units_of(options: Any, coefficient: str | None = None) -> Units:
     if not isinstance(declared := getattr(options, "units", None), dict):
         return declared
     if coefficient:
-        return {"values": declared[coefficient]} if coefficient in declared else "si"
-    coefficients = [*(getattr(options, "set", None) or {}), "boundary"]
-    return {name: unit for name, unit in declared.items() if name not in coefficients}
+        names = {coefficient: "values"} | {axis: axis for axis in AXES}
+        return {names[name]: unit for name, unit in declared.items() if name in names}
+    maps = [name for name in ("bed", "level") if isinstance(getattr(options, name, None), str)]
+    others = [*(getattr(options, "set", None) or {}), "boundary", *maps]
+    return {name: unit for name, unit in declared.items() if name not in others}
 
 
 def on_axes(recording: Recording, equation: Equation, grid: Grid) -> Recording:

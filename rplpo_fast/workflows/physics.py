@@ -44,7 +44,9 @@ def coefficients(
             values[name] = series_in(given, name, options)
             continue
         if isinstance(given, str):
-            value = files.read_on_grid(given, grid, like, files.units_of(options, name))
+            # A 0 that marks gaps in the readings is an ordinary value of a coefficient.
+            missing = getattr(options, "missing_value", None) or None
+            value = files.read_on_grid(given, grid, like, files.units_of(options, name), missing)
         else:
             value = torch.tensor(given, dtype=torch.float64)
         if not value.isfinite().all():

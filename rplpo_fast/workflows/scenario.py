@@ -1,5 +1,6 @@
 """What `simulate` runs: the solver, the start, the clock and the gauges that its settings give."""
 
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,13 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rplpo_fast.data.recorded import FLOORS, on_grid
+from rplpo_fast.data.floors import elevation
+from rplpo_fast.data.recorded import on_grid
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.boundary import AXES, Dirichlet, Rule, named_fields, rule_for
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.pde.series import Series
 from rplpo_fast.readers import Field, Recording, read, read_field, read_positions
+from rplpo_fast.readers.sources import open_arrays
 from rplpo_fast.sensing.sensors import Sensors
 from rplpo_fast.training.processes import choose_device
 from rplpo_fast.workflows import files, physics
@@ -23,6 +26,8 @@ from rplpo_fast.workflows.clock import on_clock, parse_time
 from rplpo_fast.workflows.grids import make_grid, parse_boundary
 from rplpo_fast.workflows.simulation_settings import Simulate
 from rplpo_fast.workflows.values import file_and_name
+
+notes = logging.getLogger(__name__)
 
 MAX_STEPS = 10**7
 DEFAULT_STEPS = 100
@@ -45,13 +50,15 @@ def prepare(options: Simulate) -> Scenario:
     equation = physics.load_equation(options.equation or "flood")
     dtype = torch.float64 if options.double else torch.float32
     given = _read_start(options, equation)
+    options = _with_bed_of_start(options, equation)
     survey = _read_bed(options, equation)
     grid = _grid(options, given, survey)
     values = physics.coefficients(options, equation, grid, given)
     if survey:
         values["bed"] = _on_grid(survey, grid, options.bed).to(dtype).expand(1, *grid.shape)
     equation = equation(**values).on(grid.ndim)
-    bed = _elevation(equation, grid)
+    floor = elevation(equation, grid)
+    bed = None if floor is None else floor[0]
     grid = _over_the_bed(grid, bed, options)
     start = _start(options, equation, grid, given, bed).to(choose_device(options.device), dtype)
     stepping = physics.stepping(options)
@@ -63,6 +70,9 @@ def prepare(options: Simulate) -> Scenario:
 
 def _read_start(options: Simulate, equation: Equation) -> Recording | None:
     if not options.start:
+        own = files.units_of(options)
+        if isinstance(own, dict) and (unused := own.keys() - {"t", *AXES}):
+            raise ValueError(f"--units names {min(unused)}, which is in none of the files given")
         return None
     how: dict[str, Any] = options.given("axes", "fields") | {
         "variables": options.variable or (),
@@ -77,15 +87,25 @@ def _read_start(options: Simulate, equation: Equation) -> Recording | None:
     return given
 
 
+def _with_bed_of_start(options: Simulate, equation: Equation) -> Simulate:
+    """Depths mean nothing without their bed, so a START that holds one gives it too."""
+    bound = equation.coefficients.get("bed", 0)
+    is_given = options.bed or "bed" in (options.set or {}) or isinstance(bound, Tensor) or bound
+    if is_given or not options.start or "bed" not in equation.coefficient_names:
+        return options
+    with open_arrays(Path(options.start)) as arrays:
+        return replace(options, bed=f"{options.start}:bed") if "bed" in arrays else options
+
+
 def _read_bed(options: Simulate, equation: Equation) -> Field | None:
     if not options.bed:
         options.refuse(["gaps"], "it fills those of --bed")
         return None
     if "bed" not in equation.coefficient_names or "bed" in (options.set or {}):
         raise ValueError(f"leave out --bed: {equation.name} has no bed, or --set gives it")
-    survey = read_field(*file_and_name(options.bed), units=files.units_of(options, "bed"))
+    units = files.units_of(options, "bed")
+    survey = read_field(*file_and_name(options.bed), units=units, missing=options.missing_value)
     missing = torch.from_numpy(survey.values).isnan().numpy()
-    missing |= survey.values == options.missing_value
     if missing.any():
         if options.gaps is None:
             raise ValueError(
@@ -112,8 +132,19 @@ def _grid(options: Simulate, given: Recording | None, survey: Field | None) -> G
             _by_axis(x or (0.0,), ndim) for x in (options.shape, options.extent, options.origin)
         ]
         return Grid(parts[0], parts[1], boundary, parts[2], options.points or "cells")
-    grid = make_grid(replace(options, shape=None), given)
-    return replace(grid, shape=_by_axis(options.shape, grid.ndim)) if options.shape else grid
+    own = make_grid(replace(options, shape=None), given)
+    grid = replace(own, shape=_by_axis(options.shape, own.ndim)) if options.shape else own
+    axes = zip(given.coordinates, grid.coordinates(), grid.spacing, strict=True)
+    is_moved = (
+        x is not None and len(x) == len(at) and abs(x - at.numpy()).max() > step
+        for x, at, step in axes
+    )
+    if any(is_moved) and grid.shape == own.shape:
+        notes.warning(
+            f"{given.path}: the whole of it is laid over --origin and --extent, in place of its "
+            "coordinates; to cut a window from it, give a --shape that is not its own"
+        )
+    return grid
 
 
 def _by_axis(values: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:
@@ -138,14 +169,6 @@ def _covering(values: Tensor, grid: Grid, name: object) -> Tensor:
     if not values.isfinite().all():
         raise ValueError(f"{name}: it must be finite, with no gaps")
     return values.expand(grid.shape)
-
-
-def _elevation(equation: Equation, grid: Grid) -> Tensor | None:
-    for name, sign in FLOORS.items():
-        floor = equation.coefficients.get(name)
-        if "h" in equation.fields and isinstance(floor, int | float | Tensor):
-            return sign * torch.as_tensor(floor).double().expand(1, *grid.shape)[0]
-    return None
 
 
 def _over_the_bed(grid: Grid, bed: Tensor | None, options: Simulate) -> Grid:
@@ -241,14 +264,19 @@ def _clock(options: Simulate, given: Recording | None, solver: Solver) -> tuple[
         raise ValueError(
             f"the duration must be from 1 to {MAX_STEPS:,} times --dt; got {duration:g} and {dt:g}"
         )
-    return t0, dt, math.floor(duration / dt + 1e-6)
+    steps = math.floor(duration / dt + 1e-6)
+    if (stored := steps - steps % options.every) < duration / dt - 1e-6:
+        notes.warning(
+            f"the last stored frame is {stored * dt:g} after the start, not {duration:g}; to store "
+            "the end, make the duration a multiple of --dt times --every"
+        )
+    return t0, dt, steps
 
 
 def _gauges(options: Simulate, grid: Grid) -> tuple[Sensors | None, tuple[str, ...]]:
     if not options.gauges:
         return None, ()
-    units = "si" if isinstance(options.units, dict) else options.units
-    positions, names = read_positions(options.gauges, units=units)
+    positions, names = read_positions(options.gauges, units=options.units)
     try:
         gauges = Sensors.at(grid, positions)
     except ValueError as error:

@@ -77,6 +77,8 @@ def _stretches(scenario: Scenario, progress: bool) -> Iterator[Tensor]:
                 frames = solver.rollout(state, steps, t0=scenario.t0 + done * solver.dt)[0, 1:]
             except BlowUp as error:
                 raise error.after(done) from None
+            except RuntimeError as error:  # which the open file would put down to a full disk
+                raise ValueError(f"the solver stopped after step {done}: {error}") from error
             if not frames[-1].isfinite().all():
                 raise ValueError(f"the run blew up by step {done + steps}; use --substeps auto")
             state = frames[-1:]

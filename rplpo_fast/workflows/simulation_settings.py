@@ -44,7 +44,7 @@ class Reading(Settings):
         None, "the equation's name for each field of START; _ leaves one out"
     )
     units: Literal["si", "keep"] | dict[str, str] | None = setting(
-        None, "si converts stated units, keep leaves them; or state them: bed=ft,boundary=cm"
+        None, "si converts stated units, keep leaves them; or state them: bed=ft,x=ft,y=ft"
     )
     dates: Literal["dmy", "mdy"] | None = setting(None, "the order in dates such as 01/02/2024")
     missing_value: float | None = setting(None, "marks a gap, like -9999", at_least=-inf)

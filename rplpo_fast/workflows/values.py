@@ -1,6 +1,8 @@
 """What a flag's text stands for: an array's file, a series' table or a name in a Python file."""
 
 import importlib.util
+import logging
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -10,7 +12,12 @@ import numpy as np
 
 from rplpo_fast.pde.series import Series
 from rplpo_fast.readers import read_series
+from rplpo_fast.readers.units import in_si
 from rplpo_fast.workflows.clock import on_clock
+
+notes = logging.getLogger(__name__)
+
+USUAL_GAP_MARKS = (-999, -999.9, -999.99, -9999, -9999.9, -99999, -999999)
 
 
 def file_and_name(text: str) -> tuple[str, str | None]:
@@ -34,11 +41,24 @@ def series_in(text: str, owner: str, options: Any) -> Series:
             f"{file}: it has the columns {', '.join(names)}; name one, as in {file}:{names[0]}"
         )
     (name,) = table.values
+    if missing is None:
+        stored = read_series(file, units="keep", **how).values[name]
+        if (marks := stored[np.isin(stored, USUAL_GAP_MARKS)]).size:
+            raise ValueError(
+                f"{file}: {name} has the value {marks[0]:g}, which looks like a gap; give that, "
+                "or whatever does mark gaps, as --missing-value"
+            )
     if isinstance(units, dict):
         declared = {name: units[owner]} if owner in units else {}
         if "t" in units and "t" not in table.units and table.start is None:
             declared["t"] = units["t"]
         table = read_series(file, units=declared, **how) if declared else table
+    takes_channel = owner == "boundary" and getattr(options, "channel", False) is None
+    if takes_channel and re.fullmatch(r"m\^?3\W*s(-1)?", in_si(table.units.get(name, ""))[1]):
+        notes.warning(
+            f"{file}: {name} is a river's whole discharge, but a side's is per unit of width "
+            "unless you give --channel"
+        )
     known = ~np.isnan(table.values[name])
     times = table.times + (0 if table.start is None else on_clock(table.start))
     try:

@@ -59,12 +59,40 @@ def test_a_tide_on_a_surveyed_beach_is_the_solvers(simulate):
 def test_a_run_goes_on_from_an_earlier_one_and_fits_its_equation(simulate):
     common = f"{TIDE} --dt 0.1 --double"
     simulate(f"--bed bed.asc --level 0 {common} --duration 0.6 -o whole.nc")
-    simulate(f"whole.nc --frame 3 --bed whole.nc:bed {common} --duration 0.3 -o rest.nc")
+    simulate(f"whole.nc --frame 3 {common} --duration 0.3 -o rest.nc")
     with xarray.open_dataset("whole.nc") as whole, xarray.open_dataset("rest.nc") as rest:
         assert np.allclose(rest.time, whole.time[3:]) and np.allclose(rest.h, whole.h[3:])
     simulate("rest.nc --bed bed.asc --boundary wall --duration 0.2 --dt 0.1 --double")
     words = "simulation.nc --equation flood --boundary wall --set bed=bed.asc --backend torch"
     assert main(["check", *words.split(), "--tolerance=1e-6"]) == 0
+
+
+def test_a_survey_in_feet_keeps_its_gaps_and_its_gauges(simulate):
+    write_grid("bed.asc", np.where(BED < -1.3, -999, BED))
+    feet = "--units bed=ft,x=ft,y=ft --missing-value -999"
+    assert "--gaps" in simulate(f"{BEACH} {feet}", status=2)
+    simulate(f"{BEACH} {feet} --gaps 5 --gauges gauges.csv")
+    with xarray.open_dataset("simulation.nc") as run:
+        assert np.allclose(run.bed.T, np.where(BED < -1.3, 5, 0.3048 * BED))
+        assert np.allclose(run.x, 0.3048 * X) and np.allclose(run.sensor_y, [16.1544, 17.0688])
+    again = "simulation.nc --boundary wall --duration 0.1 --dt 0.1 --missing-value -999 -o next.nc"
+    assert "no gaps" in simulate(f"{again} --set bed=bed.asc", status=2)
+    assert "to 5," in simulate(f"{again} --bed bed.asc --units bed=ft --gaps 5")
+
+
+def test_a_stretched_survey_and_an_end_that_is_not_stored_are_told(simulate):
+    said = simulate(f"{BEACH} --origin 104 52 --extent 12 6 --duration 0.3 --every 2")
+    assert "the whole of it is laid over" in said and "0.2 after the start, not 0.3" in said
+    said = simulate(f"{BEACH} --origin 104 52 --extent 12 6 --shape 6 3 --every 2 --overwrite")
+    assert "laid over" not in said and "after the start" not in said
+
+
+def test_the_solvers_failure_is_not_put_down_to_the_disk(simulate, monkeypatch):
+    def fail(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(rf.Solver, "rollout", fail)
+    assert "the solver stopped after step 0: CUDA out of memory" in simulate(BEACH, status=2)
 
 
 def test_a_dated_hydrograph_fills_a_dry_window_of_the_survey(simulate, tmp_path):
@@ -92,6 +120,16 @@ def test_a_rivers_whole_inflow_enters_by_its_channel(simulate):
     with xarray.open_dataset("simulation.nc") as run:
         assert 4 * float(run.h[-1].sum()) == pytest.approx(0.3, rel=1e-5)
         assert run.h[-1, -1, 0] > run.h[-1, -1, 2] > 0 == run.h[-1, -1, 4:].max()
+
+
+def test_a_hydrographs_gap_marks_and_whole_discharge_are_noticed(simulate, tmp_path):
+    (tmp_path / "inflow.csv").write_text("time,q (cfs)\n0,10\n0.1,-9999\n0.2,10\n")
+    river = "--bed bed.asc --boundary x=dirichlet:qx=inflow.csv/wall,y=wall --dt 0.2 --units si"
+    assert "q has the value -9999, which looks like a gap" in simulate(river, status=2)
+    assert "unless you give --channel" in simulate(f"{river} --missing-value -9999")
+    assert "--channel" not in simulate(f"{river} --missing-value -9999 --channel 1 --overwrite")
+    with xarray.open_dataset("simulation.nc") as run:
+        assert 4 * float(run.h[-1].sum()) == pytest.approx(2 * 0.3048**3, rel=1e-5)
 
 
 def test_any_equation_runs_in_one_dimension(simulate):
@@ -128,6 +166,7 @@ def test_cells_without_a_value_need_an_elevation(simulate):
         (f"{BEACH} --dt 1e-7 --shape 2000 2000", "give --every"),
         (f"{BEACH} --origin 0 0 --shape 4 4", "does not cover"),
         (f"{BEACH} --equation euler", "has no bed"),
+        (f"{BEACH} --units h=ft", "--units names h"),
         (f"{BEACH} -o run.csv", ".nc"),
         (f"{BEACH} --plot run.avi", ".gif"),
         ("bed.asc --fields h --boundary wall --duration 1", "--level"),

@@ -5,6 +5,7 @@ import torch
 import xarray
 
 import rplpo_fast as rf
+from rplpo_fast.data.floors import elevation
 from rplpo_fast.data.recorded import grid_of, levels_to_depths, on_grid
 from rplpo_fast.readers import Field
 
@@ -46,3 +47,11 @@ def test_levels_become_depths_over_the_floor_at_each_gauge():
         assert depths.values.flatten().tolist() == [5, 4.25]
     with pytest.raises(ValueError, match="one value for B"):
         levels_to_depths(rf.read(log), equation, GRID, {"A": 1})
+
+
+def test_a_floor_is_one_elevation_in_float64_or_is_refused():
+    grid, water = rf.Grid((2, 3), 1.0, "wall"), rf.equations.nonlinear_shallow_water
+    assert elevation(water(bottom=1000.1), grid).tolist() == [[[-1000.1] * 3] * 2]
+    log = rf.read(pandas.DataFrame({"t": [0, 1], "x": 0.5, "y": 0.5, "h": 0.25}))
+    with pytest.raises(ValueError, match="needs bottom as a number or a map"):
+        levels_to_depths(log, water(bottom=rf.Series([0, 1], [1, 2])), grid, 0)
