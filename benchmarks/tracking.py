@@ -141,11 +141,11 @@ def beach(folder):
     return solver, places[:, None], torch.tensor(table[:, 1:]).float()
 
 
-def monai(folder):
+def monai(folder, shape=(49, 31)):
     """The valley on cells of 11 cm, with an open side whose inflow is not given."""
     heights = np.loadtxt(folder / "Benchmark_2_Bathymetry.asc", skiprows=6)[::-1].T
-    bed = torch.nn.functional.adaptive_avg_pool2d(torch.tensor(heights.copy())[None], (49, 31))[0]
-    grid = rf.Grid((49, 31), (5.488, 3.402), {"x": ("outflow", "wall"), "y": "wall"})
+    bed = torch.nn.functional.adaptive_avg_pool2d(torch.tensor(heights.copy())[None], shape)[0]
+    grid = rf.Grid(shape, (5.488, 3.402), {"x": (rf.Incoming(0.0, still=0.0), "wall"), "y": "wall"})
     solver = rf.Solver(rf.equations.flood(bed=bed.float(), manning=0.01), grid, 0.05)
     levels = np.loadtxt(folder / "output_ch5-7-9.txt", skiprows=1)[:451, 1:] / 100
     places = np.array([[4.521, y] for y in (1.196, 1.696, 2.196)])

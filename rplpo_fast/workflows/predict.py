@@ -148,7 +148,7 @@ def _tracked(
         )
         lost.append(tracker.lost)
         now = *moments(tracker.members), *tracker.at_sensors(tracker.members)
-        ahead = tracker.forecast(steps * (not tracker.lost))
+        ahead = tracker.run_on(steps * (not tracker.lost))
         rows.append([torch.cat([a[None], b]) for a, b in zip(now, ahead, strict=True)])
     taken = min(tracking.MOST_FRAMES, int(last.min()) + 1)
     history, rejected = (_ending_at(values, last, taken) for values in (case.readings, rejected))

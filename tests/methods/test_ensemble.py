@@ -66,23 +66,29 @@ def test_an_update_is_the_kalman_filters(count, gauges, cells, seed):
     misfit, before = random.normal(size=gauges), np.atleast_2d(np.cov(members.T))
     total = reads @ before @ reads.T + np.eye(gauges)
     gain = before @ reads.T @ np.linalg.inv(total)
-    states, departures = torch.tensor(members), torch.tensor(reads @ (members - members.mean(0)).T)
-    covariance = Covariance.of(states, departures)
-    after, errors, deviations = analyse(states, covariance, departures, torch.tensor(misfit), 0)
+    departures = reads @ (members - members.mean(0)).T
+    covariance = Covariance.of(torch.tensor(members), members, departures)
+    given = covariance.with_gauges, departures, misfit, np.ones(gauges, bool), 0
+    weights, errors, deviations = analyse(*given)
+    after = members + weights @ covariance.with_state.numpy()
+    np.testing.assert_allclose(covariance.with_inflow, covariance.with_state, atol=1e-9)
     np.testing.assert_allclose(after.mean(0), members.mean(0) + gain @ misfit, atol=1e-9)
-    np.testing.assert_allclose(after.T.cov(), before - gain @ reads @ before, atol=1e-9)
+    np.testing.assert_allclose(np.cov(after.T), before - gain @ reads @ before, atol=1e-9)
+    jitter = random.normal(size=departures.shape)
+    moves = analyse(*given, jitter)[0] @ covariance.with_inflow
+    np.testing.assert_allclose(moves.T, gain @ (misfit[:, None] - departures - jitter), atol=1e-9)
     assert float(errors @ errors) == pytest.approx(misfit @ np.linalg.solve(total, misfit))
     assert float(deviations.prod()) ** 2 == pytest.approx(np.linalg.det(total))
 
 
 def test_a_taper_weighs_by_distance_and_wraps_round():
     grid = rf.Grid((20, 5, 3), (20.0, 5.0, 3.0), {"x": "periodic", "y": "wall", "z": "wall"})
-    taper = Taper(rf.Sensors(grid, [[0, 0, 0], [10, 4, 2]]), 2.0, torch.zeros(()))
+    taper = Taper(grid, rf.Sensors(grid, [[0, 0, 0], [10, 4, 2]]).positions, 2.0, torch.zeros(()))
     near = taper.spread_out(torch.tensor([[1.0, 0.0]]))[0]
     assert near[0, 2, 1] == pytest.approx(math.exp(-(2**2 + 1**2) / 8))
     assert near[1, 0, 0] == pytest.approx(float(near[19, 0, 0])) and near[10, 0, 0] < 0.01
-    ones = Covariance(torch.ones(2, 300), torch.ones(2, 2).double())
-    weighed = taper.weigh(ones, torch.arange(2))
+    ones = Covariance(torch.ones(2, 300), np.ones((2, 0)), np.ones((2, 2)))
+    weighed = taper.weigh(ones)
     torch.testing.assert_close(weighed.with_state[0], near.flatten())
     assert weighed.with_gauges[0, 1] == pytest.approx(float(near[10, 4, 2]), rel=1e-4)
 

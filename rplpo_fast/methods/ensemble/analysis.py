@@ -1,38 +1,44 @@
-"""Moving an ensemble to some readings: a square-root Kalman update with a tapered covariance."""
+"""Moving an ensemble to some readings: a square-root Kalman update with a tapered covariance.
+
+What is as large as a state stays on its device. The gauges' own small algebra is NumPy's.
+"""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from scipy.linalg.lapack import dpotrf, dtrtrs
 from torch import Tensor
 
-from rplpo_fast.sensing.sensors import Sensors
+from rplpo_fast.pde.grid import Grid
 
 TINY = 1e-12
+MOST_GROWTH = 1.1  # of a remembered covariance, in a frame
 NEGLIGIBLE = 1e-4  # a smaller weight is 0, as products of such would be slow denormal numbers
 
 
 class Taper:
-    """Gaussian weights of the distance from each sensor, which are a product over the axes."""
+    """Gaussian weights of the distance from each of some places, as a product over the axes."""
 
-    def __init__(self, sensors: Sensors, length: float, like: Tensor) -> None:
-        grid, self.along, between = sensors.grid, [], []
+    def __init__(self, grid: Grid, positions: Tensor, length: float, like: Tensor) -> None:
+        self.along, between = [], []
         for axis, points in enumerate(grid.coordinates()):
             period = grid.extent[axis] if grid.periodic[axis] else None
-            places = sensors.positions[:, axis]
+            places = positions[:, axis]
             shape = [len(places), 1, *(-1 if other == axis else 1 for other in range(grid.ndim))]
             weights = _bell(places, points, length, period)
             self.along.append((weights * (weights > NEGLIGIBLE)).view(shape).to(like))
             between.append(_bell(places, places, length, period))
         self.shape = grid.shape
-        self.between = torch.stack(between).prod(0).to(like.device)
+        self.between = torch.stack(between).prod(0).numpy()
 
-    def weigh(self, covariance: "Covariance", sensors: Tensor) -> "Covariance":
-        """A covariance of gauges at those sensors, times their weights. It is changed in place."""
-        values = covariance.with_state.view(len(sensors), -1, *self.shape)
+    def weigh(self, covariance: "Covariance") -> "Covariance":
+        """A covariance of gauges at those places, times their weights. It is changed in place."""
+        values = covariance.with_state.view(len(self.between), -1, *self.shape)
         for weights in self.along:
-            values *= weights[sensors]
-        covariance.with_gauges.mul_(self.between[sensors[:, None], sensors])
+            values.mul_(weights)
+        covariance.with_gauges[:] *= self.between
         return covariance
 
     def spread_out(self, values: Tensor) -> Tensor:
@@ -52,54 +58,65 @@ def _bell(places: Tensor, points: Tensor, length: float, period: float | None) -
 
 
 class Covariance(NamedTuple):
-    """Of some gauges' forecasts, in units of their noise: with the state, and with each other."""
+    """Of some gauges' forecasts, in units of their noise: with all that an update moves."""
 
     with_state: Tensor
-    with_gauges: Tensor
+    with_inflow: np.ndarray
+    with_gauges: np.ndarray
 
     @classmethod
-    def of(cls, members: Tensor, departures: Tensor) -> "Covariance":
-        """From (member, ...) states, and the (gauge, member) departures of their forecasts."""
-        shares, exact = departures / (len(members) - 1), departures.double()
-        with_state = shares @ (members - members.mean(0)).flatten(1)
-        return cls(with_state, exact @ exact.T / (len(members) - 1))
-
-    def rows(self, gauges: Tensor) -> "Covariance":
-        return Covariance(self.with_state[gauges], self.with_gauges[gauges[:, None], gauges])
+    def of(cls, members: Tensor, inflow: np.ndarray, departures: np.ndarray) -> "Covariance":
+        """From (member, value) states and inflows, and (gauge, member) departures of mean 0."""
+        shares = departures / (departures.shape[1] - 1)
+        return cls(like(members, shares) @ members, shares @ inflow, shares @ departures.T)
 
     def blended(self, earlier: "Covariance", weight: float) -> "Covariance":
         """A running mean, which keeps the present size and takes most of its shape from `earlier`.
 
         Waves keep their covariance from frame to frame while its sampling error changes, so this
         does the work of a larger ensemble, and unlike a taper it respects the equation's balances.
+        A sudden growth keeps its own shape: it is local, and the old one would carry it everywhere.
         """
-        sizes = [part.with_gauges.trace() + TINY for part in (self, earlier)]
-        ratio = sizes[0] / sizes[1]
-        return Covariance(
-            *(now.lerp(ratio * then, weight) for now, then in zip(self, earlier, strict=True))
-        )
+        size, old_size = (float(part.with_gauges.trace()) + TINY for part in (self, earlier))
+        old_share = weight * min(size / old_size, MOST_GROWTH)
+        new_share = 1 - old_share * old_size / size
+        parts: Any = zip(self, earlier, strict=True)
+        return Covariance(*(new_share * now + old_share * then for now, then in parts))
 
 
 def analyse(
-    members: Tensor, covariance: Covariance, departures: Tensor, misfit: Tensor, relaxation: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Update (member, ...) states with some gauges' readings, all in units of their noise.
+    with_gauges: np.ndarray,
+    departures: np.ndarray,
+    misfit: np.ndarray,
+    used: np.ndarray,
+    relaxation: float,
+    jitter: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """How some gauges' readings move each member, all in units of the gauges' noise.
 
     Args:
         departures: (gauge, member), of the members' forecasts from their mean.
         misfit: (gauge,), the readings less that mean.
+        used: (gauge,), whether each has a reading. The others' misfits must be 0.
         relaxation: the part of the members' drawing together that is left undone, as inflation.
+        jitter: (gauge, member), a draw of the noise for each member's own copy of the readings.
+            Without it the departures shrink to the same covariance with no sampling error.
 
     Returns:
-        The new members; and for each reading, given those before it, its misfit in deviations and
-        that deviation.
+        The (member, gauge) weights of the covariances that are to be added; and for each reading,
+        given those before it, its misfit in deviations and that deviation.
     """
-    identity = torch.eye(len(misfit), dtype=torch.float64, device=misfit.device)
-    root = torch.linalg.cholesky_ex(covariance.with_gauges + identity).L
-    misfit = torch.linalg.solve_triangular(root, misfit[:, None].double(), upper=False)
-    # Andrews's gain for the departures, which leaves them the covariance of the exact update.
-    shrunk = torch.linalg.solve_triangular(root + identity, departures.double(), upper=False)
-    weights = misfit.sub(shrunk, alpha=1 - relaxation)
-    weights = torch.linalg.solve_triangular(root.T, weights, upper=True).T.to(members)
-    moved = torch.addmm(members.flatten(1), weights, covariance.with_state)
-    return moved.view(members.shape), misfit[:, 0], root.diagonal()
+    identity, used = np.eye(len(misfit)), used[:, None]
+    root = dpotrf(with_gauges * (used & used.T) + identity, lower=True)[0]
+    errors = dtrtrs(root, misfit[:, None], lower=True)[0]
+    if jitter is None:  # Andrews's gain for the departures
+        shrunk = dtrtrs(root + identity, used * departures, lower=True)[0]
+    else:
+        shrunk = dtrtrs(root, used * (departures + jitter), lower=True)[0]
+    weights = dtrtrs(root, errors - (1 - relaxation) * shrunk, lower=True, trans=1)[0]
+    return weights.T, errors[:, 0], root.diagonal()
+
+
+def like(tensor: Tensor, values: np.ndarray) -> Tensor:
+    """NumPy's values in a tensor's type and on its device."""
+    return torch.as_tensor(values, dtype=tensor.dtype, device=tensor.device)

@@ -8,13 +8,13 @@ import torch
 from torch import Generator, Tensor
 
 from rplpo_fast.data.derived_solvers import changed, extended
-from rplpo_fast.methods.ensemble.analysis import Covariance, Taper, analyse
-from rplpo_fast.methods.ensemble.perturbations import Bounds, RandomFields, near_open_sides
+from rplpo_fast.methods.ensemble.analysis import Covariance, Taper, analyse, like
+from rplpo_fast.methods.ensemble.perturbations import Bounds, RandomFields, inflow_patterns
 from rplpo_fast.runtime.blow_up import BlowUp
 
 BLOCK = 64  # gauges at a time, so that the cost grows only in proportion to their number
 FORGETTING = 3  # a covariance is averaged over at most the last of so many parts of the stream
-YOUNG = 30  # frames
+YOUNG = 30  # frames, in which a new ensemble may still be settling
 TAILS = 10.0  # the degrees of freedom of the Student's t by which a misfit is scored
 AGILITY = 0.3  # the part of a forecast's excess variance that each frame adds as model error
 RUNAWAY = 30.0  # times the median member's change in a frame
@@ -23,6 +23,8 @@ BLOWS_UP = (
     "substeps, and that the readings are in the equation's units"
 )
 INFLATION = 0.1  # of the members' departures, for each unit of surprise nearby
+# The flow is not lost within so many times the usual misfit, or this part of its variation.
+STRAIN, NOTICEABLE = 3.0, 0.3
 LEVEL = 0.5  # of a start's size: the part that moves a whole field up or down
 
 
@@ -31,6 +33,14 @@ class Doubt(NamedTuple):
 
     surprise: np.ndarray
     variance: np.ndarray
+
+
+class Block(NamedTuple):
+    """Some of the flattened (field, sensor) gauges."""
+
+    gauges: np.ndarray
+    noise: np.ndarray
+    taper: Taper
 
 
 class Filter:
@@ -44,15 +54,13 @@ class Filter:
         self.measured: list[int] = model.presence.any(1).nonzero()[:, 0].tolist()
         self.errors = RandomFields(self.solver, self.measured, float(model.error_length), self.like)
         self.error_size = model.model_error[self.measured].view(self.by_field)
-        if model.inflow_error.any():
-            near = near_open_sides(self.solver, model.spacing / 4).to(self.like)
-            inflow = model.inflow_error[self.measured].view(self.by_field) * near
-            self.error_size = self.error_size.hypot(inflow)
-        self.taper = Taper(self.sensors, float(model.localisation), self.like)
-        self.vicinity = Taper(self.sensors, model.spacing, self.like)
-        early = min(model.spacing * max(self.count / 100, 1), float(model.localisation))
-        self.early_taper = Taper(self.sensors, early, self.like)
-        self.region = Taper(self.sensors, 1.5 * model.spacing, self.like)
+        grid, places = self.sensors.grid, self.sensors.positions
+        patterns = inflow_patterns(grid, model.spacing, float(model.inflow_length))
+        self.patterns = patterns.flatten(1).to(self.like)
+        self.inflow_error = model.inflow_error[self.measured].cpu().numpy().repeat(len(patterns))
+        self.persistence = 1 - 1 / float(model.inflow_memory)
+        self.vicinity = Taper(grid, places, model.spacing, self.like)
+        self.region = Taper(grid, places, 1.5 * model.spacing, self.like)
         self.chaotic = bool(model.memory < 2)  # or at least, its covariances do not last
         self.cover = self.vicinity.spread_out(model.presence[self.measured]).clamp(min=1)
         self.relaxation, self.memory = float(model.relaxation), 1 - 1 / float(model.memory)
@@ -60,20 +68,16 @@ class Filter:
         vectors = {name for vector in self.solver.equation.vectors for name in vector}
         unseen = self.unmeasured & np.isin(self.solver.fields, list(vectors))
         self.fading = (model.fading * torch.as_tensor(unseen).to(self.like)).view(self.by_field)
-        gauges = model.presence.any(1).repeat_interleave(len(self.sensors)).nonzero()[:, 0]
-        self.blocks = [
-            (
-                block.cpu().numpy(),
-                block,
-                block % len(self.sensors),
-                model.noise.flatten()[block].double(),
-            )
-            for block in gauges.split(BLOCK)
-        ]
-        self.noise, self.offset, self.variation, self.patience, self.usual_misfit = (
+        self.fades, self.driven = bool(self.fading.any()), self.solver.driven
+        self.noise, self.offset, self.variation, self.patience, usual = (
             getattr(model, name).double().cpu().numpy()
             for name in ("noise", "offset", "variation", "patience", "usual_misfit")
         )
+        self.tolerance = np.maximum(STRAIN * usual, NOTICEABLE * self.variation[:, None])
+        gauges, self.blocks = np.flatnonzero((~self.unmeasured).repeat(len(places))), []
+        for block in np.split(gauges, range(BLOCK, len(gauges), BLOCK)):
+            taper = Taper(grid, places[block % len(places)], float(model.localisation), self.like)
+            self.blocks.append(Block(block, self.noise.ravel()[block], taper))
 
     def departures(
         self, state: Tensor, size: np.ndarray, time: float, generator: Generator
@@ -90,7 +94,7 @@ class Filter:
             self.like,
             float(model.start_steepness),
         )
-        sizes = torch.as_tensor(size[measured]).to(self.like).view(self.by_field)
+        sizes = like(self.like, size[measured]).view(self.by_field)
         steps = int(model.spin_up) if len(measured) < len(state) else 0
         levels = self.like.new_empty(self.count, *sizes.shape).normal_(generator=generator)
         members = state.expand(self.count, *state.shape)
@@ -103,32 +107,54 @@ class Filter:
             members = self.bounds.added(members, measured, changes)
         return members - members.mean(0)
 
-    def disturb(self, members: Tensor, doubt: Doubt | None, generator: Generator) -> Tensor:
-        """Add a frame's model error, and spread the members more near gauges in `doubt`."""
+    def disturb(
+        self, members: Tensor, inflow: np.ndarray, doubt: Doubt | None, generator: Generator
+    ) -> tuple[Tensor, np.ndarray]:
+        """Add a frame's model error and inflow, and spread the members more where in `doubt`.
+
+        Returns the members, and the (member, pattern) strengths of that inflow.
+        """
         size = self.error_size
-        if doubt is not None and doubt.surprise.any():
-            excess = torch.as_tensor(doubt.variance[self.measured]).to(self.like)
+        if doubt is not None:
+            excess = like(members, doubt.variance[self.measured])
             agility = AGILITY / 3 if self.chaotic else AGILITY
             size = (size**2 + agility * self.vicinity.spread_out(excess) / self.cover).sqrt()
             if self.chaotic:  # whose errors grow between the gauges, as the members' departures do
-                surprise = torch.as_tensor(doubt.surprise.sum(0, keepdims=True)).to(self.like)
-                growth = (INFLATION * self.region.spread_out(surprise)).clamp(max=3 * INFLATION)
-                members = self.bounds.limit(members, members + growth * (members - members.mean(0)))
-        return self.bounds.added(members, self.measured, size * self.errors(self.count, generator))
+                members = self._inflated(members, doubt.surprise)
+        changes = self.errors(self.count, generator).mul_(size)
+        if inflow.size:
+            new = self._normal(len(self.inflow_error), generator).T * self.inflow_error
+            inflow = self.persistence * inflow + new
+            strengths = like(members, inflow).view(self.count, len(self.measured), -1)
+            changes += (strengths @ self.patterns).view(changes.shape)
+        return self.bounds.added(members, self.measured, changes), inflow
+
+    def _inflated(self, members: Tensor, surprise: np.ndarray) -> Tensor:
+        """Spread wider around surprised gauges, but no wider than the flow itself varies."""
+        nearby = self.region.spread_out(like(members, surprise.sum(0, keepdims=True)))
+        departures, variation = members - members.mean(0), like(members, self.variation)
+        room = 1 - (departures.square().mean(0) / variation.view(self.by_field) ** 2).mean(0)
+        growth = INFLATION * nearby.clamp(max=3) * room.clamp(min=0)
+        return self.bounds.limit(members, members + growth * departures)
+
+    def _normal(self, rows: int, generator: Generator) -> np.ndarray:
+        """(row, member) draws, whose mean over the members is 0."""
+        draws = self.like.new_empty(rows, self.count).normal_(generator=generator).cpu().numpy()
+        return draws - draws.sum(1, keepdims=True) / self.count
 
     def calm(self, members: Tensor, steady: Tensor) -> tuple[Tensor, Tensor]:
         """Let steady currents that no gauge measures fade. Returns their running mean as well.
 
         Depth hardly shows an eddy, so those that the updates leave behind would otherwise pile up.
         """
-        if not self.fading.any():
+        if not self.fades:
             return members, steady
         steady = steady.lerp(members.mean(0) - self.model.rest, 2 * float(self.model.fading))
         return self.bounds.limit(members, members - self.fading * steady), steady
 
     def step(self, members: Tensor, time: float) -> Tensor:
         """The members a frame later. A few that blow up are replaced by the mean of the others."""
-        clock = {"t0": time} if self.solver.driven else {}
+        clock = {"t0": time} if self.driven else {}
         try:
             ends = self.solver(members, **clock)
         except BlowUp as error:  # which a given number of substeps never raises
@@ -136,8 +162,9 @@ class Filter:
                 raise
             ends = changed(self.solver, substeps=error.first_count)(members, **clock)
         leaps = torch.linalg.vector_norm((ends - members).flatten(1), dim=1).cpu().numpy()
-        sound = leaps <= RUNAWAY * np.sort(leaps)[len(leaps) // 2]  # NaN is sorted last
-        if not (np.isfinite(leaps[sound]).all() and sound.any()):
+        usual = float(np.sort(leaps)[len(leaps) // 2])  # NaN is sorted last
+        sound = leaps <= RUNAWAY * usual
+        if not math.isfinite(usual):
             raise BlowUp(BLOWS_UP)
         if not sound.all():
             sound = torch.as_tensor(sound, device=ends.device)
@@ -151,45 +178,50 @@ class Filter:
     def update(
         self,
         members: Tensor,
+        inflow: np.ndarray,
+        seen: np.ndarray | None,
         reading: np.ndarray,
         believed: np.ndarray,
         remembered: list[Covariance],
         age: int,
-    ) -> tuple[Tensor, float]:
-        """The members moved to the `believed` readings, and their negative log likelihood.
+        generator: Generator,
+    ) -> tuple[Tensor, np.ndarray, float]:
+        """The members and inflows moved to the readings, and the readings' `unlikeliness`.
 
-        The members may have earlier frames as further fields. The covariances of the last `age`
-        frames are `remembered` for each block of gauges, and that list is brought up to date.
+        The members may have earlier frames as further fields, and `seen` is `read` of them if that
+        is known. The covariances of the last `age` frames are `remembered` for each block of
+        gauges, and that list is brought up to date.
         """
         old, cost, fields = members, 0.0, len(reading)
         weight = min(self.memory, age / (age + FORGETTING))
-        # Widely spread members of a chaotic flow are far from Gaussian, and mislead at a distance.
-        taper = self.early_taper if age < YOUNG and self.chaotic else self.taper
-        targets = ((reading - self.offset) / self.noise).ravel()
-        for number, (block, gauges, sensors, noise) in enumerate(self.blocks):
-            seen = self.sensors.sample(members[:, :fields]).flatten(1)[:, gauges].double() / noise
-            expected = seen.mean(0)
-            departures = (seen - expected).T.to(members)
-            covariance = taper.weigh(Covariance.of(members, departures), sensors)
+        for number, block in enumerate(self.blocks):
+            if number or seen is None:
+                seen = self.read(members[:, :fields])
+            forecasts = seen.reshape(self.count, -1).T[block.gauges] / block.noise[:, None]
+            expected = forecasts.sum(1) / self.count
+            departures, values = forecasts - expected[:, None], members.flatten(1)
+            covariance = block.taper.weigh(Covariance.of(values, inflow, departures))
             if weight and number < len(remembered):
                 covariance = covariance.blended(remembered[number], weight)
             remembered[number : number + 1] = [covariance] * bool(self.memory)
-            used = believed.ravel()[block]
-            if not used.any():
-                continue
-            misfit = torch.as_tensor(targets[block], device=members.device) - expected
-            if not used.all():
-                rows = torch.as_tensor(np.flatnonzero(used), device=members.device)
-                covariance, departures, misfit = (
-                    covariance.rows(rows),
-                    departures[rows],
-                    misfit[rows],
-                )
-            members, *fit = analyse(members, covariance, departures, misfit, self.relaxation)
-            errors, deviations = (part.cpu().numpy() for part in fit)
-            cost += (TAILS + 1) / 2 * np.log1p(errors**2 / TAILS).sum()
-            cost += np.log(deviations * self.noise.ravel()[block][used]).sum()
-        if members is not old:
+            used = believed.ravel()[block.gauges]
+            misfit = np.where(used, reading.ravel()[block.gauges] / block.noise - expected, 0)
+            # Shrunk again and again, a chaotic flow's members would bunch up and leave their
+            # variance to a few strays. Noise on their readings keeps them mixed.
+            mixes = self.chaotic and age >= YOUNG
+            jitter = self._normal(len(misfit), generator) if mixes else None
+            weights, errors, deviations = analyse(
+                covariance.with_gauges, departures, misfit, used, self.relaxation, jitter
+            )
+            values = torch.addmm(values, like(values, weights), covariance.with_state)
+            members, inflow = values.view(old.shape), inflow + weights @ covariance.with_inflow
+            cost += unlikeliness(errors[used], (deviations * block.noise)[used])
+        if self.bounds.positive or self.bounds.nonnegative:
             for before, after in zip(old.split(fields, 1), members.split(fields, 1), strict=True):
                 self.bounds.limit(before, after)
-        return members, cost
+        return members, inflow, cost
+
+
+def unlikeliness(errors: np.ndarray, deviations: np.ndarray) -> float:
+    """The negative log likelihood of misfits that are `errors` times their `deviations`."""
+    return float(((TAILS + 1) / 2 * np.log1p(errors**2 / TAILS) + np.log(deviations)).sum())

@@ -9,7 +9,7 @@ from torch import Tensor
 from rplpo_fast.data.floors import floors
 from rplpo_fast.methods.ensemble.filter import Filter
 from rplpo_fast.methods.ensemble.model import EnsembleModel
-from rplpo_fast.methods.ensemble.perturbations import STEEPNESS, near_open_sides
+from rplpo_fast.methods.ensemble.perturbations import STEEPNESS, open_sides
 from rplpo_fast.methods.ensemble.trials import LONG
 from rplpo_fast.methods.ensemble.tuning import LONGEST_MEMORY, WIDEST
 from rplpo_fast.sensing.screening import allowing_gaps
@@ -17,6 +17,7 @@ from rplpo_fast.sensing.screening import allowing_gaps
 LEAST_NOISE = 1e-3  # of a field's variation
 ROUNDING = 1e-6  # of its size
 FADING = 1 / 200
+INFLOW_MEMORY = 4
 MOST_SPIN_UP = 12
 
 
@@ -34,7 +35,9 @@ def guess(model: EnsembleModel, readings: Tensor) -> None:
     model.start_length.copy_(model.error_length)
     model.localisation.fill_(WIDEST * max(grid.extent))
     model.memory.fill_(LONGEST_MEMORY / 2)
-    model.inflow_error.copy_(model.model_error * near_open_sides(model.solver, 0).any().item())
+    model.inflow_error.copy_(model.model_error * bool(open_sides(grid)))
+    model.inflow_length.fill_(max(grid.extent) / 4)
+    model.inflow_memory.fill_(INFLOW_MEMORY)
     model.start_steepness.fill_(STEEPNESS)
     model.fading.fill_(FADING)
     _size_unmeasured(model)

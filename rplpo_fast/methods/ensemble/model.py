@@ -12,12 +12,15 @@ from torch import Tensor, nn
 from rplpo_fast.data.observed import start_times
 from rplpo_fast.data.stored_model import read_stored
 from rplpo_fast.evaluation.forecaster import Examined, Forecaster, Prediction
+from rplpo_fast.methods.ensemble.filter import Filter
 from rplpo_fast.methods.ensemble.tracker import MAX_VALUES, Estimate, Tracker, moments
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.sensing.sensors import Sensors
 
 SCALARS = (
     "error_length",
+    "inflow_length",
+    "inflow_memory",
     "start_length",
     "start_steepness",
     "localisation",
@@ -39,7 +42,8 @@ class EnsembleModel(Forecaster):
     Attributes:
         noise, offset: (field, sensor), each gauge's random error, and what it reads over the state.
         model_error: (field,), the size of the random change that each frame adds to each member.
-        inflow_error: (field,), that of a further change beside any side that is not a wall.
+        inflow_error: (field,), that of the change in what comes in at any side that is not a wall.
+        inflow_memory, inflow_length: the frames that this lasts, and its length along the side.
         error_length, start_length: how smooth those changes are, and the members at the start.
         start_steepness: how fast the spectrum of the latter falls.
         relaxation: the inflation, as the part of an update's loss of spread that is left undone.
@@ -59,6 +63,8 @@ class EnsembleModel(Forecaster):
     offset: Tensor
     model_error: Tensor
     inflow_error: Tensor
+    inflow_length: Tensor
+    inflow_memory: Tensor
     error_length: Tensor
     start_length: Tensor
     start_steepness: Tensor
@@ -104,7 +110,7 @@ class EnsembleModel(Forecaster):
                 "this model's equation or boundary changes in time, so give t0, the time of the "
                 "first reading"
             )
-        return Tracker(self, float(start_times(t0 or 0.0, 1)), seed)
+        return Tracker(Filter(self), float(start_times(t0 or 0.0, 1)), seed)
 
     def resume(self, path: str | Path) -> Tracker:
         """The tracker that `Tracker.save` wrote, to go on as if it had never stopped.
@@ -183,7 +189,7 @@ class EnsembleModel(Forecaster):
         return Prediction(*(torch.stack(part).to(records) for part in zip(*found, strict=True)))
 
     def _ahead(self, tracker: Tracker, steps: int) -> Prediction:
-        outlook = tracker.forecast(steps)
+        outlook = tracker.run_on(steps)
         return Prediction(
             outlook.readings, torch.cat([tracker.members.mean(0)[None], outlook.mean])
         )

@@ -11,7 +11,7 @@ from rplpo_fast.methods.ensemble.filter import BLOWS_UP
 from rplpo_fast.methods.ensemble.first_guess import guess
 from rplpo_fast.methods.ensemble.model import EnsembleModel
 from rplpo_fast.methods.ensemble.trials import Stretches
-from rplpo_fast.methods.ensemble.tuning import Search
+from rplpo_fast.methods.ensemble.tuning import Search, has_few_gauges
 from rplpo_fast.methods.scales import coefficient_scale
 from rplpo_fast.methods.sensor_data import SensorData, trial_states
 from rplpo_fast.methods.settings import EnsembleSettings
@@ -80,6 +80,9 @@ class EnsembleTask(SearchTask):
             self._try_without_offsets(search)
             for offsets in (0 * guessed, guessed)[: 1 + bool(guessed.any())]:
                 search.attempt(partial(self._suit_chaos, offsets))
+            if has_few_gauges(model) and search.best and search.best.boldness:
+                self._keep_local()
+                search.restart()
         if model.memory == 1:
             search.start_settled()
         search.fit_offsets()
@@ -111,6 +114,12 @@ class EnsembleTask(SearchTask):
         self.model.offset.copy_(offsets)
         self.model.memory.fill_(1)
         self.model.localisation.fill_(3 * self.model.spacing)
+
+    def _keep_local(self) -> None:
+        """Misfits that no spread foresaw, such as a bore's, must not move what nobody sees."""
+        model = self.model
+        model.localisation.fill_(max(model.spacing / 3, *model.solver.grid.spacing))
+        model.model_error *= 3
 
     def _size(self, errors: np.ndarray) -> float:
         """The root mean square, in parts of each field's variation."""

@@ -10,8 +10,8 @@ from torch import Tensor
 from rplpo_fast.data.derived_solvers import check_covers
 from rplpo_fast.data.seeds import seed_of
 from rplpo_fast.data.stored_model import write_stored
-from rplpo_fast.methods.ensemble.analysis import Covariance
-from rplpo_fast.methods.ensemble.filter import Doubt, Filter
+from rplpo_fast.methods.ensemble.analysis import Covariance, like
+from rplpo_fast.methods.ensemble.filter import YOUNG, Doubt, Filter
 from rplpo_fast.methods.ensemble.watch import Watch
 from rplpo_fast.nn.arguments import check_steps
 from rplpo_fast.runtime.blow_up import BlowUp
@@ -22,6 +22,8 @@ LONGEST_STRAY = 20  # frames, after which a tracker that is still lost starts an
 FAULTY = 0.01  # the chance of a reading that is anywhere within the gauge's range
 FAR = 100.0  # variations: a first frame that is further off is not taken for a change of level
 ABSURD = 1000.0  # variations, by which no reading can be off its forecast
+REFUSALS = 3  # frames in a row with most readings set aside, after which the state is unfounded
+COUNTS, ARRAYS = ("frames", "age", "strayed", "refused", "heard"), ("variance", "inflow")
 
 
 class Estimate(NamedTuple):
@@ -30,8 +32,8 @@ class Estimate(NamedTuple):
     Attributes:
         mean, spread: (field, *grid), the state and the standard deviation of its error.
         rejected: (field, sensor) of bool, the readings that were set aside as faulty.
-        lost: whether the readings have lately been far from their forecasts, so that the state is
-            not to be trusted until the tracker has found the flow again.
+        lost: whether the readings have lately been far from their forecasts, or mostly set aside,
+            so that the state is not to be trusted until the tracker has found the flow again.
     """
 
     mean: Tensor
@@ -79,23 +81,28 @@ class Tracker:
         (torch.Size([1, 32]), torch.Size([5, 1, 32]))
     """
 
-    def __init__(self, model: Any, t0: float, seed: int, lag: int = 0) -> None:
-        self.model, self.t0, self.seed, self.lag = model, t0, seed, lag
-        self.filter, self.watch = Filter(model), Watch.begin(model.presence.shape)
+    def __init__(self, steps: Filter, t0: float, seed: int) -> None:
+        self.model = model = steps.model
+        self.t0, self.seed, self.lag = t0, seed, 0
+        self.filter, self.watch = steps, Watch.begin(model.presence.shape)
         self.frames, self.cost = 0, 0.0
         self.members: Tensor = model.rest[:0]
+        self.inflow = np.zeros((self.filter.count, len(self.filter.inflow_error)))
         self.steady = torch.zeros_like(model.rest)
         self.earlier: list[Tensor] = []  # up to `lag` frames' members, the latest first
         self.remembered: list[Covariance] = []
         self.age = 0  # frames since the ensemble was last spread anew
         self.strayed = 0  # frames for which the flow has been lost
-        self.misfit = self.variance = np.zeros(model.presence.shape)
-        self.generator = torch.Generator(model.rest.device)
+        self.refused = 0  # those for which most readings have been set aside
+        self.heard = 0  # readings that have been believed
+        self.expected = self.misfit = self.variance = np.zeros(model.presence.shape)
+        self.generator, self.first_seed = torch.Generator(model.rest.device), seed_of(seed)
+        self.dt: float = model.solver.dt
 
     @property
     def time(self) -> float:
         """That of the latest reading, on the clock of `t0`."""
-        return self.t0 + (self.frames - 1) * self.model.solver.dt
+        return self.t0 + (self.frames - 1) * self.dt
 
     def update(self, reading: Any) -> Estimate:
         """Take the next frame of readings, which is `dt` after the last.
@@ -111,12 +118,13 @@ class Tracker:
             ValueError: for another shape, or a time that the solver's series do not cover.
         """
         rejected = self.take(reading)
-        return Estimate(*moments(self.members), self._tensor(rejected), self.lost)
+        flags = torch.as_tensor(rejected, device=self.members.device)
+        return Estimate(*moments(self.members), flags, self.lost)
 
     @property
     def lost(self) -> bool:
         """See `Estimate.lost`."""
-        return self.watch.is_lost(self.filter.usual_misfit)
+        return self.strayed > 0 or self.refused >= REFUSALS
 
     @torch.no_grad()
     def take(self, reading: Any) -> np.ndarray:
@@ -124,31 +132,51 @@ class Tracker:
         reading, steps, watch = self._checked(reading), self.filter, self.watch
         self._check_covers(1)
         self._seed(self.frames)
-        members, moved = self._advance(reading) if self.frames else (self._start(reading), 0)
-        watch.find_stuck(reading, moved, steps.noise, steps.patience)
-        seen, datum = steps.read(members) + watch.datum, watch.datum
-        misfit, variance = reading - seen.mean(0), seen.var(0, ddof=1) + steps.noise**2
-        rejected, astray = watch.judge(reading, misfit, variance, ABSURD * steps.variation[:, None])
-        believed = ~(np.isnan(reading) | rejected)
+        members = self._advance(reading) if self.frames else self._start(reading)
+        seen, datum = steps.read(members), watch.datum
+        forecast = seen.sum(0) / steps.count
+        variance = np.square(seen - forecast).sum(0) / (steps.count - 1) + steps.noise**2
+        suspect = watch.find_stuck(reading, forecast, steps.noise, steps.patience)
+        self.expected = forecast + datum
+        misfit = reading - self.expected
+        absurd = ABSURD * steps.variation[:, None]
+        rejected, astray, telling = watch.judge(reading, misfit, variance, absurd)
+        if not steps.chaotic:  # where a lasting misfit is more likely a wrong state's
+            watch.follow_datum(np.where(telling, misfit, 0), np.sqrt(variance))
+        believed = ~(np.isnan(reading) | rejected | suspect)
         self.misfit, self.variance = np.where(believed, misfit, np.nan), variance
         if astray:
             members, self.age = self._recover(members, self.misfit), 0
-            watch.give_up(steps.usual_misfit)
+            watch.give_up(steps.tolerance)
         if self.lag:
             earlier = [self.members, *self.earlier] if self.frames else [members] * self.lag
             self.earlier = earlier[: self.lag]
-        stacked = torch.cat([members, *self.earlier], 1) if self.lag else members
-        stacked, cost = steps.update(stacked, reading - datum, believed, self.remembered, self.age)
-        members, *self.earlier = stacked.split(len(reading), 1)
+        members, self.inflow, cost = steps.update(
+            torch.cat([members, *self.earlier], 1) if self.lag else members,
+            self.inflow,
+            None if astray else seen,
+            reading - datum,
+            believed,
+            self.remembered,
+            self.age,
+            self.generator,
+        )
+        if self.lag:
+            members, *self.earlier = members.split(len(reading), 1)
+        self.strayed = self.strayed + 1 if watch.is_lost(steps.tolerance) else 0
+        kept, dropped = int(np.count_nonzero(believed)), int(np.count_nonzero(rejected))
+        self.refused = self.refused + bool(dropped) if dropped >= kept else 0
+        self.heard += kept
         self.cost, self.age = self.cost + cost, self.age + 1
-        if (unforeseen := rejected | believed & astray).any():
+        if dropped or astray:
+            unforeseen = rejected | believed & astray
             self.cost += np.log(steps.variation / FAULTY) @ unforeseen.sum(1)
         self.members, self.frames = members, self.frames + 1
         return rejected
 
     def _checked(self, reading: Any) -> np.ndarray:
-        values = reading.detach().cpu() if isinstance(reading, Tensor) else reading
-        values = np.asarray(torch.as_tensor(values, dtype=torch.float64))
+        values = reading.detach().cpu().double() if isinstance(reading, Tensor) else reading
+        values = np.asarray(values, np.float64)
         if values.shape != self.filter.noise.shape:
             raise ValueError(
                 f"a reading is (field, sensor), here {self.filter.noise.shape} for "
@@ -164,17 +192,14 @@ class Tracker:
         return values.clip(-LARGEST, LARGEST)
 
     def _check_covers(self, steps: int) -> None:
-        solver = self.model.solver
-        if solver.driven:
+        if self.filter.driven:
+            solver = self.model.solver
             remedy = "check t0, or give the model a longer series with `driven_by`"
             last = self.time + steps * solver.dt
             check_covers(solver, max(self.time, self.t0), last, "the tracker would run", remedy)
 
-    def _seed(self, *keys: int) -> None:
-        self.generator.manual_seed(seed_of(self.seed, *keys))
-
-    def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.as_tensor(values, device=self.members.device)
+    def _seed(self, frame: int) -> None:
+        self.generator.manual_seed(self.first_seed + frame)
 
     def _start(self, reading: np.ndarray) -> Tensor:
         """An ensemble that knows only how large the flow is, and its level."""
@@ -185,23 +210,24 @@ class Tracker:
         departures = steps.departures(rest[0], steps.variation, time, self.generator)
         return steps.bounds.limit(rest, rest + departures)
 
-    def _advance(self, reading: np.ndarray) -> tuple[Tensor, Any]:
-        """The members a frame on, and how far that has moved the flow at each gauge."""
+    def _advance(self, reading: np.ndarray) -> Tensor:
+        """The members a frame on."""
         steps = self.filter
         members, self.steady = steps.calm(self.members, self.steady)
-        self.strayed = self.strayed + 1 if self.lost else 0
+        members, self.inflow = steps.disturb(members, self.inflow, self._doubt(), self.generator)
         try:
-            members = steps.step(steps.disturb(members, self._doubt(), self.generator), self.time)
+            members = steps.step(members, self.time)
         except BlowUp:
             self.strayed = LONGEST_STRAY
         if self.strayed >= LONGEST_STRAY:
             members, self.age, self.strayed = self._start(reading), 0, 0
-            self.watch.give_up(steps.usual_misfit)
-        moved = steps.sensors.sample((members - self.members).mean(0))
-        return members, moved.cpu().numpy()
+            self.watch.give_up(steps.tolerance)
+        return members
 
-    def _doubt(self) -> Doubt:
-        excess, most = self.watch.excess(), self.filter.variation[:, None] ** 2
+    def _doubt(self) -> Doubt | None:
+        if not (excess := self.watch.excess()).any():
+            return None
+        most = self.filter.variation[:, None] ** 2
         return Doubt(excess, np.minimum(excess * self.variance, most))
 
     def _recover(self, members: Tensor, misfit: np.ndarray) -> Tensor:
@@ -216,10 +242,9 @@ class Tracker:
 
     def _shifted(self, members: Tensor, shift: np.ndarray) -> Tensor:
         steps = self.filter
-        rise = torch.as_tensor(shift).to(members).view(steps.by_field)
+        rise = like(members, shift).view(steps.by_field)
         return steps.bounds.limit(members, members + rise * steps.bounds.wet(members))
 
-    @torch.no_grad()
     def forecast(self, steps: int = 1) -> Outlook:
         """Run the members on, with model error and without readings. The tracker does not move.
 
@@ -227,14 +252,24 @@ class Tracker:
             steps: how many frames, each `dt` after the last.
 
         Raises:
-            ValueError: before the first reading, past the end of the solver's series, or for more
-                than 2²⁸ values.
+            ValueError: before the first sound reading; while `lost`, unless the tracker is new and
+                has only to settle; past the end of the solver's series; or for over 2²⁸ values.
             rf.BlowUp: if most of the members blow up.
         """
+        if not self.heard:
+            raise ValueError("the tracker has no state yet; give it a sound reading with `update`")
+        if self.refused >= REFUSALS or (self.lost and self.frames > YOUNG):
+            raise ValueError(
+                "the tracker cannot explain the latest readings, so it has no forecast; check "
+                "their units and the gauges, or give it more until `lost` is false"
+            )
+        return self.run_on(steps)
+
+    @torch.no_grad()
+    def run_on(self, steps: int) -> Outlook:
+        """`forecast`, whether or not the state is to be trusted."""
         check_steps(steps)
-        if not self.frames:
-            raise ValueError("the tracker has no state yet; give it a reading with `update`")
-        members, model = self.members, self.model
+        members, inflow, model = self.members, self.inflow, self.model
         if steps * members[0].numel() > MAX_VALUES:
             most = MAX_VALUES // members[0].numel()
             raise ValueError(f"a forecast holds at most {MAX_VALUES:,} values, so {most:,} steps")
@@ -243,7 +278,8 @@ class Tracker:
         outlook = Outlook(*(members.new_empty(steps, *shape) for shape in shapes))
         for step in range(steps):
             self._seed(self.frames + step)
-            members = self.filter.disturb(members, None if step else self._doubt(), self.generator)
+            doubt = None if step else self._doubt()
+            members, inflow = self.filter.disturb(members, inflow, doubt, self.generator)
             members = self.filter.step(members, self.time + step * model.solver.dt)
             outlook.mean[step], outlook.spread[step] = moments(members)
             outlook.readings[step], outlook.readings_spread[step] = self.at_sensors(members)
@@ -252,7 +288,7 @@ class Tracker:
     def at_sensors(self, members: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the spread of what the gauges would read of some members."""
         mean, spread = moments(self.model.sensors.sample(members))
-        offsets = self.model.offset + self._tensor(self.watch.datum).to(mean)
+        offsets = self.model.offset + like(mean, self.watch.datum)
         noise = self.model.noise * self.model.presence.any(1, keepdim=True)
         return mean + offsets, spread.hypot(noise)
 
@@ -266,11 +302,11 @@ class Tracker:
 
     def state(self) -> dict[str, Any]:
         """All that `restored` needs, as plain data and tensors."""
-        arrays = vars(self.watch) | {"variance": self.variance}
+        arrays = vars(self.watch) | {name: getattr(self, name) for name in ARRAYS}
         return {
             "model": self.model.fingerprint(),
-            **{name: getattr(self, name) for name in ("t0", "seed", "frames", "age", "strayed")},
-            "remembered": [[part.cpu() for part in block] for block in self.remembered],
+            **{name: getattr(self, name) for name in ("t0", "seed", *COUNTS)},
+            "remembered": [[torch.as_tensor(x).cpu() for x in each] for each in self.remembered],
             "cost": float(self.cost),
             "members": self.members.cpu().clone(),
             "steady": self.steady.cpu(),
@@ -281,14 +317,13 @@ class Tracker:
     def restored(cls, model: Any, state: dict[str, Any], origin: object) -> "Tracker":
         if state["model"] != model.fingerprint():
             raise ValueError(f"{origin} was saved by a tracker of another model; start a new one")
-        tracker = cls(model, state["t0"], state["seed"])
+        tracker = cls(Filter(model), state["t0"], state["seed"])
         arrays = {name: values.numpy() for name, values in state["arrays"].items()}
-        tracker.variance, tracker.watch = arrays.pop("variance"), Watch(**arrays)
-        tracker.frames, tracker.age, tracker.cost = state["frames"], state["age"], state["cost"]
-        tracker.strayed = state["strayed"]
+        vars(tracker).update({name: state[name] for name in (*COUNTS, "cost")})
+        vars(tracker).update({name: arrays.pop(name) for name in ARRAYS}, watch=Watch(**arrays))
         tracker.remembered = [
-            Covariance(with_state.to(model.rest), with_gauges.to(model.rest.device))
-            for with_state, with_gauges in state["remembered"]
+            Covariance(with_state.to(model.rest), *(part.numpy() for part in others))
+            for with_state, *others in state["remembered"]
         ]
         tracker.members, tracker.steady = (
             state[name].to(model.rest) for name in ("members", "steady")
@@ -298,8 +333,9 @@ class Tracker:
 
 def moments(members: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and the standard deviation over the first axis. `torch.std` is far slower."""
-    mean = members.mean(0)
-    return mean, (members - mean).square_().sum(0).div_(len(members) - 1).sqrt_()
+    count = members.shape[0]
+    mean = members.sum(0).mul_(1 / count)
+    return mean, (members - mean).square_().sum(0).mul_(1 / (count - 1)).sqrt_()
 
 
 def _common_shift(misfit: np.ndarray) -> np.ndarray:

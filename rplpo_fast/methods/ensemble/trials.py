@@ -7,18 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rplpo_fast.methods.ensemble.filter import YOUNG
+from rplpo_fast.methods.ensemble.filter import YOUNG, Filter, unlikeliness
 from rplpo_fast.methods.ensemble.model import EnsembleModel
 from rplpo_fast.methods.ensemble.tracker import Tracker
 from rplpo_fast.runtime.blow_up import BlowUp
 
 LONG = 64  # frames, from which a record's beginning is left to the filter to settle in
 SETTLING = 0.25  # of such a record
+EXCUSED = 1.2  # times its mean variance, up to which a mean square misfit is chance
+ABSENCE = 12  # frames for which a gauge is withheld
 HANDOVER = 10  # frames in which members that another trial settled get used to new values
-HEAD_START, BEHIND = (
-    0.3,
-    4.0,
-)  # after this part, a trial ends if so many deviations behind its rival
+# After this part, a trial ends if it is so many deviations behind its rival.
+HEAD_START, BEHIND = 0.3, 4.0
 HOPELESS = 0.1  # nats for each reading of the whole trial: so far behind, it ends at once
 
 
@@ -53,19 +53,33 @@ class Stretches(NamedTuple):
         length = self.readings.shape[1]
         return round(SETTLING * length) * (length >= LONG)
 
+    def withheld(self) -> np.ndarray:
+        """Which readings are scored but not used: each sensor's in turn, in half of the frames.
+
+        Forecasts of the next frame alone would let a filter follow each gauge by any means, with
+        an absurd state between them. The fewer they are, the more often it is each one's turn.
+        """
+        _, length, _, sensors = self.readings.shape
+        turn, part = np.divmod(np.arange(length) - self.settling, 2 * ABSENCE)
+        away = (turn >= 0) & (part >= ABSENCE) & bool(self.settling)
+        flags = away[:, None] & (turn[:, None] % sensors == np.arange(sensors))
+        return flags[:, None] & np.isfinite(self.readings)
+
 
 class Trial(NamedTuple):
     """`costs` is each (stretch, frame)'s negative log likelihood.
 
     `misfits` are the errors of the forecasts of the scored readings, and `variances` what the
     filter expected of their squares. Both are (stretch, time, field, sensor). `settled` is each
-    stretch's members shortly before its scored frames.
+    stretch's members shortly before its scored frames. `boldness` is a further cost, of spreads
+    that are too small on the whole.
     """
 
     costs: np.ndarray
     misfits: np.ndarray
     variances: np.ndarray
     settled: list[Tensor]
+    boldness: float
 
 
 def run_trial(
@@ -79,34 +93,64 @@ def run_trial(
     Given another trial's `settled` members, it goes on from those.
     """
     handover, members = max(data.settling - HANDOVER, 1), []
-    costs = np.zeros(data.readings.shape[:2])
-    misfits, variances = (np.full(data.readings.shape, np.nan) for _ in range(2))
-    hopeless = HOPELESS * np.isfinite(data.readings).sum()
-    lag = scored_lag = squares = 0.0
+    costs, race = np.zeros(data.readings.shape[:2]), _Race(data, rival)
+    misfits, unseen, variances = (np.full(data.readings.shape, np.nan) for _ in range(3))
+    withheld, steps = data.withheld() & (settled is None), Filter(model)
     for at, (record, t0) in enumerate(zip(data.readings, data.t0, strict=True)):
-        tracker = Tracker(model, t0, model.settings.seed + at)
+        tracker = Tracker(steps, t0, model.settings.seed + at)
         if settled:
             tracker.members, tracker.frames, tracker.age = settled[at], handover, YOUNG
         for frame, reading in list(enumerate(record))[tracker.frames :]:
             members += [tracker.members] * (frame == handover and data.settling > 0)
-            tracker.cost = 0.0
+            tracker.cost, away = 0.0, withheld[at, frame]
             try:
-                tracker.take(reading)
+                tracker.take(np.where(away, np.nan, reading))
             except BlowUp:
                 return None
+            if away.any():
+                missed = unseen[at, frame, away] = (reading - tracker.expected)[away]
+                deviations = np.sqrt(tracker.variance[away])
+                tracker.cost += unlikeliness(missed / deviations, deviations)
             costs[at, frame] = tracker.cost
             if frame >= max(data.settling, 1):
                 misfits[at, frame] = tracker.misfit + tracker.watch.datum
                 variances[at, frame] = tracker.variance
-            if not math.isfinite(tracker.cost):
+            if not math.isfinite(tracker.cost) or race.is_lost(at, frame, tracker.cost):
                 return None
-            if rival is None:
-                continue
-            behind = tracker.cost - rival.costs[at, frame]
-            lag += behind
-            if frame >= data.settling:
-                scored_lag, squares = scored_lag + behind, squares + behind**2
-            far_on = at * len(record) + frame > HEAD_START * costs.size
-            if lag > hopeless or (far_on and scored_lag > BEHIND * math.sqrt(squares)):
-                return None
-    return Trial(costs, misfits, variances, members)
+    misfits[:, 1:][withheld[:, :-1]] = np.nan  # which are not of one step
+    boldness = _boldness(misfits, variances) + _boldness(unseen, variances)
+    return Trial(costs, misfits, variances, members, boldness)
+
+
+class _Race:
+    """Follows how far a trial has fallen behind a rival."""
+
+    def __init__(self, data: Stretches, rival: Trial | None) -> None:
+        self.rival, self.settling = rival, data.settling
+        self.hopeless = HOPELESS * np.isfinite(data.readings).sum()
+        self.lag = self.scored_lag = -rival.boldness if rival else 0.0
+        self.squares = 0.0
+
+    def is_lost(self, at: int, frame: int, cost: float) -> bool:
+        if self.rival is None:
+            return False
+        costs = self.rival.costs
+        behind = cost - costs[at, frame]
+        self.lag += behind
+        if frame >= self.settling:
+            self.scored_lag, self.squares = self.scored_lag + behind, self.squares + behind**2
+        far_on = at * costs.shape[1] + frame > HEAD_START * costs.size
+        clearly = self.scored_lag > BEHIND * math.sqrt(self.squares)
+        return bool(self.lag > self.hopeless or (far_on and clearly))
+
+
+def _boldness(misfits: np.ndarray, variances: np.ndarray) -> float:
+    """What a Gaussian would lose by each field's mean variance being under its mean square misfit.
+
+    The frames' costs forgive a few large misfits. So they would suit a filter to the calm part of
+    a record, and it would wreck its state to follow the gauges through a storm.
+    """
+    scored = ~np.isnan(misfits)
+    squares, expected = (np.sum(x, (0, 1, 3), where=scored) for x in (misfits**2, variances))
+    ratios = np.fmax(squares / (EXCUSED * expected), 1)
+    return float(scored.sum((0, 1, 3)) @ (ratios - 1 - np.log(ratios)) / 2)

@@ -21,6 +21,7 @@ MOST_MOVES = 6  # of one value in one round
 LONGEST_MEMORY = 64.0
 WIDEST = 4.0  # localisation, over the grid's longest side; there it does nothing
 MOST_RELAXATION = 0.9
+FEW = 3  # gauges
 # Nats a reading, for each e-fold of narrower localisation. A taper upsets the balance of fields
 # that nobody measured, at no cost to the gauges' forecasts: it leaves eddies behind, for one.
 # Letting those stay has the same price.
@@ -53,6 +54,11 @@ class Knob(NamedTuple):
         return moves
 
 
+def has_few_gauges(model: EnsembleModel) -> bool:
+    """Too few for their forecasts to show what a reading does to the state far from them."""
+    return int(model.presence.any(0).sum()) <= FEW
+
+
 def biases(trial: Trial) -> np.ndarray:
     """Each (field, sensor)'s mean misfit, or 0 in a field where all of them are small."""
     later = slice(trial.misfits.shape[1] // 2, None)
@@ -65,7 +71,6 @@ class Search:
 
     def __init__(self, model: EnsembleModel, data: Stretches) -> None:
         self.model, self.data = model, data
-        self.widest = WIDEST * max(model.solver.grid.extent)
         self.readings = np.isfinite(data.readings[:, data.settling :]).sum()
         self.settled: list[Tensor] | None = None
         self.restart()
@@ -104,7 +109,8 @@ class Search:
         price = -CAUTION * float(model.model_error[measured].log().mean())
         if not measured.all():
             price += IMBALANCE * (float(model.fading == 0) - math.log(model.localisation))
-        return float(trial.costs[:, self.data.settling :].sum()) + price * self.readings
+        price = price * self.readings + trial.boldness
+        return float(trial.costs[:, self.data.settling :].sum()) + price
 
     def walk(self, knob: Knob, factor: float) -> None:
         """Turn a knob by a factor, or else back, for as long as that gains."""
@@ -132,11 +138,14 @@ class Search:
                 knobs.append(Knob(model.inflow_error[field], least / 30))
             knobs.append(Knob(model.model_error[field], least / 30, pace=-1))
             knobs.append(Knob(model.noise[field], least, pace=-0.4))
+        widest = float(model.localisation) if has_few_gauges(model) else WIDEST * max(grid.extent)
+        if model.inflow_error.any():
+            knobs.append(Knob(model.inflow_memory, 1, LONGEST_MEMORY))
         if self.settled:  # a chaotic flow damps fine errors, which would stand in for smaller ones
             knobs.append(knobs.pop(0))
         return knobs + shaping * [
             Knob(model.memory, 1, LONGEST_MEMORY, pace=1.5),
-            Knob(model.localisation, max(grid.spacing), self.widest),
+            Knob(model.localisation, max(grid.spacing), widest),
             Knob(model.relaxation, 0, MOST_RELAXATION, pace=0.2, additive=True),
         ]
 

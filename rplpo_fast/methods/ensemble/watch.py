@@ -7,18 +7,23 @@ import numpy as np
 
 GATE = 5.0  # deviations from the forecast, beyond which a reading is set aside
 NEAR = 3.0  # gates: a reading that stays this near is more likely a drifting state than a fault
+LASTING = 3  # frames for which it must stay, and on one side, as spikes seldom do
 CROWD = 1 / 3  # of the gauges: if so many disagree for two frames, the state is wrong and not they
 MEMORY = 0.2  # the weight of the latest frame in each running mean
 SLOW_MEMORY, USUAL_BIAS = 0.02, 0.8
 USUAL_SURPRISE = 2.5  # which chance alone seldom takes that mean of squared deviations beyond
-STRAIN = 3.0  # times the usual misfit, above which a forecast must beat the last reading
+FINE = 4  # the most patience of a gauge that seldom repeats a value
 
 
 class Verdict(NamedTuple):
-    """`rejected` is (field, sensor). `astray` is whether the state must be found again."""
+    """`astray` is whether the state must be found again.
+
+    `rejected` flags (field, sensor) readings, and `telling` those whose misfit is the state's.
+    """
 
     rejected: np.ndarray
     astray: bool
+    telling: np.ndarray
 
 
 @dataclass
@@ -27,9 +32,9 @@ class Watch:
 
     Attributes:
         last: the latest reading.
-        repeats, drift: how often it has been repeated, and how far the flow has moved since.
+        repeats, anchor: how often it has been repeated, and its forecast when it first came.
         stuck: whether that has shown the gauge to be stuck.
-        doubted: whether the latest reading was a new value outside the gate.
+        doubted: how many readings in a row were new values outside the gate, with their sign.
         surprise: a running mean of squared misfits, in the forecast's own deviations.
         misfit, change: the same of misfits, and of changes between readings, in their units.
         bias: a slower mean of misfits, in deviations and with their sign.
@@ -38,7 +43,7 @@ class Watch:
 
     last: np.ndarray
     repeats: np.ndarray
-    drift: np.ndarray
+    anchor: np.ndarray
     stuck: np.ndarray
     doubted: np.ndarray
     surprise: np.ndarray
@@ -50,17 +55,23 @@ class Watch:
     @classmethod
     def begin(cls, shape: tuple[int, ...]) -> "Watch":
         zero, no = np.zeros(shape), np.zeros(shape, bool)
-        return cls(zero + np.nan, zero, zero, no, no, zero + 1, zero, zero, zero, zero)
+        return cls(zero + np.nan, zero, zero, no, zero, zero + 1, zero, zero, zero, zero)
 
     def find_stuck(
-        self, reading: np.ndarray, moved: np.ndarray | int, noise: np.ndarray, patience: np.ndarray
-    ) -> None:
-        """A gauge is stuck once it has stood for longer than gauges do, while the flow `moved`."""
+        self, reading: np.ndarray, forecast: np.ndarray, noise: np.ndarray, patience: np.ndarray
+    ) -> np.ndarray:
+        """A gauge is stuck once it has stood for longer than gauges do, while the flow moved.
+
+        Returns the readings that may be the first of a fault: a repeat or an exact 0, from a gauge
+        so fine that it seldom gives one. They are too few to be missed, so they are not used.
+        """
         same = reading == self.last
         standing = same | np.isnan(reading)
         self.repeats = (self.repeats + same) * standing
-        self.drift = (self.drift + moved) * standing
-        self.stuck = self.stuck & standing | (self.repeats > patience) & (abs(self.drift) > noise)
+        self.anchor = np.where(standing, self.anchor, forecast)
+        moved = abs(forecast - self.anchor) > noise
+        self.stuck = self.stuck & standing | (self.repeats > patience) & moved
+        return (same | (reading == 0)) & (patience <= FINE)
 
     def judge(
         self, reading: np.ndarray, misfit: np.ndarray, variance: np.ndarray, absurd: np.ndarray
@@ -74,21 +85,26 @@ class Watch:
         squares, gate = misfit**2 / variance, GATE**2 * np.maximum(self.surprise, 1)
         outside = sound & (squares > gate)
         doubted = outside & (reading != self.last) & (abs(misfit) < absurd)
-        again = doubted & self.doubted
-        astray = again.any() & (again.sum() >= CROWD * sound.sum())
-        believed = sound & ~outside | again & astray
-        telling = sound & ~outside | again & (squares < NEAR**2 * gate)
+        telling, run, astray = sound & ~outside, np.zeros(misfit.shape), False
+        believed, steady = telling, self.doubted == 0
+        if doubted.any():
+            again, side = doubted & ~steady, np.sign(misfit)
+            astray = bool(again.any() and again.sum() >= CROWD * sound.sum())
+            run = np.where(doubted, side + self.doubted * (side * self.doubted > 0), 0)
+            believed = telling | again & astray
+            telling = telling | ((abs(run) >= LASTING) | again & astray) & (
+                squares < NEAR**2 * gate
+            )
         self.surprise = _running(self.surprise, np.minimum(squares, gate), telling)
         self.surprise += MEMORY * ~telling * (1 - self.surprise)
-        self._follow_datum(np.where(telling, misfit, 0), np.sqrt(variance))
         paired = believed & ~np.isnan(self.last)
         self.misfit = _running(self.misfit, misfit**2, paired)
-        self.change = _running(self.change, (reading - self.last) ** 2, paired & ~self.doubted)
+        self.change = _running(self.change, (reading - self.last) ** 2, paired & steady)
         self.last = np.where(present, reading, self.last)
-        self.doubted = np.where(present, doubted & ~astray, self.doubted)
-        return Verdict(present & ~believed, bool(astray))
+        self.doubted = np.where(present, run * (not astray), self.doubted)
+        return Verdict(present & ~believed, astray, telling)
 
-    def _follow_datum(self, misfit: np.ndarray, deviation: np.ndarray) -> None:
+    def follow_datum(self, misfit: np.ndarray, deviation: np.ndarray) -> None:
         """A misfit that never goes away is the gauge's. Left in, it would drive steady currents."""
         self.bias = self.bias + SLOW_MEMORY * (misfit / deviation - self.bias)
         clear = abs(self.bias) > USUAL_BIAS
@@ -96,17 +112,17 @@ class Watch:
             clear, MEMORY / 2 * misfit, -SLOW_MEMORY / 2 * self.datum
         )
 
-    def give_up(self, usual: np.ndarray) -> None:
+    def give_up(self, tolerance: np.ndarray) -> None:
         """Count the flow as lost, until some frames have been forecast well."""
-        self.misfit = 4 * np.maximum((STRAIN * usual) ** 2, self.change / 2) * (self.misfit > 0)
+        self.misfit = 4 * np.maximum(tolerance**2, self.change / 2) * (self.misfit > 0)
 
     def excess(self) -> np.ndarray:
         """By how many times its variance each forecast has lately been too sure."""
         return np.maximum(self.surprise - USUAL_SURPRISE, 0)
 
-    def is_lost(self, usual: np.ndarray) -> bool:
-        """Whether most gauges are missed by far more than `usual`, and about as by persistence."""
-        failing = self.misfit > np.maximum((STRAIN * usual) ** 2, self.change / 2)
+    def is_lost(self, tolerance: np.ndarray) -> bool:
+        """Whether most gauges are missed by more than `tolerance`, and about as by persistence."""
+        failing = self.misfit > np.maximum(tolerance**2, self.change / 2)
         return bool(2 * failing.sum() > np.count_nonzero(self.misfit))
 
 
