@@ -15,10 +15,10 @@ from rplpo_fast.methods.ensemble.tuning import Knob, Search
 
 LEAP, MOST_LEAPS = 4.0, 5  # a factor, and how many of them a guess may be off
 FLAT = 0.01  # nats a reading: a leap that loses less has not passed the best value
-STEP, OTHERS_STEP = 0.2, 0.3  # of the differences, in the logarithm
+STEP, OTHERS_STEP = 0.2, 0.4  # of the differences, in the logarithm
 STEEP = 40.0  # nats: a step that costs more reaches beyond where the cost is a parabola
 ROUNDS, LONGEST_MOVE = 3, 1.5  # Newton's steps, and the differences that one may span
-MOST_VALUES = 2**24  # in the larger ensemble
+LARGER, MOST_VALUES = 3, 2**24  # times the members and their localisation, and their most values
 PART = 20  # frames, beyond which costs are taken to be independent
 QUANTILE = 1.645  # for 90%
 
@@ -42,27 +42,28 @@ def knob_of(value: Tensor) -> Knob:
 def refine(search: Search, values: list[Tensor]) -> list[tuple[float, float]]:
     """Move the numbers to their likeliest values, and return a 90% interval for each.
 
-    Newton's steps move them together with the filter's own values, since those can stand in for
-    them: less viscosity fits about as well if the flow starts rougher. A last step with more
-    members removes most of the bias of a small ensemble. The intervals allow for both.
+    A small, localised ensemble is biased, and the values that suit it can stand in for the
+    numbers: less viscosity fits about as well if the flow starts rougher. So Newton's last steps
+    move them all together, under a larger ensemble that reaches further. The intervals allow for
+    as much bias again as that removes.
     """
     steps, count = [_short_enough(search, value, STEP) for value in values], len(values)
-    for _ in range(ROUNDS):
-        others = [knob for knob in search.knobs(shaping=False) if knob.is_free(OTHERS_STEP)]
-        moved = [*values, *(knob.value for knob in others)]
-        moves, errors = _step(search, moved, steps + [OTHERS_STEP] * len(others))[:, :count]
-        for knob in others:
-            knob.turn(1)  # back within its limits
-        if (abs(moves) < np.maximum(errors, 0.3 * np.array(steps))).all():
-            break
+    _step(search, values, steps)
     search.restart()
-    steps = [
-        _short_enough(search, value, step / 2) for value, step in zip(values, steps, strict=True)
-    ]
-    with _more_members(search.model):
-        shifts = _step(search, values, steps)[0]
+    steps = [_short_enough(search, x, step / 2) for x, step in zip(values, steps, strict=True)]
+    _step(search, values, steps)
+    first = np.array([float(value) for value in values])
+    with _larger_ensemble(search.model):
+        for _ in range(ROUNDS):
+            others = [knob for knob in search.knobs(shaping=False) if knob.is_free(OTHERS_STEP)]
+            moved = [*values, *(knob.value for knob in others)]
+            moves, errors = _step(search, moved, steps + [OTHERS_STEP] * len(others))[:, :count]
+            for knob in others:
+                knob.turn(1)  # back within its limits
+            if (abs(moves) < np.maximum(errors / 2, 0.1 * np.array(steps))).all():
+                break
     search.restart()
-    deviations = np.sqrt(errors**2 + moves**2 / 4 + shifts**2)
+    deviations = np.hypot(errors, np.log([float(value) for value in values] / first))
     factors = np.exp(np.minimum(QUANTILE * deviations, 50)).tolist()
     ends = [(float(x) / by, float(x) * by) for x, by in zip(values, factors, strict=True)]
     return [(min(pair), max(pair)) for pair in ends]
@@ -82,14 +83,18 @@ def _step(search: Search, values: list[Tensor], steps: list[float]) -> np.ndarra
 
 
 @contextmanager
-def _more_members(model: Any) -> Iterator[None]:
-    usual = model.settings
+def _larger_ensemble(model: Any) -> Iterator[None]:
+    """Afterwards all of the filter's own values are as they were."""
+    usual, held = model.settings, [value.clone() for value in model.buffers(recurse=False)]
     affordable = max(MOST_VALUES // model.rest.numel(), usual.members)
-    model.settings = replace(usual, members=min(4 * usual.members, affordable))
+    model.settings = replace(usual, members=min(LARGER * usual.members, affordable))
+    model.localisation *= model.settings.members / usual.members
     try:
         yield
     finally:
         model.settings = usual
+        for value, old in zip(model.buffers(recurse=False), held, strict=True):
+            value.copy_(old)
 
 
 def _costs(search: Search, trial: Trial) -> np.ndarray:

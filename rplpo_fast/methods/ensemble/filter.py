@@ -49,10 +49,16 @@ class Filter:
     def __init__(self, model: Any) -> None:
         self.model, self.like = model, model.rest
         self.solver, self.sensors = extended(model.solver), model.sensors
+        self.corners, self.weights = (
+            self.sensors.corners.flatten(),
+            self.sensors.weights.cpu().numpy(),
+        )
         self.count: int = model.settings.members
         self.bounds, self.by_field = Bounds(self.solver), (-1, *[1] * self.sensors.grid.ndim)
         self.measured: list[int] = model.presence.any(1).nonzero()[:, 0].tolist()
         self.errors = RandomFields(self.solver, self.measured, float(model.error_length), self.like)
+        shape = float(model.start_length), self.like, float(model.start_steepness)
+        self.starts = RandomFields(self.solver, self.measured, *shape)
         self.error_size = model.model_error[self.measured].view(self.by_field)
         grid, places = self.sensors.grid, self.sensors.positions
         patterns = inflow_patterns(grid, model.spacing, float(model.inflow_length))
@@ -87,13 +93,6 @@ class Filter:
         The fields that nobody measured get theirs from the equation, in a few steps.
         """
         model, measured = self.model, self.measured
-        draw = RandomFields(
-            self.solver,
-            measured,
-            float(model.start_length),
-            self.like,
-            float(model.start_steepness),
-        )
         sizes = like(self.like, size[measured]).view(self.by_field)
         steps = int(model.spin_up) if len(measured) < len(state) else 0
         levels = self.like.new_empty(self.count, *sizes.shape).normal_(generator=generator)
@@ -102,7 +101,9 @@ class Filter:
         for step in range(steps + 1):
             members = self.step(members, time) if step else members
             changes = (
-                sizes * math.sqrt((1 + bool(steps)) / (steps + 1)) * draw(self.count, generator)
+                sizes
+                * math.sqrt((1 + bool(steps)) / (steps + 1))
+                * self.starts(self.count, generator)
             )
             members = self.bounds.added(members, measured, changes)
         return members - members.mean(0)
@@ -156,7 +157,7 @@ class Filter:
         """The members a frame later. A few that blow up are replaced by the mean of the others."""
         clock = {"t0": time} if self.driven else {}
         try:
-            ends = self.solver(members, **clock)
+            ends = self.solver.forward(members, **clock)
         except BlowUp as error:  # which a given number of substeps never raises
             if not error.first_count:
                 raise
@@ -172,8 +173,10 @@ class Filter:
         return ends
 
     def read(self, members: Tensor) -> np.ndarray:
-        """What the gauges would read of each member: (member, field, sensor)."""
-        return self.sensors.sample(members).cpu().numpy() + self.offset
+        """What the gauges would read of each member: (member, field, sensor), on the host."""
+        around = members.flatten(2).index_select(2, self.corners).cpu().numpy()
+        around = around.reshape(*around.shape[:2], *self.weights.shape)
+        return np.einsum("mfsc,sc->mfs", around, self.weights) + self.offset
 
     def update(
         self,

@@ -28,27 +28,37 @@ class RandomFields:
         like: Tensor,
         steepness: float = STEEPNESS,
     ) -> None:
-        self.waves, squares = [], torch.zeros(len(fields), dtype=torch.float64)
+        by_axis, squares = [], torch.zeros(len(fields), dtype=torch.float64)
         for axis, extent in enumerate(solver.grid.extent):
             most = min(math.ceil(REACH * extent / (math.pi * length)) + 1, MOST_WAVES)
             by_field = [waves_along(solver, solver.fields[field], axis, most) for field in fields]
             waves, counts = map(torch.stack, zip(*by_field, strict=True))
-            self.waves.append(waves.to(like))
+            by_axis.append(waves.to(like))
             scaled = 2 * math.pi * length / extent * counts
             squares = squares[..., None] + scaled.view(len(fields), *[1] * axis, -1) ** 2
+        self.waves = list(zip(*by_axis, strict=True))
         spectrum = (1 + squares * STEEPNESS / steepness) ** -steepness
         spectrum /= spectrum.sum(tuple(range(1, spectrum.ndim)), keepdim=True)
-        self.amplitudes = (spectrum * math.prod(solver.grid.shape)).sqrt().to(like)[:, None]
-        self.shape = solver.grid.shape
+        self.amplitudes = (spectrum * math.prod(solver.grid.shape)).sqrt().to(like)
 
     def __call__(self, count: int, generator: Generator) -> Tensor:
         """(member, field, *grid), whose mean over the members is 0."""
-        fields, _, *waves = self.amplitudes.shape
-        values = self.amplitudes.new_empty(fields, count, *waves).normal_(generator=generator)
-        values = (values - values.mean(1, keepdim=True)) * self.amplitudes
-        for along in self.waves:  # each turns the first axis of waves into the last of space
-            values = values.view(fields, count, along.shape[1], -1).mT.flatten(1, 2) @ along
-        return values.view(fields, count, *self.shape).transpose(0, 1)
+        values = self.amplitudes.new_empty(count, *self.amplitudes.shape).normal_(
+            generator=generator
+        )
+        values = values.sub_(values.sum(0), alpha=1 / count).mul_(self.amplitudes)
+        if len(self.amplitudes) > 1:  # whose waves may differ
+            return torch.stack(
+                [_summed(*each) for each in zip(values.unbind(1), self.waves, strict=True)], 1
+            )
+        return _summed(values, self.waves[0])
+
+
+def _summed(amplitudes: Tensor, waves: tuple[Tensor, ...]) -> Tensor:
+    """The sums of each axis's (wave, point) waves, by amplitudes that have those axes last."""
+    for axis, along in enumerate(waves[:-1], -len(waves)):
+        amplitudes = (amplitudes.movedim(axis, -1) @ along).movedim(-1, axis)
+    return amplitudes @ waves[-1]
 
 
 def open_sides(grid: Grid) -> list[tuple[int, float]]:
