@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from rplpo_fast.data.derived_solvers import changed, extended
+from rplpo_fast.data.derived_solvers import changed, extended, lenient_rollout
 from rplpo_fast.methods.ensemble.analysis import Covariance, Taper, analyse, like
-from rplpo_fast.methods.ensemble.perturbations import Bounds, RandomFields, inflow_patterns
+from rplpo_fast.methods.ensemble.inflow import inflow_patterns
+from rplpo_fast.methods.ensemble.perturbations import Bounds, RandomFields
 from rplpo_fast.runtime.blow_up import BlowUp
 
 BLOCK = 64  # gauges at a time, so that the cost grows only in proportion to their number
@@ -61,9 +62,6 @@ class Filter:
         self.starts = RandomFields(self.solver, self.measured, *shape)
         self.error_size = model.model_error[self.measured].view(self.by_field)
         grid, places = self.sensors.grid, self.sensors.positions
-        patterns = inflow_patterns(grid, model.spacing, float(model.inflow_length))
-        self.patterns = patterns.flatten(1).to(self.like)
-        self.inflow_error = model.inflow_error[self.measured].cpu().numpy().repeat(len(patterns))
         self.persistence = 1 - 1 / float(model.inflow_memory)
         self.vicinity = Taper(grid, places, model.spacing, self.like)
         self.region = Taper(grid, places, 1.5 * model.spacing, self.like)
@@ -75,6 +73,10 @@ class Filter:
         unseen = self.unmeasured & np.isin(self.solver.fields, list(vectors))
         self.fading = (model.fading * torch.as_tensor(unseen).to(self.like)).view(self.by_field)
         self.fades, self.driven = bool(self.fading.any()), self.solver.driven
+        clock = {"t0": float(model.usual_times[0])} if self.driven else {}
+        self.patterns = inflow_patterns(
+            model, lambda x: lenient_rollout(self.solver, x, 1, **clock)[:, 1]
+        )
         self.noise, self.offset, self.variation, self.patience, usual = (
             getattr(model, name).double().cpu().numpy()
             for name in ("noise", "offset", "variation", "patience", "usual_misfit")
@@ -108,12 +110,17 @@ class Filter:
             members = self.bounds.added(members, measured, changes)
         return members - members.mean(0)
 
-    def disturb(
-        self, members: Tensor, inflow: np.ndarray, doubt: Doubt | None, generator: Generator
+    def advance(
+        self,
+        members: Tensor,
+        inflow: np.ndarray,
+        doubt: Doubt | None,
+        time: float,
+        generator: Generator,
     ) -> tuple[Tensor, np.ndarray]:
-        """Add a frame's model error and inflow, and spread the members more where in `doubt`.
+        """The members a frame later, and the (member, pattern) strengths of their inflows.
 
-        Returns the members, and the (member, pattern) strengths of that inflow.
+        They get a frame's model error, and are spread more near the gauges in `doubt`.
         """
         size = self.error_size
         if doubt is not None:
@@ -123,12 +130,12 @@ class Filter:
             if self.chaotic:  # whose errors grow between the gauges, as the members' departures do
                 members = self._inflated(members, doubt.surprise)
         changes = self.errors(self.count, generator).mul_(size)
-        if inflow.size:
-            new = self._normal(len(self.inflow_error), generator).T * self.inflow_error
-            inflow = self.persistence * inflow + new
-            strengths = like(members, inflow).view(self.count, len(self.measured), -1)
-            changes += (strengths @ self.patterns).view(changes.shape)
-        return self.bounds.added(members, self.measured, changes), inflow
+        members = self.step(self.bounds.added(members, self.measured, changes), time)
+        if inflow.size:  # which comes in during the step, and so is still beside its side
+            inflow = self.persistence * inflow + self._normal(len(self.patterns), generator).T
+            entered = like(members, inflow) @ self.patterns.flatten(1)
+            members = self.bounds.limit(members, members + entered.view(members.shape))
+        return members, inflow
 
     def _inflated(self, members: Tensor, surprise: np.ndarray) -> Tensor:
         """Spread wider around surprised gauges, but no wider than the flow itself varies."""

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from rplpo_fast.data.floors import floors
 from rplpo_fast.methods.ensemble.filter import Filter
+from rplpo_fast.methods.ensemble.inflow import open_sides
 from rplpo_fast.methods.ensemble.model import EnsembleModel
-from rplpo_fast.methods.ensemble.perturbations import STEEPNESS, open_sides
+from rplpo_fast.methods.ensemble.perturbations import STEEPNESS
 from rplpo_fast.methods.ensemble.trials import LONG
 from rplpo_fast.methods.ensemble.tuning import LONGEST_MEMORY, WIDEST
 from rplpo_fast.sensing.screening import allowing_gaps
@@ -36,7 +37,7 @@ def guess(model: EnsembleModel, readings: Tensor) -> None:
     model.localisation.fill_(WIDEST * max(grid.extent))
     model.memory.fill_(LONGEST_MEMORY / 2)
     model.inflow_error.copy_(model.model_error * bool(open_sides(grid)))
-    model.inflow_length.fill_(max(grid.extent) / 4)
+    model.inflow_length.fill_(max(grid.extent) / 2)
     model.inflow_memory.fill_(INFLOW_MEMORY)
     model.start_steepness.fill_(STEEPNESS)
     model.fading.fill_(FADING)

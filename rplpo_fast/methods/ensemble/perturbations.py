@@ -7,7 +7,6 @@ from torch import Generator, Tensor
 
 from rplpo_fast.methods.modes import waves_along
 from rplpo_fast.nn.solver import Solver
-from rplpo_fast.pde.grid import Grid
 
 STEEPNESS = 4.0  # a wave's variance is (1 + (wavenumber × length)²) to minus this power
 REACH = 3.0  # so waves beyond this over the length have under a ten-thousandth of the longest's
@@ -59,38 +58,6 @@ def _summed(amplitudes: Tensor, waves: tuple[Tensor, ...]) -> Tensor:
     for axis, along in enumerate(waves[:-1], -len(waves)):
         amplitudes = (amplitudes.movedim(axis, -1) @ along).movedim(-1, axis)
     return amplitudes @ waves[-1]
-
-
-def open_sides(grid: Grid) -> list[tuple[int, float]]:
-    """The axis and the coordinate of each side through which something unknown may come in."""
-    return [
-        (axis, grid.origin[axis] + end)
-        for axis, rules in enumerate(grid.boundary)
-        for rule, end in zip(rules, (0, grid.extent[axis]), strict=True)
-        if rule not in ("wall", "periodic")
-    ]
-
-
-def inflow_patterns(grid: Grid, spacing: float, length: float) -> Tensor:
-    """(pattern, *grid): ridges beside each open side, of a total variance of about 1 there.
-
-    They vary along the side over `length`, and no faster than gauges `spacing` apart could tell.
-    """
-    patterns = [torch.zeros(0, *grid.shape, dtype=torch.float64)]
-    for normal, end in open_sides(grid):
-        side = torch.ones(1, dtype=torch.float64)
-        for axis, points in enumerate(grid.coordinates()):
-            if axis == normal:
-                distance = (points - end) / max(spacing / 4, grid.spacing[axis])
-                along = torch.exp(-distance.square().clamp(max=30) / 2)[None]
-            else:
-                extent = grid.extent[axis]
-                k = math.pi / extent * torch.arange(math.ceil(extent / spacing))[:, None]
-                sizes = (1 + (k * length) ** 2) ** -STEEPNESS * (1 + (k > 0))
-                along = (sizes / sizes.sum()).sqrt() * torch.cos(k * (points - grid.origin[axis]))
-            side = torch.einsum("a...,bx->ab...x", side, along).flatten(0, 1)
-        patterns.append(side)
-    return torch.cat(patterns)
 
 
 class Bounds:

@@ -87,7 +87,7 @@ class Tracker:
         self.filter, self.watch = steps, Watch.begin(model.presence.shape)
         self.frames, self.cost = 0, 0.0
         self.members: Tensor = model.rest[:0]
-        self.inflow = np.zeros((self.filter.count, len(self.filter.inflow_error)))
+        self.inflow = np.zeros((self.filter.count, len(self.filter.patterns)))
         self.steady = torch.zeros_like(model.rest)
         self.earlier: list[Tensor] = []  # up to `lag` frames' members, the latest first
         self.remembered: list[Covariance] = []
@@ -136,7 +136,7 @@ class Tracker:
         seen, datum = steps.read(members), watch.datum
         forecast = seen.sum(0) / steps.count
         variance = np.square(seen - forecast).sum(0) / (steps.count - 1) + steps.noise**2
-        suspect = watch.find_stuck(reading, forecast, steps.noise, steps.patience)
+        suspect = watch.find_stuck(reading, forecast, variance, steps.patience)
         self.expected = forecast + datum
         misfit = reading - self.expected
         absurd = ABSURD * steps.variation[:, None]
@@ -214,13 +214,15 @@ class Tracker:
         """The members a frame on."""
         steps = self.filter
         members, self.steady = steps.calm(self.members, self.steady)
-        members, self.inflow = steps.disturb(members, self.inflow, self._doubt(), self.generator)
         try:
-            members = steps.step(members, self.time)
+            members, self.inflow = steps.advance(
+                members, self.inflow, self._doubt(), self.time, self.generator
+            )
         except BlowUp:
             self.strayed = LONGEST_STRAY
         if self.strayed >= LONGEST_STRAY:
             members, self.age, self.strayed = self._start(reading), 0, 0
+            self.inflow = np.zeros_like(self.inflow)
             self.watch.give_up(steps.tolerance)
         return members
 
@@ -278,9 +280,8 @@ class Tracker:
         outlook = Outlook(*(members.new_empty(steps, *shape) for shape in shapes))
         for step in range(steps):
             self._seed(self.frames + step)
-            doubt = None if step else self._doubt()
-            members, inflow = self.filter.disturb(members, inflow, doubt, self.generator)
-            members = self.filter.step(members, self.time + step * model.solver.dt)
+            doubt, time = None if step else self._doubt(), self.time + step * self.dt
+            members, inflow = self.filter.advance(members, inflow, doubt, time, self.generator)
             outlook.mean[step], outlook.spread[step] = moments(members)
             outlook.readings[step], outlook.readings_spread[step] = self.at_sensors(members)
         return outlook

@@ -141,6 +141,8 @@ class Search:
         widest = float(model.localisation) if has_few_gauges(model) else WIDEST * max(grid.extent)
         if model.inflow_error.any():
             knobs.append(Knob(model.inflow_memory, 1, LONGEST_MEMORY))
+            if grid.ndim > 1 and shaping:
+                knobs.append(Knob(model.inflow_length, lengths[0], max(grid.extent), pace=-1))
         if self.settled:  # a chaotic flow damps fine errors, which would stand in for smaller ones
             knobs.append(knobs.pop(0))
         return knobs + shaping * [

@@ -12,6 +12,7 @@ CROWD = 1 / 3  # of the gauges: if so many disagree for two frames, the state is
 MEMORY = 0.2  # the weight of the latest frame in each running mean
 SLOW_MEMORY, USUAL_BIAS = 0.02, 0.8
 USUAL_SURPRISE = 2.5  # which chance alone seldom takes that mean of squared deviations beyond
+MOVED = 1.5  # deviations of the forecast, by which it moves while a stuck gauge stands
 FINE = 4  # the most patience of a gauge that seldom repeats a value
 
 
@@ -58,7 +59,7 @@ class Watch:
         return cls(zero + np.nan, zero, zero, no, zero, zero + 1, zero, zero, zero, zero)
 
     def find_stuck(
-        self, reading: np.ndarray, forecast: np.ndarray, noise: np.ndarray, patience: np.ndarray
+        self, reading: np.ndarray, forecast: np.ndarray, variance: np.ndarray, patience: np.ndarray
     ) -> np.ndarray:
         """A gauge is stuck once it has stood for longer than gauges do, while the flow moved.
 
@@ -69,7 +70,7 @@ class Watch:
         standing = same | np.isnan(reading)
         self.repeats = (self.repeats + same) * standing
         self.anchor = np.where(standing, self.anchor, forecast)
-        moved = abs(forecast - self.anchor) > noise
+        moved = (forecast - self.anchor) ** 2 > MOVED**2 * variance
         self.stuck = self.stuck & standing | (self.repeats > patience) & moved
         return (same | (reading == 0)) & (patience <= FINE)
 
