@@ -9,6 +9,7 @@ from torch import Tensor
 from rplpo_fast.stencil.program import Program
 
 MAX_SCRATCH_BYTES = 2**34
+TINY = 1e-300
 MAX_INTERLEAVED = 8  # fields on the last axis that a kernel unpacks in registers
 
 
@@ -49,7 +50,13 @@ class Kernel:
         return sums, self.peaks(totals)
 
     def peaks(self, totals: Tensor) -> list[float]:
-        return totals[..., self.program.sums :].amax((0, 1)).tolist() if self.program.peaks else []
+        sums, relative = self.program.sums, self.program.relative
+        if not self.program.peaks:
+            return []
+        by_sample = totals.amax(1).cpu().numpy().astype(float)
+        if relative:
+            by_sample[:, relative] /= by_sample[:, relative - 1] + TINY
+        return by_sample[:, sums:].max(0).tolist()
 
     def overall(
         self, arrays: Mapping[str, Tensor], numbers: Sequence[float]

@@ -80,40 +80,37 @@ class End:
         slope = _gentler(first - second, second - third)
         return {self.number(-k): first + k * slope for k in range(1, depth + 1)}
 
-    def sloped(self, u: Node, a: Node, b: Node, value: Node, depth: int, cubic: bool) -> Cells:
-        """a u + b ∂u/∂n = value, for the slope that follows from the node on the side."""
-        inside, ghosts = [self.at(u, cell) for cell in range(3)], range(1, depth + 1)
-        rise = self.space.spacing(self.axis) * (value - a * inside[0]) / b
-        if not cubic:
-            return {self.number(-k): self.at(u, k) + 2 * k * rise for k in ghosts}
-        weights = {k: _weights(range(3), -k, with_slope=True) for k in ghosts}
-        return {self.number(-k): _combined(w, inside) - w[3] * rise for k, w in weights.items()}
-
     def mirrored(self, u: Node, a: Node, b: Node, value: Node, depth: int) -> Cells:
         """a u + b ∂u/∂n = value, for the mean and the slope of each ghost and its mirror image."""
         step, ghosts = self.space.spacing(self.axis), range(1, depth + 1)
-        cells = {self.number(0): value / a} if self.space.nodes and b is ZERO else {}
+        if self.space.nodes and b is not ZERO:
+            rise = step * (value - a * self.at(u, 0)) / b
+            return {self.number(-k): self.at(u, k) + 2 * k * rise for k in ghosts}
+        cells = {self.number(0): value / a} if self.space.nodes else {}
         for k in ghosts:
-            image, gap = self.at(u, self.mirror(k)), 2 * (k - self.inset) * step
+            image, gap = self.at(u, self.mirror(k)), (2 * k - 1) * step
             cells[self.number(-k)] = image + (value - a * image) / (a / 2 + b / gap)
         return cells
 
     def cubic(self, u: Node, a: Node, b: Node, value: Node, depth: int, limited: bool) -> Cells:
-        """a u + b ∂u/∂n = value, for a cubic through the first cells that are off the side."""
+        """a u + b ∂u/∂n = value, for a cubic through the first cells."""
         step, ghosts = self.space.spacing(self.axis), range(1, depth + 1)
-        inside = [self.at(u, cell + self.space.nodes) for cell in range(3)]
-        face, points = value / a, [0.0, *(k - self.inset for k in (1, 2, 3))]
+        inside = [self.at(u, cell) for cell in range(3)]
+        if self.space.nodes and b is not ZERO:
+            rise = step * (value - a * inside[0]) / b
+            weights = {k: _weights(range(3), -k, with_slope=True) for k in ghosts}
+            return {self.number(-k): _combined(w, inside) - w[3] * rise for k, w in weights.items()}
+        face, points = value / a, [0.0, 0.5, 1.5, 2.5]
         if b is not ZERO:
             own, _, *slopes = _weights(points, 0, slope=True)
             known = add_all(w * (x - inside[0]) for w, x in zip(slopes, inside[1:], strict=True))
             face = inside[0] + (value - a * inside[0] + b / step * known) / (a - b / step * own)
-        held = self.space.nodes and b is ZERO
-        cells = {self.number(0): face} if held else {}
+        cells = {self.number(0): face} if self.space.nodes else {}
         for k in ghosts:
-            if held:  # a cubic is odd about the side, but for its square term
+            if self.space.nodes:  # a cubic is odd about the side, but for its square term
                 ghost = face + (face - self.at(u, k)) + 2 * k**2 * self._square_term(u, face)
             else:
-                ghost = _combined(_weights(points, self.inset - k), [face, *inside])
+                ghost = _combined(_weights(points, 0.5 - k), [face, *inside])
             cells[self.number(-k)] = self._limited(u, k, face, ghost) if limited else ghost
         return cells
 

@@ -13,7 +13,7 @@ from rplpo_fast.plans import folds
 from rplpo_fast.plans.coefficients import Coefficients
 from rplpo_fast.plans.folds import Adjoint
 from rplpo_fast.plans.problem import Closure, Problem
-from rplpo_fast.plans.stiffness import POLE
+from rplpo_fast.plans.stiffness import POLE, Outcome
 from rplpo_fast.plans.tasks import SCALAR_LOSSES, Reduction, Tendency, Variant
 from rplpo_fast.stencil.derivatives import Pullback
 from rplpo_fast.stencil.differences import around, margins
@@ -328,4 +328,5 @@ class Planner:
         body = [*clear, *body, *coefficients.write_gradients()]
         setup = [*coefficients.setup(), Sweep(self.zeroed, (), around(problem.corner_widths))]
         parts = problem.numbers, setup if self.zeroed else setup[:-1], body, self.sums, self.peaks
-        return lower(Program(problem.shape, problem.periodic, *parts), self.ghosts)
+        relative = self.sums + Outcome._fields.index("detour") if self.variant.watched else 0
+        return lower(Program(problem.shape, problem.periodic, *parts, relative), self.ghosts)

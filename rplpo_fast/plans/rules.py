@@ -44,10 +44,11 @@ from rplpo_fast.stencil.graph import (
     walk,
     where,
 )
-from rplpo_fast.stencil.linearity import drift, is_affine, separate
+from rplpo_fast.stencil.linearity import is_affine, separate, transport
 from rplpo_fast.stencil.operations import OPERATIONS, maximum
 
 UPWIND, UNKNOWN = 100, 10  # in place of the degree of a derivative
+MAX_PECLET = 2  # of a cell, up to which central differences do not ring at a side
 CLOSED = Side("mirror", 0)  # under a closure, so that ghosts which it leaves out are finite
 
 
@@ -106,6 +107,8 @@ class Rules:
     def close(self, rates: Sequence[Node], terms: Sequence[Node]) -> list[Node]:
         """`terms`, the traced `rates` as they are on the grid, with what open sides change."""
         self.rates, self.terms = rates, terms
+        fourier = any(node.op == "fourier" for node in walk(terms))
+        self.transformed = fourier or self.equation.incompressible
         self.needed = margins(terms, around((0,) * self.grid.ndim))
         self.nonlinear = not is_affine(terms, [field_symbol(f) for f in range(len(self.fields))])
         by_axis = []
@@ -208,8 +211,11 @@ class Rules:
         advected = degree == 1 and len(self.fields) == 1 and not self.space.nodes
         cubic = self.high_order and (degree == 2 or advected)
         given = rule.value if isinstance(rule.value, numbers.Real) else None
+        swept = self._swept_out(end, f) if b and self.space.nodes and degree < UNKNOWN else None
         if given == 0 and not a:
-            return Side(mirror)
+            if swept is None or not self.high_order or self.transformed:
+                return Side(mirror)
+            cubic = False
         if given is not None and not (b or cubic or degree >= UPWIND or self.space.nodes):
             return Side(mirror, -1, self._number(2 * float(given) / a).data if given else None)
         weights = [self._number(w) if w and isinstance(rule, Robin) else value(w) for w in (a, b)]
@@ -221,17 +227,23 @@ class Rules:
             cells = end.cubic(*condition, limited=self.nonlinear and bool(a))
         else:
             cells = end.mirrored(*condition)
-        if b and self.space.nodes:
-            # A flow that leaves would feed the side's node a slope made from its own value.
-            leaves = end.outward * end.at(drift(self.terms[f], u, end.axis), 0) > 0
-            sloped = end.sloped(*condition, cubic)
-            cells = {i: where(leaves, cells[i], ghost) for i, ghost in sloped.items()}
+        if swept is not None:
+            cells = {i: where(swept, end.at(u, 0), ghost) for i, ghost in cells.items()}
         self.cells[f] |= cells
         gain = value(CUBIC_GAIN if cubic else 1)
         if a and b and self.space.nodes:  # the boundary's node then relaxes at its own rate
             gain *= 1 + abs(weights[0] / weights[1]) * self.space.spacing(end.axis)
         self.gains[end.axis] = maximum(self.gains[end.axis], gain)
         return CLOSED
+
+    def _swept_out(self, end: End, f: int) -> Node | None:
+        """Whether a flow leaves so fast that the side's layer is thinner than half a cell.
+
+        The rule then has no say in the flow, and imposing its slope on a node would make that grow.
+        """
+        speed, diffusivity = transport(self.terms[f], field_symbol(f), end.axis)
+        excess = end.outward * speed - MAX_PECLET * diffusivity
+        return None if speed is ZERO else end.at(excess, 0) > 0
 
     def _opened(self, end: End, incoming: Incoming | None) -> dict[int, Cells]:
         """The ghosts that let waves out, for an equation that says what its waves are."""

@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
     deficit: float  # how far a nonnegative field is below 0
     size: float  # and how large those fields are
     change: float  # over the frame, summed over the fields
-    pace: float  # what the change would be at the last stage's rate
+    detour: float  # what that would be at the last stage's rate, over the sample's own change
 
     @classmethod
     def among(cls, peaks: Sequence[float]) -> "Outcome":

@@ -237,7 +237,9 @@ class Interpreted:
         if not during:
             return drift, []
         outcome = self._peaks("outcome", start + drift, start, end, 0.0)
-        moved = _largest([x.detach().abs().sum(2) for x in (drift, self.numbers["dt"] * slope)])
+        change, rate = (x.detach().abs().sum(2).flatten(2).amax(2) for x in (drift, slope))
+        tiny = torch.finfo(change.dtype).tiny
+        moved = _largest([change, self.numbers["dt"] * rate / (change + tiny)])
         return drift, _floats(torch.cat([outcome, moved, torch.stack(during).amax(0)]))
 
     def _runge_kutta(

@@ -238,8 +238,7 @@ def _less_slack(needed: float) -> float:
 
 def _detour(peaks: Sequence[float]) -> float:
     """About how many times longer than its change a frame's path was."""
-    outcome = Outcome.among(peaks)
-    return min(outcome.pace / (outcome.change or 1 / HUGE), MAX_DETOUR)
+    return min(Outcome.among(peaks).detour, MAX_DETOUR)
 
 
 def _radius(matrix: np.ndarray) -> float:

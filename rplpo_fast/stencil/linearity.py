@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from rplpo_fast.stencil.derivatives import derivative, partials
+import numpy as np
+
+from rplpo_fast.stencil.derivatives import partials
 from rplpo_fast.stencil.fourier import Complex, stencil_symbol
 from rplpo_fast.stencil.graph import (
     ONE,
@@ -15,9 +17,7 @@ from rplpo_fast.stencil.graph import (
     dependents,
     rebuild,
     split_factor,
-    split_sign,
     substitute,
-    symbol,
     walk,
 )
 
@@ -93,22 +93,6 @@ def linear_symbol(root: Node, field: Node, period: Sequence[int]) -> Complex:
     return symbols.get(root, Complex(ZERO))
 
 
-def drift(rate: Node, field: Node, axis: int) -> Node:
-    """The cells that a `rate` carries its field along an axis in unit time, if all is level."""
-    rise = symbol("rise")
-    on_a_ramp: dict[Node, Node] = {}
-    for node in walk([rate]):
-        args = [on_a_ramp[arg] for arg in node.args]
-        if node.op == "stencil":
-            along, taps = node.data
-            level, moment = (round(sum(w * k**power for k, w in taps), 12) for power in (0, 1))
-            slope = (along == axis) * rise * derivative(args[0], field)
-            on_a_ramp[node] = level * args[0] + moment * slope
-        else:
-            on_a_ramp[node] = ZERO if node.op in SPATIAL else rebuild(node, args)
-    return substitute([-derivative(on_a_ramp[rate], rise)], {rise: ZERO})[0]
-
-
 class JacobianTerm(NamedTuple):
     """One part of d output[row] / d input[column]: `scale * factor` times some operators."""
 
@@ -137,11 +121,27 @@ def jacobian_terms(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[Jaco
                 for key, factor in linear[arg].items():
                     terms[key] = terms.get(key, ZERO) + factor * partial
     return [
-        JacobianTerm(row, column, chain, split_sign(scale)[1], rest)
+        JacobianTerm(row, column, chain, scale, rest)
         for row, output in enumerate(outputs)
         for (column, chain), factor in linear[output].items()
         for scale, rest in [_split_constant(factor)]
     ]
+
+
+def transport(rate: Node, field: Node, axis: int) -> tuple[Node, Node]:
+    """The speed and the diffusivity, in cells along an axis, that a rate gives its level field."""
+    speed = diffusivity = ZERO
+    for term in jacobian_terms([rate], [field]):
+        series = np.ones(1)  # what the operators make of exp(k x), in powers of k
+        for operator in term.operators:
+            along, taps = operator.data if operator.op == "stencil" else (axis, ())
+            moments = [sum(w * (k * (along == axis)) ** p for k, w in taps) for p in range(3)]
+            series = np.convolve(series, np.divide(moments, [1, 1, 2]).round(12))
+        slopes = {node: ZERO for node in walk([term.factor]) if node.op in SPATIAL}
+        weight = term.scale * substitute([term.factor], slopes)[0]
+        _, first, second, *_ = *series.tolist(), 0, 0
+        speed, diffusivity = speed - first * weight, diffusivity + second * weight
+    return speed, diffusivity
 
 
 def _split_constant(node: Node) -> tuple[Node, Node]:

@@ -242,6 +242,7 @@ class Program:
     body: list[Statement]
     sums: int = 0  # the first totals
     peaks: int = 0  # the others, each the largest finite size that its values had
+    relative: int = 0  # a total that is divided, in each sample, by the one before it; 0 for none
     halo: Widths = ()  # room around every buffer; lowering works it out
 
     @property

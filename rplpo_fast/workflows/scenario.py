@@ -1,5 +1,6 @@
 """What `simulate` runs: the solver, the start, the clock and the gauges that its settings give."""
 
+import json
 import logging
 import math
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.pde.series import Series
 from rplpo_fast.readers import Field, Recording, read, read_field, read_positions
+from rplpo_fast.readers.request import optional_library
 from rplpo_fast.readers.sources import open_arrays
 from rplpo_fast.sensing.sensors import Sensors
 from rplpo_fast.training.processes import choose_device
@@ -29,6 +31,7 @@ from rplpo_fast.workflows.values import file_and_name
 
 notes = logging.getLogger(__name__)
 
+FORMAT = "rplpo-fast simulation"
 MAX_STEPS = 10**7
 DEFAULT_STEPS = 100
 EARLIEST_DATE = 1e8  # on the clock of Unix seconds, 1973
@@ -44,13 +47,14 @@ class Scenario:
     bed: Tensor | None  # an elevation over the grid in float64, if the equation is of water
     gauges: Sensors | None
     gauge_names: tuple[str, ...]
+    coefficients: dict[str, float | str]  # as --set gave them
 
 
 def prepare(options: Simulate) -> Scenario:
     equation = physics.load_equation(options.equation or "flood")
     dtype = torch.float64 if options.double else torch.float32
     given = _read_start(options, equation)
-    options = _with_bed_of_start(options, equation)
+    options = _with_bed_of_start(_going_on(options, equation), equation)
     survey = _read_bed(options, equation)
     grid = _grid(options, given, survey)
     values = physics.coefficients(options, equation, grid, given)
@@ -65,7 +69,8 @@ def prepare(options: Simulate) -> Scenario:
     t0, dt, steps = _clock(options, given, Solver(equation, grid, 1.0, **stepping))
     solver = Solver(equation, grid, dt, **stepping).to(start.device)
     gauges, names = _gauges(options, grid)
-    return Scenario(solver, start[None], t0, steps, t0 > EARLIEST_DATE, bed, gauges, names)
+    dated = t0 > EARLIEST_DATE
+    return Scenario(solver, start[None], t0, steps, dated, bed, gauges, names, options.set or {})
 
 
 def _read_start(options: Simulate, equation: Equation) -> Recording | None:
@@ -85,6 +90,27 @@ def _read_start(options: Simulate, equation: Equation) -> Recording | None:
     if given.at_sensors:
         raise ValueError(f"{given.path}: it holds sensor readings, and a start needs whole grids")
     return given
+
+
+def _going_on(options: Simulate, equation: Equation) -> Simulate:
+    """With the settings of the run that START is from. Files that it names are not opened."""
+    if not options.start or Path(options.start).suffix != ".nc":
+        return options
+    with optional_library("netCDF4").Dataset(options.start) as file:
+        earlier = file.__dict__
+    if earlier.get("format") != FORMAT:
+        return options
+    if not options.equation and earlier["equation"] != equation.name:
+        raise ValueError(f"{options.start} is a run of {earlier['equation']}; give --equation")
+    stored, given = json.loads(earlier.get("coefficients", "{}")), options.set or {}
+    kept = {name: stored[name] for name in equation.coefficient_names if name in stored}
+    kept = {name: value for name, value in kept.items() if name not in {*given, "bed"}}
+    for name, value in kept.items():
+        if isinstance(value, str):
+            raise ValueError(
+                f"{options.start} was run with --set {name}={value}; give {name} again"
+            )
+    return replace(options, set=kept | given, points=options.points or earlier.get("points"))
 
 
 def _with_bed_of_start(options: Simulate, equation: Equation) -> Simulate:
@@ -134,17 +160,26 @@ def _grid(options: Simulate, given: Recording | None, survey: Field | None) -> G
         return Grid(parts[0], parts[1], boundary, parts[2], options.points or "cells")
     own = make_grid(replace(options, shape=None), given)
     grid = replace(own, shape=_by_axis(options.shape, own.ndim)) if options.shape else own
-    axes = zip(given.coordinates, grid.coordinates(), grid.spacing, strict=True)
-    is_moved = (
-        x is not None and len(x) == len(at) and abs(x - at.numpy()).max() > step
-        for x, at, step in axes
-    )
-    if any(is_moved) and grid.shape == own.shape:
-        notes.warning(
-            f"{given.path}: the whole of it is laid over --origin and --extent, in place of its "
-            "coordinates; to cut a window from it, give a --shape that is not its own"
-        )
+    if grid.shape == own.shape:
+        _check_placing(given, grid)
     return grid
+
+
+def _check_placing(given: Recording, grid: Grid) -> None:
+    """A file of the grid's own shape is not interpolated, whatever its coordinates say."""
+    axes = zip(given.coordinates, grid.coordinates(), grid.spacing, strict=True)
+    known = [(x, at.numpy(), step) for x, at, step in axes if x is not None and len(x) == len(at)]
+    if not any(abs(x - at).max() > step for x, at, step in known):
+        return
+    if all(x[0] - step <= at[0] and at[-1] <= x[-1] + step for x, at, step in known):
+        raise ValueError(
+            f"{given.path}: --origin and --extent lie inside it. To cut that window, give a "
+            f"--shape other than its own {grid.shape}; if its lengths are in another unit, --units"
+        )
+    notes.warning(
+        f"{given.path}: the whole of it is laid over --origin and --extent, in place of its "
+        "coordinates"
+    )
 
 
 def _by_axis(values: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:

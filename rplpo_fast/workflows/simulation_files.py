@@ -1,5 +1,6 @@
 """The files of `simulate`: netCDF that is written as the run goes, and the gauges' table."""
 
+import json
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from rplpo_fast.data.outputs import writing
 from rplpo_fast.pde.boundary import AXES
 from rplpo_fast.readers.request import optional_library
 from rplpo_fast.workflows.forecast_files import FORMULA
-from rplpo_fast.workflows.scenario import Scenario
+from rplpo_fast.workflows.scenario import FORMAT, Scenario
 
 FORMAT_VERSION = 1
 AT_GAUGES = "_at_sensors"
@@ -60,8 +61,9 @@ class Recorder:
     def _declare(self, dtype: np.dtype) -> None:
         file, scenario = self.file, self.scenario
         equation = scenario.solver.equation.name
-        file.setncatts({"format": "rplpo-fast simulation", "version": FORMAT_VERSION})
-        file.setncatts({"equation": equation})
+        file.setncatts({"format": FORMAT, "version": FORMAT_VERSION})
+        file.setncatts({"equation": equation, "points": self.grid.points})
+        file.setncatts({"coefficients": json.dumps(scenario.coefficients)})
         times = scenario.t0 + scenario.solver.dt * np.arange(scenario.steps + 1)
         self._times("time", times[:: self.every])
         for axis, points in zip(AXES, self.grid.coordinates(), strict=False):

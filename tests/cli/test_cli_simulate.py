@@ -58,13 +58,23 @@ def test_a_tide_on_a_surveyed_beach_is_the_solvers(simulate):
 
 def test_a_run_goes_on_from_an_earlier_one_and_fits_its_equation(simulate):
     common = f"{TIDE} --dt 0.1 --double"
-    simulate(f"--bed bed.asc --level 0 {common} --duration 0.6 -o whole.nc")
+    simulate(f"--bed bed.asc --level 0 --set manning=0.3 {common} --duration 0.6 -o whole.nc")
     simulate(f"whole.nc --frame 3 {common} --duration 0.3 -o rest.nc")
     with xarray.open_dataset("whole.nc") as whole, xarray.open_dataset("rest.nc") as rest:
         assert np.allclose(rest.time, whole.time[3:]) and np.allclose(rest.h, whole.h[3:])
-    simulate("rest.nc --bed bed.asc --boundary wall --duration 0.2 --dt 0.1 --double")
+    simulate(
+        "rest.nc --set manning=0 --bed bed.asc --boundary wall --duration 0.2 --dt 0.1 --double"
+    )
     words = "simulation.nc --equation flood --boundary wall --set bed=bed.asc --backend torch"
     assert main(["check", *words.split(), "--tolerance=1e-6"]) == 0
+
+
+def test_a_run_that_goes_on_needs_its_maps_again(simulate):
+    write_grid("rough.asc", 0 * BED + 0.1)
+    simulate(f"{BEACH} --set manning=rough.asc -o first.nc")
+    rest = "first.nc --boundary wall --duration 0.1 --dt 0.1"
+    assert "was run with --set manning=rough.asc" in simulate(rest, status=2)
+    simulate(f"{rest} --set manning=rough.asc")
 
 
 def test_a_survey_in_feet_keeps_its_gaps_and_its_gauges(simulate):
@@ -81,7 +91,8 @@ def test_a_survey_in_feet_keeps_its_gaps_and_its_gauges(simulate):
 
 
 def test_a_stretched_survey_and_an_end_that_is_not_stored_are_told(simulate):
-    said = simulate(f"{BEACH} --origin 104 52 --extent 12 6 --duration 0.3 --every 2")
+    assert "To cut that window" in simulate(f"{BEACH} --origin 104 52 --extent 12 6", status=2)
+    said = simulate(f"{BEACH} --origin 0 0 --extent 12 6 --duration 0.3 --every 2")
     assert "the whole of it is laid over" in said and "0.2 after the start, not 0.3" in said
     said = simulate(f"{BEACH} --origin 104 52 --extent 12 6 --shape 6 3 --every 2 --overwrite")
     assert "laid over" not in said and "after the start" not in said

@@ -1,7 +1,7 @@
 """Dirichlet, Neumann and Robin sides, on cells and on nodes: exact solutions and gradients."""
 
 import math
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -114,20 +114,23 @@ def test_no_mode_grows(points, order):
 
 @pytest.mark.parametrize("order", [2, 4, 6])
 @pytest.mark.parametrize("speed", [1.0, -1.0])
-@pytest.mark.parametrize("exchange", [0.3, 5, 50])
-def test_no_mode_grows_where_a_fast_flow_crosses_a_robin_node(exchange, speed, order):
-    grid = rf.Grid(25, 24.0, rf.Robin(exchange, 1, 0), points="nodes")
-    equation = rf.equations.advection_diffusion(vx=speed, nu=0.02)
-    assert eigenvalues(rf.Solver(equation, grid, 1.0, order=order, backend="torch")).real.max() < 0
+@pytest.mark.parametrize("exchange", [0, 0.3, 50])
+def test_no_mode_grows_where_a_fast_flow_leaves_by_a_node(exchange, speed, order):
+    outlet = rf.Robin(exchange, 1, 0) if exchange else rf.Neumann(0)
+    for inlet, nu in product([rf.Dirichlet(0), rf.Robin(5, 1, 0)], [0.51, 0.49, 0.02, 1e-3]):
+        grid = rf.Grid(25, 24.0, {"x": (inlet, outlet)[:: int(speed)]}, points="nodes")
+        equation = rf.equations.advection_diffusion(vx=speed, nu=nu)
+        solver = rf.Solver(equation, grid, 1.0, order=order, backend="torch")
+        assert eigenvalues(solver).real.max() < 1e-9
 
 
 @pytest.mark.parametrize(
     "rate, exact",
     [
         (lambda u: u * rf.dx(rf.dy(u)), lambda x, y: 0 * x),
-        (lambda u: rf.dy(rf.dx(u)) - rf.dx(u**2), lambda x, y: -2 * x),
+        (lambda u: rf.dy(rf.dx(u)) - rf.dx(u**2) + rf.dxx(u), lambda x, y: -2 * x),
         (lambda u: rf.diffusion(1 + u, u) + rf.dxx(rf.dxx(u)), lambda x, y: 1 + 0 * x),
-        (lambda u: rf.divergence(u * rf.coordinates()[0], rf.dx(u)), lambda x, y: 2 * x),
+        (lambda u: rf.divergence(u * rf.coordinates()[0] + rf.dx(u), rf.dx(u)), lambda x, y: 2 * x),
     ],
 )
 def test_any_terms_go_with_a_given_slope_on_nodes(rate, exact):

@@ -74,9 +74,9 @@ def test_a_wave_that_comes_nearly_round(dt, every_backend, device):
     solver = rf.Solver(rf.equations.advection_diffusion(vx=1.0), LINE, dt, backend=every_backend)
     phase, angle = 8 * math.pi * LINE.coordinates()[0][None, None], math.pi / 8
     turn = dt * 64 * (8 * math.sin(angle) - math.sin(2 * angle)) / 6  # at order 4
-    start = phase.sin().to(device)
+    start = torch.cat([phase.sin(), 10 * (phase / 4).sin()]).to(device)  # the second goes less far
     for step in solver(start), solver.rollout(start, 2)[:, 1]:
-        assert error(step, (phase - turn).sin(), phase.sin()) < 0.02
+        assert error(step[0], (phase - turn).sin(), phase.sin()) < 0.02
 
 
 @pytest.mark.parametrize("start", [0.3, 0.47])

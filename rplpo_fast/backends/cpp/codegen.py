@@ -28,6 +28,7 @@ def generate(layout: Layout, interleaved: Mapping[str, int], wide: Collection[st
             f"constexpr int NUMBERS = {len(program.numbers)};",
             f"constexpr int UNIFORMS = {len(context.uniforms.places)};",
             f"constexpr int SUMS = {program.sums}, TOTALS = {program.totals};",
+            f"constexpr int RELATIVE = {program.relative};",
             f"constexpr long ROWS = {program.shape[0]}, HALO = {program.halo[0]};",
             f"constexpr long REACH = {program.reach[0]};",
             f"constexpr bool UNIFORMS_VARY = {int(program.gridded != set(program.arrays))};",

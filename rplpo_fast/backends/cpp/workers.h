@@ -87,6 +87,20 @@ static void work(void* argument) {
 #endif
 }
 
+// The totals of all samples, each of which has some `parts`.
+static void reduce(const Launch& launch, long samples, long parts) {
+  const auto join = [](int i, double a, double b) { return i < SUMS ? a + b : b > a ? b : a; };
+  double overall[TOTALS + 1] = {};
+  for (const T* part = launch.totals; samples--;) {
+    double own[TOTALS + 1] = {};
+    for (long p = 0; p < parts; ++p, part += TOTALS)
+      for (int i = 0; i < TOTALS; ++i) own[i] = join(i, own[i], part[i]);
+    if constexpr (RELATIVE) own[RELATIVE] /= own[RELATIVE - 1] + 1e-300;
+    for (int i = 0; i < TOTALS; ++i) overall[i] = join(i, overall[i], own[i]);
+  }
+  for (int i = 0; i < TOTALS; ++i) launch.overall[i] = T(overall[i]);  // which may overflow
+}
+
 extern "C" void run(const Launch* launch) {
   const long samples = launch->batch * launch->times, threads = launch->threads;
   Share shares[threads + 1];  // and a cache line for a team's barrier
@@ -97,12 +111,5 @@ extern "C" void run(const Launch* launch) {
   // OpenMP may grant a team fewer threads, whose totals then stay 0.
   if (launch->together) __builtin_memset(launch->totals, 0, parts * TOTALS * sizeof(T));
   threads > 1 ? launch->pool.parallel(work, &all, threads, 0) : work(&all);
-  for (int i = 0; launch->overall && i < TOTALS; ++i) {
-    double total = 0;
-    for (long part = 0; part < parts; ++part) {
-      const double own = launch->totals[part * TOTALS + i];
-      total = i < SUMS ? total + own : own > total ? own : total;
-    }
-    launch->overall[i] = T(total);  // which may overflow to infinity
-  }
+  if (launch->overall) reduce(*launch, samples, parts / samples);
 }
