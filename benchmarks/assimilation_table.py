@@ -28,7 +28,7 @@ from rplpo_fast.studies.machine import describe_machine
 
 STORE = Path(__file__).parent / "results" / "assimilation.json"
 REPORTED_DATA = 7  # the seed of data sets on which nothing was chosen
-TIMED_EPOCHS = 2
+TIMED_EPOCHS = 1
 PICTURED_FRAME = 10
 
 
@@ -129,7 +129,7 @@ def measure(case, data_seed, picture=None):
 def fno_star(fit, trial, seconds):
     """FNO*'s scores after at least as much training time. So short a time suits its small form."""
     fit = functools.partial(fit, method="fno-star", preset="small")
-    epochs = math.ceil(TIMED_EPOCHS * seconds / timed(fit, epochs=TIMED_EPOCHS)[1])
+    epochs = math.ceil(1.1 * TIMED_EPOCHS * seconds / timed(fit, epochs=TIMED_EPOCHS)[1])
     while True:
         model, training = timed(fit, epochs=epochs)
         if training >= seconds:

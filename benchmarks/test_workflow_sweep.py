@@ -15,7 +15,7 @@ from rplpo_fast.data.observed import Windows
 from rplpo_fast.data.random_fields import random_field
 from rplpo_fast.methods.catalogue import make_task
 from rplpo_fast.methods.pino.task import PinoTask
-from rplpo_fast.methods.settings import PinoSettings
+from rplpo_fast.methods.settings import SETTINGS, PinoSettings
 from rplpo_fast.studies.memory import peak_memory
 from rplpo_fast.studies.plain import PlainSolver
 from rplpo_fast.studies.plain_models import PlainFNO
@@ -67,7 +67,9 @@ def test_train_pino(compare, device):
     """The peer has FFT layers, but keeps the fused losses."""
     counts = {**ONLY_TRAIN, "train": 3, "unlabelled": 3}
     basin = generate_basin(resolution=37, counts=counts, refinement=1)
-    ours, plain = (PinoTask(basin, PinoSettings.create("small")) for _ in range(2))
+    ours, plain = (
+        PinoTask(basin, PinoSettings.create("small", residual="source")) for _ in range(2)
+    )
     plain.model.fno = PlainFNO(plain.model.fno)
     compare(training_step(ours.to(device)), {"plain": training_step(plain.to(device))})
 
@@ -93,6 +95,7 @@ def waves(shape=(32, 32), count=3, frames=14, boundary="periodic"):
 def wave_task(device, method="rplpo", batch_size=5, settings=None, **data):
     solver, sensors, states = waves(**data)
     options = {"preset": "small", "validation": None, "batch_size": batch_size, **(settings or {})}
+    options |= SETTINGS[method].PUBLISHED
     return make_task(sensors(states), sensors, solver, method, **options).to(device), states
 
 
@@ -163,7 +166,7 @@ COMMANDS = [
     "generate wave --resolution 31 --train 3 --unlabelled 0 --validation 1 --test 1",
     "check wave.h5",
     "train --help",
-    "train wave.h5 -o run --preset small --epochs 1",
+    "train wave.h5 -o run --preset small --epochs 1 --algorithm paper",
     "evaluate run",
     "predict run wave.h5",
 ]

@@ -24,6 +24,8 @@ TINY = {
     "head": 8,
     "device": "cpu",
 }
+PAPER = {"algorithm": "paper", "residual_scale": "change"}  # with the baselines' scale
+TAUGHT = {"lessons": 3, "teacher_epochs": 1, "local_width": 4}
 TINY_FLAGS = [
     f"--{key.replace('_', '-')}={value}" for key, value in (TINY | {"multipliers": 1}).items()
 ]
@@ -45,10 +47,12 @@ def wave_readings(count=8, frames=8, seed=0):
 
 
 def tiny(method="rplpo", **changes):
-    """The keywords of `rf.fit` for a run of a fraction of a second."""
+    """The keywords of `rf.fit` for a run of a fraction of a second. RPLPO is the paper's."""
     settings = dict(TINY)
     if method == "fno":
         settings = {k: v for k, v in TINY.items() if k not in ("channels", "multipliers", "blocks")}
+    if method == "rplpo":
+        settings |= PAPER if changes.get("algorithm", "paper") == "paper" else TAUGHT
     data = {"readings": wave_readings(), "sensors": SENSORS, "solver": wave_solver()}
     return {**data, "method": method, **settings, **changes}
 

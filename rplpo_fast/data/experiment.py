@@ -71,7 +71,7 @@ class Experiment(Ablations):
         >>> trial = rf.Experiment(irregular=9, noise=0.1).trial(data)
         >>> trial.train.readings.shape
         torch.Size([4, 14, 1, 9])
-        >>> model = rf.fit(**trial.fit_arguments(), preset="small", epochs=1)
+        >>> model = rf.fit(**trial.fit_arguments(), method="fno-star", preset="small", epochs=1)
     """
 
     stride: int = setting(5, "cells between sensors on a lattice", at_least=1)

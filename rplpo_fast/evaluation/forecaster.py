@@ -262,7 +262,7 @@ class Forecaster(TrainedModel):
             >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
             >>> trial = rf.Experiment(stride=2).trial(data)
             >>> settings = {"preset": "small", "encoder": "transformer", "epochs": 1}
-            >>> model = rf.fit(**trial.fit_arguments(), **settings)
+            >>> model = rf.fit(**trial.fit_arguments(), method="fno-star", **settings)
             >>> fewer = rf.Sensors.random(data.solver.grid, 9)
             >>> model.with_sensors(fewer).forecast(fewer(data.states("train")[:, :4])).shape
             torch.Size([4, 1, 1, 9])

@@ -16,15 +16,18 @@ from rplpo_fast.methods.ensemble.model import EnsembleModel
 from rplpo_fast.methods.ensemble.task import ensemble_task, estimate_coefficients
 from rplpo_fast.methods.memory import check_memory, count_pairs
 from rplpo_fast.methods.networks import tasks
-from rplpo_fast.methods.networks.models import EncoderTransition, LatticeFno
+from rplpo_fast.methods.networks.models import EncoderTransition, LatticeFno, TaughtModel
+from rplpo_fast.methods.networks.taught import TaughtTask
 from rplpo_fast.methods.pino.model import BasinOperator
 from rplpo_fast.methods.sensor_data import SensorData
-from rplpo_fast.methods.settings import method_settings
+from rplpo_fast.methods.settings import SETTINGS, method_settings
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.series import Series
 from rplpo_fast.sensing.sensors import Sensors
 from rplpo_fast.training.loop import train
 from rplpo_fast.training.processes import choose_device
+from rplpo_fast.training.resuming import MAY_CHANGE
+from rplpo_fast.training.run_folder import read_metrics
 from rplpo_fast.training.task import Task
 
 
@@ -44,6 +47,7 @@ SENSOR_METHODS = {
     "assimilation": Method(Assimilator, AssimilationTask),
     "ensemble": Method(EnsembleModel, ensemble_task),
 }
+TAUGHT = Method(TaughtModel, TaughtTask)
 
 
 def fit(
@@ -78,6 +82,7 @@ def fit(
         progress: show a progress bar.
         **options: the method's settings, such as `epochs`, `history`, `seed` and `device`, and:
             `preset`, "small" for minutes on a CPU or "full";
+            `algorithm="paper"`, for "rplpo" as published, which the solver does not teach first;
             `validation`, readings that select the best epoch, the part of `readings` to hold out
             (0.1), or None to keep the last epoch;
             `unlabelled`, further readings, of which only histories are used;
@@ -98,10 +103,13 @@ def fit(
         >>> data = rf.generate("burgers", counts={"train": 4}, resolution=8)
         >>> sensors = rf.Sensors.regular(data.solver.grid, stride=2)
         >>> readings = sensors(data.states("train"))
-        >>> model = rf.fit(readings, sensors, data.solver, preset="small", epochs=1)
+        >>> brief = {"epochs": 1, "lessons": 5, "teacher_epochs": 1}
+        >>> model = rf.fit(readings, sensors, data.solver, preset="small", **brief)
         >>> model.forecast(readings[:, :4], steps=3).shape
         torch.Size([4, 3, 1, 16])
     """
+    if resume and folder is not None:
+        options = as_resumed(options, method, folder)
     task = make_task(readings, sensors, solver, method, t0=t0, **options)
     train(task, folder, resume=resume, overwrite=overwrite, progress=progress)
     return task.model
@@ -130,7 +138,7 @@ def make_task(
         raise ValueError("t0 is the time that a call starts at; rename that coefficient")
     pairs = count_pairs(readings, settings.history)
     check_memory(settings, solver.grid.shape, len(solver.fields), pairs)
-    make_model, task_of = SENSOR_METHODS[method]
+    make_model, task_of = _sensor_method(settings)
     with seeded(settings.seed):
         model = make_model(sensors, _physical_solver(solver), settings, **parts).cpu()
         data = SensorData(model, readings, unlabelled, validation, states, t0)
@@ -166,12 +174,36 @@ def load(run: str | Path, device: str | torch.device = "cpu", **parts: nn.Module
     """
     path = Path(run) / MODEL_FILE if Path(run).is_dir() else Path(run)
     stored = read_stored(path, "model")
-    settings = method_settings(stored["method"], **stored["settings"])
-    kind = BasinOperator if settings.method == "pino" else SENSOR_METHODS[settings.method].model
+    settings = method_settings(
+        stored["method"], **_published(stored["method"]) | stored["settings"]
+    )
+    kind = BasinOperator if settings.method == "pino" else _sensor_method(settings).model
     with seeded(0):  # building draws weights, which must not disturb the caller's generator
         model = kind.rebuild(settings, stored["description"], **parts)
     model.load_weights(stored["weights"], path)
     return model.to(choose_device(device)).eval()
+
+
+def as_resumed(options: dict[str, Any], method: str, folder: str | Path) -> dict[str, Any]:
+    """The options under which a run of a method as published goes on, if they leave that unsaid.
+
+    Programs that predate a method's present defaults do.
+    """
+    metrics, published = read_metrics(folder), _published(method)
+    then = published | (metrics.get("settings", {}) if isinstance(metrics, dict) else {})
+    unsaid = published.keys() - options.keys()
+    if not unsaid or then.pop("method", None) != method or not published.items() <= then.items():
+        return options
+    return {name: value for name, value in then.items() if name not in MAY_CHANGE} | options
+
+
+def _published(method: str) -> dict[str, str]:
+    return SETTINGS[method].PUBLISHED if method in SETTINGS else {}
+
+
+def _sensor_method(settings: Any) -> Method:
+    taught = settings.method == "rplpo" and settings.algorithm == "taught"
+    return TAUGHT if taught else SENSOR_METHODS[settings.method]
 
 
 def _physical_solver(solver: Solver) -> Solver:

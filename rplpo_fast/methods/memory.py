@@ -9,10 +9,18 @@ from typing import Any
 
 import torch
 
-from rplpo_fast.methods.settings import AssimilationSettings, Encoder, Ensemble, Fno, FnoSettings
+from rplpo_fast.methods.settings import (
+    AssimilationSettings,
+    Encoder,
+    Ensemble,
+    Fno,
+    FnoSettings,
+    Teaching,
+)
 from rplpo_fast.training.processes import choose_device
 
 INTERPOLATION = 64  # float32 values for each cell, while the weights of its sensors are found
+TEACHERS_FITS = 64
 
 
 def check_memory(settings: Any, shape: tuple[int, ...], fields: int, samples: int) -> None:
@@ -57,4 +65,6 @@ def least_bytes(settings: Any, shape: tuple[int, ...], fields: int, samples: int
         weights += 36 * settings.blocks * settings.channels**2
         if settings.encoder == "unet":
             for_each_cell += 24 * batch * settings.channels * settings.blocks
+    if isinstance(settings, Teaching) and settings.algorithm == "taught":  # the teacher's fits
+        for_each_cell += 3 * fields * (settings.history + 1) * min(TEACHERS_FITS, samples)
     return 4 * (for_each_cell * math.prod(shape) + 4 * weights)

@@ -43,13 +43,27 @@ class Stepping(Settings):
 
 
 class Encoder(Settings):
-    """The encoder"""
+    """The encoder and the transition"""
 
-    encoder: Literal["unet", "transformer"] = setting("unet", "its kind")
-    channels: int = setting(32, "the U-Net's width; a quarter of the Transformer's", at_least=1)
+    encoder: Literal["unet", "transformer", "patches"] = setting("unet", "its kind")
+    channels: int = setting(32, "the U-Net's width; a quarter of the others'", at_least=1)
     multipliers: tuple[int, ...] = setting((1, 2, 2, 2), "each U-Net level's width", at_least=1)
-    blocks: int = setting(2, "blocks in a U-Net level; half the Transformer's layers", at_least=1)
-    dropout: float = setting(0.1, "its dropout", at_most=1)
+    blocks: int = setting(2, "blocks in a U-Net level; half the others' layers", at_least=1)
+    dropout: float = setting(0.1, "the encoder's dropout", at_most=1)
+    local_width: int = setting(0, "channels of convolutions beside the FNO; 0 for none")
+
+
+class Teaching(Settings):
+    """Teaching by the solver"""
+
+    algorithm: Literal["taught", "paper"] = setting(
+        "taught", "paper is the published algorithm with its networks, and no teaching"
+    )
+    taught_share: float = setting(0.75, "the part of the epochs that are taught", at_most=1)
+    lessons: int = setting(200, "batches of solved histories in a taught epoch", at_least=1)
+    teacher_epochs: int = setting(8, "epochs of assimilation that come first", at_least=1)
+    adaptation: float = setting(0.005, "the later stages' learning rate, over learning_rate")
+    bfloat16: bool = setting(True, "teach in half precision, on a CPU that has it")
 
 
 class PdeLoss(Settings):
@@ -99,10 +113,14 @@ class Ensemble(Settings):
 class Scenarios(Settings):
     """Learning from full states"""
 
+    residual: Literal["accurate", "source"] = setting(
+        "accurate", "source is Crank–Nicolson at the data's order, with the source's training too"
+    )
     physics_weight: float = setting(0.3, "λ, the weight of the PDE and wall losses; 0 is an FNO")
     ramp: float = setting(0.2, "the part of training over which λ rises", at_most=1)
     labelled: int | None = setting(None, "labelled scenarios to use; all by default", at_least=1)
     unlabelled: int | None = setting(None, "unlabelled scenarios to use; all by default")
+    unlabelled_ratio: int = setting(1, "those in a step, for each labelled one", at_least=1)
     augment: bool = setting(True, "train on the square's eight symmetries")
 
 
@@ -115,8 +133,21 @@ SMALL_NETWORKS = {
 }
 
 
-class RplpoSettings(LoopSettings, History, Stepping, Fno, Encoder, PdeLoss, Routing, FineTuning):
-    method, PRESETS = "rplpo", SMALL_NETWORKS
+class RplpoSettings(
+    LoopSettings, History, Stepping, Fno, Encoder, Teaching, PdeLoss, Routing, FineTuning
+):
+    method, PUBLISHED = "rplpo", {"algorithm": "paper"}
+    PUBLISHED_PRESETS = {"full": {"residual_scale": "none"}, **SMALL_NETWORKS}
+    PRESETS = {
+        "full": ONE_CYCLE
+        | {"optimizer": "muon", "learning_rate": 6e-3, "epochs": 150, "batch_size": 64}
+        | {"encoder": "patches", "blocks": 3, "dropout": 0.0, "local_width": 24}
+        | {"weight_decay": 0.02, "residual_scale": "deviation"}
+        | {"width": 16, "layers": 2, "head": 32}
+        | {"base_epochs": 4, "transition_epochs": 1, "encoder_epochs": 1},
+        "small": {"learning_rate": 1e-2, "epochs": 13, "batch_size": 32, "base_epochs": 1}
+        | {"channels": 24, "blocks": 2, "local_width": 16, "width": 8, "modes": 8, "head": 16},
+    }
 
 
 class PidlSettings(LoopSettings, History, Stepping, Fno, Encoder, PdeLoss, Routing):
@@ -140,11 +171,16 @@ class FnoSettings(LoopSettings, History, Stepping, Fno):
 
 
 class PinoSettings(LoopSettings, Fno, Scenarios):
-    method = "pino"
-    PRESETS = {
+    method, PUBLISHED = "pino", {"residual": "source"}
+    PUBLISHED_PRESETS = {
         "full": ONE_CYCLE | {"epochs": 2000, "batch_size": 8, "learning_rate": 3e-3},
         "small": {"epochs": 200, "batch_size": 4, "learning_rate": 1.5e-2}
         | {"width": 16, "modes": 10, "head": 64},
+    }
+    PRESETS = {
+        "full": PUBLISHED_PRESETS["full"]
+        | {"optimizer": "muon", "physics_weight": 6.0, "unlabelled_ratio": 3},
+        "small": {"epochs": 150, "batch_size": 2, "learning_rate": 1e-2, "layers": 3, "head": 32},
     }
 
 

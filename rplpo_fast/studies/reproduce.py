@@ -24,6 +24,7 @@ Rows = list[dict[str, Any]]
 Variants = dict[str, dict[str, Any]]
 
 PAPER_METHODS = ("pidl", "fno", "fno-star", "pino-star", "rplpo")
+NAMED: Variants = {"rplpo": {"algorithm": "paper"}, "taught": {"algorithm": "taught"}}
 # Table 1 of the RPLPO paper, one-step errors, on its own unpublished data.
 PAPER = {
     "burgers": (0.143, 0.0168, 0.0169, 0.0635, 0.0137),
@@ -41,11 +42,12 @@ PINO_TABLES: dict[str, Variants] = {
         "FNO": {"labelled": 14, "physics_weight": 0.0, "unlabelled": 0},
         "PINO": {"labelled": 14, "unlabelled": 0},
         "PINO + unlabelled": {"labelled": 14},
+        "The same, with the source's residual": {"labelled": 14, "residual": "source"},
     },
 }
 WEIGHTS: Variants = {
     f"λ = {weight:g}": {"physics_weight": weight, "unlabelled": 0}
-    for weight in (0.0, 0.003, 0.03, 0.3, 1.0, 3.0)
+    for weight in (0.0, 0.003, 0.03, 0.3, 1.0, 2.0, 3.0, 10.0)
 }
 
 
@@ -61,13 +63,13 @@ def reproduce(source: str, **keywords: Any) -> dict[str, Rows]:
 
 
 def _rplpo_tables(folder: Path, options: Reproduce) -> dict[str, Rows]:
-    def run(data: Path, method: str, seed: int) -> Scores:
-        out = folder / f"{data.stem}-{method}-{seed}"
-        return _train(data, out, options, method=method, seed=seed)[1]
+    def run(data: Path, name: str, seed: int) -> Scores:
+        out = folder / f"{data.stem}-{name}-{seed}"
+        return _train(data, out, options, seed=seed, **NAMED.get(name, {"method": name}))[1]
 
-    variants = {method: {"method": method} for method in options.methods or PAPER_METHODS}
-    for method in variants:
-        method_settings(method)  # a wrong name is refused before hours of training
+    variants = {name: {"name": name} for name in options.methods or PAPER_METHODS}
+    for name in variants.keys() - NAMED.keys():
+        method_settings(name)  # a wrong name is refused before hours of training
     tables = {}
     for system in options.systems or PAPER:
         data = _stored(folder / f"{system}.h5", partial(generate, system))
@@ -85,8 +87,9 @@ def _pino_tables(folder: Path, options: Reproduce) -> dict[str, Rows]:
     def run(split: str, seed: int, **variant: Any) -> Scores:
         labelled = variant.get("labelled", len(dataset.states("train")))
         unlabelled = variant.get("unlabelled", len(dataset.states("unlabelled")))
-        weight = method_settings("pino", **variant).physics_weight
-        out = folder / f"scenarios{labelled}+{unlabelled}-weight{weight:g}-seed{seed}"
+        chosen = method_settings("pino", **variant)
+        loss = f"{chosen.residual}{chosen.physics_weight:g}"
+        out = folder / f"scenarios{labelled}+{unlabelled}-{loss}-seed{seed}"
         model, scores = _train(data, out, options, seed=seed, **variant)
         return model.report(dataset, split) if scores and split != "test" else scores
 

@@ -40,4 +40,6 @@ class Reproduce(Settings):
     epochs: int | None = setting(None, "in place of the preset's", at_least=1)
     device: str = setting("auto", DEVICE)
     systems: tuple[str, ...] | None = setting(None, "for rplpo, if not its five", spaced=True)
-    methods: tuple[str, ...] | None = setting(None, "for rplpo, if not its five", spaced=True)
+    methods: tuple[str, ...] | None = setting(
+        None, "for rplpo, if not its five; taught is RPLPO with its defaults", spaced=True
+    )

@@ -17,6 +17,7 @@ from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.data.derived_solvers import changed
 from rplpo_fast.data.generate import generate
 from rplpo_fast.methods.catalogue import make_task
+from rplpo_fast.methods.settings import SETTINGS
 from rplpo_fast.models import FNO
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.sensing.sensors import Sensors
@@ -118,7 +119,7 @@ def twin_tasks(dataset: Dataset, method: str, device: torch.device, **settings: 
     solver = dataset.solver
     sensors = Sensors.regular(solver.grid, math.ceil(solver.grid.shape[0] / SENSORS_A_SIDE))
     readings = sensors(dataset.states("train"))
-    settings = {"validation": None, "batch_size": PAIRS} | settings
+    settings = {"validation": None, "batch_size": PAIRS} | SETTINGS[method].PUBLISHED | settings
     make: Any = partial(make_task, readings, sensors, solver, method, **settings)
     ours, plain = make().to(device), make(run_length=1, cuda_graph=False).to(device)
     model = plain.model
@@ -126,7 +127,7 @@ def twin_tasks(dataset: Dataset, method: str, device: torch.device, **settings: 
     if hasattr(model, "encoder"):
         model.encoder = plain_unet(model.encoder)
     if plain.pde is not None:
-        scale = model.std * model.change
+        scale = plain.residual_scale()
         plain.add_module("pde", PlainStandardisedLoss(plain.pde, model.mean, model.std, scale))
     return [ours, plain]
 

@@ -33,8 +33,10 @@ def sketches(task: Task) -> dict[str, Tensor]:
 def differences(task: Task, checkpoint: dict[str, Any], diverged: bool) -> Iterator[str]:
     """What the checkpoint was trained with that the task does not have."""
     free = MAY_CHANGE + REMEDIES if diverged else MAY_CHANGE
-    # A setting that is newer than the run had its default there.
-    then = dataclasses.asdict(task.settings.create()) | checkpoint["settings"]
+    # A setting that is newer than the run had its default there, in the method as published.
+    then = (
+        dataclasses.asdict(task.settings.create(**task.settings.PUBLISHED)) | checkpoint["settings"]
+    )
     for name, value in task.model.plain_settings().items():
         if name not in free and then[name] != value:
             yield f"{name} = {then[name]!r}, not {value!r}"

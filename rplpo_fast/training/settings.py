@@ -10,6 +10,10 @@ class RunSettings(Settings):
 
     method: ClassVar[str]
     PRESETS: ClassVar[dict[str, dict[str, Any]]] = {}  # "full" is the method's own defaults
+    # The setting that gives a method as it was published, and its presets then. Runs that were
+    # stored before there was such a setting are all of that kind.
+    PUBLISHED: ClassVar[dict[str, str]] = {}
+    PUBLISHED_PRESETS: ClassVar[dict[str, dict[str, Any]]] = {}
 
     epochs: int = setting(1000, "passes over the data, all stages counted", at_least=1)
     seed: int = setting(0, "seeds the weights, the order, the dropout or the ensemble")
@@ -18,7 +22,8 @@ class RunSettings(Settings):
     @classmethod
     def create(cls, preset: str | None = None, **values: Any) -> Self:
         """A preset's settings, with `values` laid over them."""
-        presets = {"full": {}, **cls.PRESETS}
+        published = cls.PUBLISHED and cls.PUBLISHED.items() <= values.items()
+        presets = {"full": {}, **(cls.PUBLISHED_PRESETS if published else cls.PRESETS)}
         if preset is not None and preset not in presets:
             raise ValueError(f"unknown preset {preset!r}; choose from {', '.join(presets)}")
         refuse_unknown(values, cls.names(), f"{cls.method} has")
@@ -29,7 +34,7 @@ class LoopSettings(RunSettings):
     """Training by gradients"""
 
     batch_size: int = setting(32, "samples in a step, over all processes", at_least=1)
-    optimizer: Literal["adam", "adamw"] = setting("adam", "the optimiser")
+    optimizer: Literal["adam", "adamw", "muon"] = setting("adam", "the optimiser")
     learning_rate: float = setting(1e-3, "the largest learning rate")
     weight_decay: float = setting(1e-4, "the optimiser's weight decay")
     schedule: Literal["step", "cosine", "one-cycle"] = setting("step", "of the learning rate")

@@ -1,6 +1,7 @@
 """One step of the optimiser: eager, across processes, or replayed as a CUDA graph."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from rplpo_fast.training import processes
+from rplpo_fast.training.muon import Muon
 from rplpo_fast.training.replay import Replay
 from rplpo_fast.training.settings import LoopSettings
 from rplpo_fast.training.task import Losses, Stage, Task
@@ -45,7 +47,8 @@ class Stepper:
             group["peak"] = group.get("lr", settings.learning_rate)
             # A graph would freeze a number, but reads a tensor afresh on each replay.
             group["lr"] = torch.zeros((), device=self.device) if self.captures else 0.0
-        kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+        kinds: dict[str, Any] = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+        kind = kinds.get(settings.optimizer) or partial(Muon, network=self.task)
         fused = all(weight.is_floating_point() for weight in self.trainable)
         return kind(
             groups, weight_decay=settings.weight_decay, fused=fused, capturable=self.captures
@@ -74,7 +77,7 @@ class Stepper:
             self.objective = DistributedDataParallel(
                 self.objective, broadcast_buffers=False, find_unused_parameters=True
             )
-        self.replay = Replay(self._step, self.device) if self.captures else None
+        self.replay = Replay(self._step, self.device) if self.captures and not stage.waits else None
 
     def release(self) -> None:
         """Thaw what the stage froze, and free its gradients and its graph."""
@@ -87,7 +90,7 @@ class Stepper:
         """Take a step on the samples numbered `batch`. The next step may overwrite the result."""
         assert self.stage is not None, "call begin first"
         self.progress.fill_(progress)
-        factor = rate_factor(self.task.settings, progress)
+        factor = (self.stage.rate or partial(rate_factor, self.task.settings))(progress)
         for group in self.optimizer.param_groups:
             if self.captures:
                 group["lr"].fill_(group["peak"] * factor)

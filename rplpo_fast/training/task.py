@@ -17,7 +17,8 @@ class Stage:
 
     `losses(index, progress)` gets the numbers of a batch's samples, and the fraction of training
     that is done as a 0-d tensor. It returns means over those samples, of which "loss" is minimised.
-    It is captured in a CUDA graph, so it must not read a tensor's value on the host.
+    It is captured in a CUDA graph, so it must not read a tensor's value on the host, unless the
+    stage `waits`. `rate(progress)`, if given, replaces the schedule's factor on the learning rate.
     """
 
     name: str
@@ -25,6 +26,8 @@ class Stage:
     batch_size: int
     losses: Callable[[Tensor, Tensor], Losses]
     frozen: nn.Module | None = None
+    rate: Callable[[float], float] | None = None
+    waits: bool = False
 
 
 class Arrays(nn.Module):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rplpo_fast.data.dataset import Dataset
 from rplpo_fast.evaluation.scores import Scores
-from rplpo_fast.methods.catalogue import make_task
+from rplpo_fast.methods.catalogue import as_resumed, make_task
 from rplpo_fast.methods.pino.task import PinoTask
 from rplpo_fast.methods.settings import SETTINGS, method_settings
 from rplpo_fast.settings import refuse_unknown
@@ -38,6 +38,7 @@ def train_on_file(data: str | Path | None = None, **options: Any) -> Run:
     own = SETTINGS[method].names() if method in SETTINGS else []
     request = Train(**{k: options.pop(k) for k in Train.names() if k in options and k not in own})
     folder = request.out or Path("runs") / f"{Path(str(request.data)).stem}-{method}"
+    options = as_resumed(options, method, folder) if request.resume else options
     settings = method_settings(method, request.preset, **options)
     task: Task
     if method == "pino":

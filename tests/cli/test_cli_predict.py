@@ -18,7 +18,10 @@ GRID = rf.Grid((8, 12), (4.0, 6.0), "wall")
 POSITIONS = [[0.4, 1.1], [0.9, 5.2], [2.3, 3.0], [3.6, 0.7]]
 TIMES = 10 + 0.05 * np.arange(8)
 PHYSICS = "--equation shallow_water --set g=9.81 --boundary wall --order 2 --backend torch"
-QUICK = "--epochs 1 --channels 8 --multipliers 1 --blocks 1 --width 4 --modes 2 --no-progress"
+QUICK = (
+    "--algorithm paper --epochs 1 --channels 8 --multipliers 1 --blocks 1 --width 4 --modes 2 "
+    "--no-progress"
+)
 
 
 def command(*words):

@@ -24,7 +24,7 @@ from rplpo_fast.workflows import evaluate
 from rplpo_fast.workflows.train import train_on_file
 
 SIZE = "--resolution 12 --frames 8 --train 6 --unlabelled 2 --validation 2 --test 2 --device cpu"
-QUICK = [*TINY_FLAGS, "--backend=torch", "--no-progress"]
+QUICK = [*TINY_FLAGS, "--algorithm=paper", "--backend=torch", "--no-progress"]
 
 
 def command(text, *more):
@@ -56,7 +56,8 @@ def no_pictures(monkeypatch):
 
 
 def test_train_fills_a_run_folder_and_evaluate_agrees(tmp_path, capsys, request):
-    assert command("train wave.h5 --sensor-stride 2 --noise 0.1", *TINY_FLAGS) == 0
+    teaching = "--lessons 3 --teacher-epochs 1"
+    assert command(f"train wave.h5 --sensor-stride 2 --noise 0.1 {teaching}", *TINY_FLAGS) == 0
     run, printed = tmp_path / "runs" / "wave-rplpo", capsys.readouterr()
     assert "2/2" in printed.err
     for row in ("model", "persistence", "extrapolation", "ridge", "bicubic", "spline"):
@@ -249,7 +250,9 @@ def test_flags_toml_and_python_say_the_same(no_pictures, tmp_path):
         "--origin -0.5 -0.5 --dt 0.02 --boundary x=periodic,y=wall/dirichlet:5 --substeps 2"
     )
     assert command(f"train {flags} -o typed", *QUICK) == 0
-    run = train_on_file(config="run.toml", set={"c": 1}, backend="torch", progress=False, **TINY)
+    run = train_on_file(
+        config="run.toml", set={"c": 1}, backend="torch", progress=False, algorithm="paper", **TINY
+    )
     assert run.scores == read("typed/metrics.json")["test"]
     assert run.model.solver.grid == rf.load("typed").solver.grid and run.model.solver.substeps == 2
 
@@ -267,6 +270,7 @@ def test_every_method_trains_on_the_device_that_is_found(method, no_pictures):
         sizes = "basin.h5 --width 4 --modes 2 --batch-size 1"
     elif method != "fno":
         sizes += " --channels 4 --multipliers 1 --run-length 2"
+        sizes += " --lessons 3 --teacher-epochs 1" * (method == "rplpo")
     assert command(f"train {sizes} --method {method} --preset small --epochs 1 -o run") == 0
     assert np.isfinite(list(read("run/scores.json")["model"].values())).all()
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.integrate import solve_ivp
-from training_cases import TINY
+from training_cases import PAPER, TINY
 
 import rplpo_fast as rf
 from rplpo_fast.methods.catalogue import make_task
@@ -54,6 +54,8 @@ def arguments(method, **changes):
         left_out = ("channels", "multipliers", "blocks") if method == "fno" else ()
         settings = {name: value for name, value in TINY.items() if name not in left_out}
         settings |= {"epochs": 1, "batch_size": 32}
+    if method == "rplpo" and "algorithm" not in changes:
+        settings |= PAPER
     data = {"readings": SENSORS(states()[:, :FRAMES]), "solver": solver_of(**drives(FRAMES))}
     return {**data, "sensors": SENSORS, "method": method, "t0": START, **settings, **changes}
 

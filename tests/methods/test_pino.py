@@ -88,7 +88,7 @@ def test_the_eight_symmetries_map_solutions_to_solutions(basin):
 
 @pytest.mark.parametrize(("progress", "ramp"), [(0.0, 0.0), (0.1, 0.5), (0.7, 1.0)])
 def test_the_loss_and_its_gradient_are_as_defined(basin, progress, ramp, device):
-    task = make(basin, augment=False, unlabelled=1, labelled=14).to(device)
+    task = make(basin, residual="source", augment=False, unlabelled=1, labelled=14).to(device)
     losses = task.losses(
         torch.tensor([1, 15], device=device), torch.tensor(progress, device=device)
     )
@@ -108,6 +108,15 @@ def test_the_loss_and_its_gradient_are_as_defined(basin, progress, ramp, device)
     weight = task.model.fno.project.weight
     ours, theirs = (torch.autograd.grad(total, weight)[0] for total in (losses["loss"], loss))
     assert (ours - theirs).norm() < 1e-4 * theirs.norm()
+
+
+def test_the_default_residual_is_the_one_that_the_labels_obey(basin):
+    frames, beds = scenarios(basin, "train")
+    accurate, source = (make(basin, residual=name).pde for name in ("accurate", "source"))
+    assert accurate.trajectory(frames, bed=beds) < source.trajectory(frames, bed=beds) / 4
+    coarse = generate_basin(counts=COUNTS, **SHAPE, refinement=1)
+    frames, beds = scenarios(coarse, "train")
+    assert make(coarse).pde.trajectory(frames, bed=beds) < 1e-4
 
 
 def test_metrics_follow_their_definitions(basin):
@@ -167,14 +176,16 @@ def test_a_study_tabulates_its_runs_and_does_not_repeat_them(basin, tmp_path, mo
     monkeypatch.setattr("rplpo_fast.training.run_folder.RunFolder.save_curves", lambda *_: None)
     basin.save(tmp_path / "basin.h5")
     monkeypatch.setattr("rplpo_fast.evaluation.pictures.plot_scenario", lambda *_: None)
-    monkeypatch.setitem(PinoSettings.PRESETS, "small", TINY)
+    for presets in (PinoSettings.PRESETS, PinoSettings.PUBLISHED_PRESETS):
+        monkeypatch.setitem(presets, "small", TINY)
     monkeypatch.setattr(reproduce, "WEIGHTS", {"λ = 1": {"physics_weight": 1.0, "unlabelled": 0}})
     options = {"out": tmp_path, "preset": "small", "epochs": 1, "seeds": 2}
     _, scarce, weights = (tables := reproduce.reproduce("pino", **options)).values()
-    rows = ["FNO", "PINO", "PINO + unlabelled", "persistence", "solver", "labels"]
+    rows = ["FNO", "PINO", "PINO + unlabelled", "The same, with the source's residual"]
+    rows += ["persistence", "solver", "labels"]
     assert [row[""] for row in scarce] == rows
     assert scarce[0]["h_error_std"] > 0 and scarce[-1]["h_error"] == 0
-    run = rf.load(tmp_path / "scenarios16+0-weight1-seed0")
+    run = rf.load(tmp_path / "scenarios16+0-accurate1-seed0")
     assert weights[0]["h_error"] == pytest.approx(
         run.report(basin, "validation")["model"]["h_error"]
     )

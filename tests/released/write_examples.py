@@ -13,6 +13,7 @@ import torch
 
 import rplpo_fast as rf
 from rplpo_fast.data.basin import generate_basin
+from rplpo_fast.methods.catalogue import as_resumed
 from rplpo_fast.methods.pino.task import PinoTask
 from rplpo_fast.methods.settings import PinoSettings
 from rplpo_fast.training.loop import train
@@ -56,6 +57,7 @@ def fit(name, folder, epochs):
     data, method, settings = RUNS[name]
     dataset = rf.Dataset.load(folder / f"{data}.h5")
     if method == "pino":
+        settings = as_resumed(settings, method, folder / name)
         task = PinoTask(dataset, PinoSettings.create(epochs=epochs, **settings))
         train(task, folder / name, resume=True)
         return task.model

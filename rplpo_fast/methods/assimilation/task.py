@@ -32,10 +32,10 @@ RIDGE_NOISE = 5e-4  # the residual correction must bear this, which keeps its we
 WILD = 3.0  # deviations: a forecast so far off has failed, and teaches nothing
 
 
-class AssimilationTask(Task):
+class PriorTask(Task):
+    """Learns the priors, the correction and any field of coefficients."""
+
     def __init__(self, model: Assimilator, data: SensorData) -> None:
-        if data.states is not None:
-            raise ValueError("assimilation learns from readings alone; leave out the full states")
         super().__init__(model, data)
         trajectories, frames = data.readings.shape[:2]
         longest = min(frames, model.window + max(self.settings.lead, model.window))
@@ -77,25 +77,26 @@ class AssimilationTask(Task):
         with seeded(settings.seed, epoch):  # every process must learn the same priors
             if epoch == 0:
                 self._guess()
-            self.fits = self._learn_prior(model.flow, self.flows, self.histories)
-            if model.has_start:  # its windows are longer, so they tell more about the equation
-                self.fits = self._learn_prior(model.start, self.starts)
-            self._refine_offsets()
-            model.choose_substeps(self.fits.hypothesis.starts(self.fits.points))
-            self._learn_residual_correction()
+            self._learn_from_fits()
         if settings.correction == "auto" and epoch > 0:
             model.corrects |= self._shared_misfit() > SYSTEMATIC
         unknown = model.corrects or any(value.numel() > 1 for value in model.unknowns())
         samples = PASSES * settings.pieces if unknown else settings.batch_size
         return Stage("assimilation", samples, settings.batch_size, self.losses)
 
+    def sources(self) -> list[tuple[Prior, Windows, Windows | None]]:
+        """Each prior that is learned, with its windows and any further histories."""
+        flow, start = (self.model.flow, self.flows, self.histories), (self.model.start, self.starts)
+        return [flow, (*start, None)] if self.model.has_start else [flow]
+
     def validate(self) -> dict[str, float]:
-        """Ten steps ahead, since one hardly depends on the state between the sensors."""
+        return {}
 
-        def forecast(history: Tensor, steps: int, t0: Tensor) -> Tensor:
-            return self.model.predict(history, steps, t0, lenient=True).readings
-
-        return self.data.validation_error(forecast, 10, HISTORIES)
+    def _learn_from_fits(self) -> None:
+        for source in self.sources():  # the last has the longest windows, which tell the most
+            self.fits = self._learn_prior(*source)
+        self._refine_offsets()
+        self.model.choose_substeps(self.fits.hypothesis.starts(self.fits.points))
 
     def losses(self, index: Tensor, progress: Tensor) -> Losses:
         """The misfit of fitted states.
@@ -128,7 +129,7 @@ class AssimilationTask(Task):
             model.offset.copy_(sensor_offsets(dynamics, readings, steady))
         guess(model.flow, dynamics, frames, steady)
         guess(model.start, dynamics, readings[:, 0], steady)
-        for prior in [model.flow, model.start] if model.has_start else [model.flow]:
+        for prior, *_ in self.sources():
             prior.linearise(dynamics, prior.mean[None])
 
     def _fit(self, hypothesis: Hypothesis, readings: Tensor, t0: Tensor) -> Descent:
@@ -180,6 +181,27 @@ class AssimilationTask(Task):
             hypothesis.errors(self.model.dynamics(), points, readings, t0).flatten(1).nan_to_num()
         )
         return functional.normalize(errors).mean(0).square().sum() - 1 / len(errors)
+
+
+class AssimilationTask(PriorTask):
+    """The same, and the correction of forecasts."""
+
+    def __init__(self, model: Assimilator, data: SensorData) -> None:
+        if data.states is not None:
+            raise ValueError("assimilation learns from readings alone; leave out the full states")
+        super().__init__(model, data)
+
+    def validate(self) -> dict[str, float]:
+        """Ten steps ahead, since one hardly depends on the state between the sensors."""
+
+        def forecast(history: Tensor, steps: int, t0: Tensor) -> Tensor:
+            return self.model.predict(history, steps, t0, lenient=True).readings
+
+        return self.data.validation_error(forecast, 10, HISTORIES)
+
+    def _learn_from_fits(self) -> None:
+        super()._learn_from_fits()
+        self._learn_residual_correction()
 
     def _learn_residual_correction(self) -> None:
         """Regress the errors of forecasts on the misfits that were left in their histories."""

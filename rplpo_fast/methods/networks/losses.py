@@ -39,7 +39,7 @@ def routed(model: EncoderTransition, batch: Batch, pde: PDELoss, with_data: bool
     # The cut here keeps the transition's PDE loss from the encoder.
     start = before.detach().requires_grad_()
     after = model.advance(start, batch.now)
-    data = _data_loss(model, model.sensors.sample(after), batch)
+    data = _data_loss(model, model.read(after), batch)
     pdes = {
         "encoder_pde": pde.trajectory(states, **model.clock(batch.times[:, 0])),
         "transition_pde": _step_pde(pde, start, after, model.clock(batch.now)),
@@ -68,7 +68,7 @@ def on_lattice(model: StepModel, values: Tensor) -> Tensor:
 
 
 def _on_known_values(model: StepModel, batch: Batch, before: Tensor, after: Tensor) -> Losses:
-    data = _data_loss(model, model.sensors.sample(after), batch)
+    data = _data_loss(model, model.read(after), batch)
     labels = _label_loss(batch, before)
     return {"loss": sum(labels.values(), data), "data": data, **labels}
 

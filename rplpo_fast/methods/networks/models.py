@@ -1,5 +1,6 @@
 """Networks that forecast a step at a time."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import torch
@@ -7,7 +8,8 @@ from torch import Tensor, nn
 
 from rplpo_fast.evaluation.forecaster import Forecaster, Prediction
 from rplpo_fast.methods.networks.drive import Drive
-from rplpo_fast.models import FNO, TransformerEncoder, UNetEncoder
+from rplpo_fast.methods.networks.gaps import Gaps
+from rplpo_fast.models import FNO, LocalFNO, PatchEncoder, TransformerEncoder, UNetEncoder
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.sensing.interpolation import fill_gaps, spline
 from rplpo_fast.sensing.sensors import Sensors
@@ -34,10 +36,13 @@ class StepModel(Forecaster):
 
     def fit_scales(self, readings: Tensor) -> None:
         """Learn from standardised readings which fields are measured, and how fast they change."""
+        self.fit_change(readings)
+        self.measured.copy_(~readings.isnan().all((0, 1, 3))[:, None])
+
+    def fit_change(self, readings: Tensor) -> None:
         change = readings.diff(dim=1).square().nanmean((0, 1, 3)).sqrt()
         change = change.nan_to_num(change.nanmean().nan_to_num(1).item())
         self.change.copy_(change.clamp(min=LEAST_CHANGE))
-        self.measured.copy_(~readings.isnan().all((0, 1, 3))[:, None])
 
     def encode(self, history: Tensor) -> Tensor:
         """The full state at the history's last frame."""
@@ -87,6 +92,8 @@ class EncoderTransition(StepModel):
     with gaps filled, to a state (batch, field, x, y). `transition` maps a state to its change.
     """
 
+    of_the_layout: tuple[str, ...] = ("encoder.interpolation.",)  # how those weights' names begin
+
     def __init__(
         self,
         sensors: Sensors,
@@ -97,7 +104,7 @@ class EncoderTransition(StepModel):
     ) -> None:
         super().__init__(sensors, solver, settings)
         self.encoder = encoder or _make_encoder(self)
-        self.transition = transition or _make_fno(self, len(solver.fields), solver.grid.shape)
+        self.transition = transition or _make_transition(self)
 
     def encode(self, history: Tensor) -> Tensor:
         return self.sensors.overwrite(self.encoder(fill_gaps(history)), history[:, -1])
@@ -110,7 +117,11 @@ class EncoderTransition(StepModel):
 
     def step(self, history: Tensor, state: Tensor, now: Tensor) -> tuple[Tensor, Tensor]:
         after = self.advance(state, now)
-        return self.sensors.sample(after), after
+        return self.read(after), after
+
+    def read(self, states: Tensor) -> Tensor:
+        """What the sensors would read from standardised states."""
+        return self.sensors.sample(states)
 
     def with_sensors(self, sensors: Sensors) -> Self:
         if not isinstance(self.encoder, TransformerEncoder):
@@ -118,11 +129,81 @@ class EncoderTransition(StepModel):
         if not sensors.lie_on(self.solver.grid):
             raise ValueError(f"the sensors must be on the model's {self.sensors.grid}")
         moved = type(self)(sensors, self.solver, self.settings, transition=self.transition)
-        layout = moved.encoder.get_submodule("interpolation")
-        moved.load_state_dict(
-            self.state_dict() | layout.state_dict(prefix="encoder.interpolation.")
-        )
+        layout = {k: v for k, v in moved.state_dict().items() if k.startswith(self.of_the_layout)}
+        moved.load_state_dict(self.state_dict() | layout)
         return moved.to(self.mean.device).eval()
+
+
+class TaughtModel(EncoderTransition):
+    """Encodes a history once, and advances that state for the whole forecast.
+
+    Its states are physical, so nothing is gained by reading the sensors and encoding again.
+
+    Attributes:
+        taught: whether the solver did teach it. If not, it works as the paper's model does.
+        built_in: whether both networks are ours, which are known to bear half precision.
+        present: the (field, sensor) that training had any reading of.
+        exact: the fields whose readings have so little noise that they are written into the state.
+        offset: what each (field, sensor) reads above the state.
+    """
+
+    of_the_layout = (*EncoderTransition.of_the_layout, "gaps.", "present", "offset")
+    expects_gaps = False  # in training; without any, a step need not wait for the GPU to look
+    present: Tensor
+    exact: Tensor
+    offset: Tensor
+
+    def __init__(self, sensors: Sensors, solver: Solver, settings: Any, **parts: Any) -> None:
+        super().__init__(sensors, solver, settings, **parts)
+        shape = len(solver.fields), len(sensors)
+        self.taught, self.built_in = False, not parts
+        self.gaps = Gaps((self.history, *shape))
+        self.register_buffer("present", torch.ones(shape, dtype=torch.bool))
+        self.register_buffer("exact", torch.ones_like(self.measured))
+        self.register_buffer("offset", torch.zeros(shape))
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.taught)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.taught = bool(state)
+
+    def fit_scales(self, readings: Tensor) -> None:
+        super().fit_scales(readings)
+        self.present.copy_(~readings.isnan().all((0, 1)))
+
+    def present_only(self, history: Tensor) -> Tensor:
+        """0 for what is never measured, so that NaN marks only gaps."""
+        return history.where(self.present & self.measured, 0)
+
+    def filled(self, history: Tensor) -> Tensor:
+        history = self.present_only(history)
+        return history if self.training and not self.expects_gaps else self.gaps(history)
+
+    def encode(self, history: Tensor) -> Tensor:
+        if not self.taught:
+            return super().encode(history)
+        latest = (history[:, -1] - self.offset).where(self.exact, torch.nan)
+        return self.sensors.overwrite(self.encoder(self.filled(history)), latest)
+
+    def read(self, states: Tensor) -> Tensor:
+        return super().read(states) + self.offset
+
+    def predict(self, history: Tensor, steps: int, t0: Tensor) -> Prediction:
+        if not self.taught:
+            return super().predict(history, steps, t0)
+        states = torch.stack(list(self._states(history, steps, t0)), 1)
+        return Prediction(self.read(states[:, 1:]), states)
+
+    def predict_readings(self, history: Tensor, steps: int, t0: Tensor) -> Tensor:
+        if not self.taught:
+            return super().predict_readings(history, steps, t0)
+        return torch.stack(list(map(self.read, self._states(history, steps, t0))), 1)[:, 1:]
+
+    def _states(self, history: Tensor, steps: int, t0: Tensor) -> Iterator[Tensor]:
+        yield (state := self.encode(self._as_measured(history)))
+        for step in range(steps):
+            yield (state := self.advance(state, self._now(t0, step)))
 
 
 class LatticeFno(StepModel):
@@ -134,7 +215,9 @@ class LatticeFno(StepModel):
         super().__init__(sensors, solver, settings)
         self.lattice = lattice_of(self)
         inputs = self.history * len(solver.fields)
-        self.transition = transition or _make_fno(self, inputs, self.lattice)
+        self.transition = transition or FNO(
+            inputs, len(solver.fields), self.lattice, **_fno_options(self)
+        )
 
     def next_readings(self, history: Tensor, now: Tensor) -> Tensor:
         history = fill_gaps(history)
@@ -160,10 +243,16 @@ def lattice_of(model: StepModel) -> tuple[int, ...]:
     return model.sensors.lattice
 
 
-def _make_fno(model: StepModel, inputs: int, shape: tuple[int, ...]) -> FNO:
-    solver, settings = model.solver, model.settings
-    edges = {"periodic": solver.grid.periodic, "padding": settings.padding}
-    return FNO(inputs, len(solver.fields), shape, **edges, **settings.fno_sizes())
+def _fno_options(model: StepModel) -> dict[str, Any]:
+    edges = {"periodic": model.solver.grid.periodic, "padding": model.settings.padding}
+    return edges | model.settings.fno_sizes()
+
+
+def _make_transition(model: StepModel) -> nn.Module:
+    fields, shape = len(model.solver.fields), model.solver.grid.shape
+    if local_width := model.settings.local_width:
+        return LocalFNO(fields, shape, local_width=local_width, **_fno_options(model))
+    return FNO(fields, fields, shape, **_fno_options(model))
 
 
 def _make_encoder(model: StepModel) -> nn.Module:
@@ -173,5 +262,8 @@ def _make_encoder(model: StepModel) -> nn.Module:
     if settings.encoder == "transformer":
         kind = TransformerEncoder
         options = {"width": 4 * settings.channels, "layers": 2 * settings.blocks}
+    if settings.encoder == "patches":
+        kind = PatchEncoder
+        options = {"width": 4 * settings.channels, "blocks": 2 * settings.blocks}
     problem = len(model.solver.fields), model.history, grid.shape, model.sensors.places
     return kind(*problem, periodic=grid.periodic, dropout=settings.dropout, **options)

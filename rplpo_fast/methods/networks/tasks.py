@@ -45,16 +45,17 @@ class StepTask(Task):
     def with_pde(self, equation: Equation | None = None, grid: Grid | None = None) -> "StepTask":
         """Add a PDE loss that takes standardised states, and its residual in physical units."""
         model, solver = self.model, self.model.solver
-        scales = {"change": model.std * model.change, "deviation": model.std, "none": model.std**0}
-        units = {
-            "mean": model.mean,
-            "std": model.std,
-            "scale": scales[self.settings.residual_scale],
-        }
+        units = {"mean": model.mean, "std": model.std, "scale": self.residual_scale()}
         options = solver.options | {name: value.tolist() for name, value in units.items()}
         options["substeps"] = self.data.substeps(model)
         self.pde = PDELoss(equation or solver.equation, grid or solver.grid, solver.dt, **options)
         return self
+
+    def residual_scale(self) -> Tensor:
+        """What divides each field's physical residual."""
+        std = self.model.std
+        scales = {"change": std * self.model.change, "deviation": std, "none": std**0}
+        return scales[self.settings.residual_scale]
 
     def stage(self, epoch: int) -> Stage:
         epoch %= sum(phase.epochs for phase in self.phases)
@@ -73,6 +74,11 @@ class StepTask(Task):
 
 
 def rplpo(model: EncoderTransition, data: SensorData) -> StepTask:
+    """The paper's algorithm."""
+    return StepTask(model, data, *papers_phases(model, data)).with_pde()
+
+
+def papers_phases(model: EncoderTransition, data: SensorData) -> list[Phase]:
     """Base training and, where there are unlabelled data, the two stages of fine-tuning in turn."""
     settings, pairs = model.settings, _labelled(model, data)
     phases = [Phase(losses.routed, pairs, epochs=settings.base_epochs)]
@@ -82,7 +88,7 @@ def rplpo(model: EncoderTransition, data: SensorData) -> StepTask:
             Phase(losses.unlabelled, more, "transition", settings.transition_epochs, model.encoder),
             Phase(losses.supervised, pairs, "encoder", settings.encoder_epochs, model.transition),
         ]
-    return StepTask(model, data, *phases).with_pde()
+    return phases
 
 
 def pidl(model: EncoderTransition, data: SensorData) -> StepTask:

@@ -1,14 +1,19 @@
 """Training the PINO: an FNO whose loss also holds the equations and the walls."""
 
+from contextlib import suppress
+
 import torch
 from torch import Tensor
 
 from rplpo_fast.data.dataset import Dataset
+from rplpo_fast.data.derived_solvers import changed
 from rplpo_fast.data.seeds import seeded
 from rplpo_fast.methods.memory import check_memory
 from rplpo_fast.methods.pino.model import BasinOperator
 from rplpo_fast.methods.pino.scores import change_errors, crank_nicolson_loss, scenarios
 from rplpo_fast.methods.settings import PinoSettings
+from rplpo_fast.nn.loss import PDELoss
+from rplpo_fast.nn.solver import Solver
 from rplpo_fast.nn.wall_loss import wall_loss
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.training.task import Arrays, Losses, Stage, Task
@@ -42,19 +47,25 @@ class PinoTask(Task):
         )
         super().__init__(model, data)
         self.samples = samples
-        self.pde = crank_nicolson_loss(model.solver, model.change_scale / model.steps)  # dt s / T
+        scale = model.change_scale / model.steps  # dt s / T
+        if settings.residual == "source":
+            self.pde = crank_nicolson_loss(model.solver, scale)
+        else:
+            self.pde = closest_loss(model.solver, scale, frames, beds)
         self.discharge_scale = float(model.change_scale[1:].mean())
 
     def stage(self, epoch: int) -> Stage:
         return Stage("base", self.samples, self.settings.batch_size, self.losses)
 
     def losses(self, index: Tensor, progress: Tensor) -> Losses:
-        """The losses on the labelled scenarios `index` and as many unlabelled ones."""
+        """The losses on the labelled scenarios `index` and some unlabelled ones."""
         given, index = self.data, index % len(self.data.frames)
         frames, beds = self._augmented(given.frames[index], given.beds[index])
         starts, weight = frames[:, 0], self.settings.physics_weight
         if weight and len(given.unlabelled_beds):
-            picks = torch.randint_like(index, len(given.unlabelled_beds))
+            picks = torch.randint_like(
+                index.repeat(self.settings.unlabelled_ratio), len(given.unlabelled_beds)
+            )
             more = self._augmented(given.unlabelled_starts[picks], given.unlabelled_beds[picks])
             starts, beds = torch.cat([starts, more[0][:, 0]]), torch.cat([beds, more[1]])
         predicted = self.model(starts, beds)
@@ -76,6 +87,23 @@ class PinoTask(Task):
         if not self.settings.augment:
             return frames, beds
         return apply_symmetries(frames, beds, torch.rand(len(beds), 3, device=beds.device) < 0.5)
+
+
+def closest_loss(solver: Solver, scale: Tensor, frames: Tensor, beds: Tensor) -> PDELoss:
+    """The residual of the solver's own step, at its order or the fourth: whichever labels obey.
+
+    The PDE loss leads the network to its own solution, and so can be no better than that is.
+    Labels from a finer grid are far closer to the fourth order's.
+    """
+    given = solver.equation, solver.grid, solver.dt
+    losses = []
+    for order in dict.fromkeys([solver.order, 4]):
+        with suppress(ValueError):  # an equation or a grid that has no fourth order
+            stepper = changed(solver, order=order)
+            substeps = stepper.stable_substeps(frames[:, 0], bed=beds)
+            options = stepper.options | {"substeps": substeps, "scale": scale.tolist()}
+            losses.append(PDELoss(*given, **options))
+    return min(losses, key=lambda loss: float(loss.trajectory(frames, bed=beds)))
 
 
 def apply_symmetries(frames: Tensor, beds: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,186 @@
+"""RPLPO's default training, in which the solver teaches."""
+
+import logging
+import math
+
+import pytest
+import torch
+from test_driven import FRAMES, drives, future
+from test_driven import arguments as driven_arguments
+from torch import nn
+from training_cases import (
+    GRID,
+    SENSORS,
+    TAUGHT,
+    assert_same_weights,
+    tiny,
+    wave_readings,
+    wave_solver,
+    wave_states,
+)
+
+import rplpo_fast as rf
+from rplpo_fast.methods.catalogue import make_task
+from rplpo_fast.methods.networks import teacher
+from rplpo_fast.methods.networks.gaps import Gaps
+from rplpo_fast.methods.settings import method_settings
+from rplpo_fast.sensing.interpolation import fill_gaps
+from rplpo_fast.training import loop
+from rplpo_fast.training.run_folder import RunFolder, read_metrics
+
+SPARSE = rf.Sensors.regular(GRID, 4)
+STAGES = {"epochs": 5, "taught_share": 0.4, "base_epochs": 1}
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(teacher, "SEARCH", {"rank": 48, "pieces": 8, "iterations": 16})
+    monkeypatch.setattr(teacher, "EXAMPLES", 8)
+    monkeypatch.setattr(RunFolder, "save_curves", lambda *_: None)
+
+
+def taught(**changes):
+    return tiny(**{"algorithm": "taught", "readings": wave_readings(12), **changes})
+
+
+def sparse(states, sensors=SPARSE, **changes):
+    """Enough teaching to be judged by, from nine sensors."""
+    more = {"epochs": 1, "lessons": 30, "batch_size": 16, "teacher_epochs": 2}
+    return taught(readings=sensors(states), sensors=sensors, **more | changes)
+
+
+def scores(model, observed=SPARSE):
+    states = wave_states(6, seed=3)
+    return rf.evaluate(model, rf.Observed(observed(states), states=states))
+
+
+def test_readings_alone_teach_the_state_between_the_sensors(tmp_path):
+    model = rf.fit(**sparse(wave_states(12)), folder=tmp_path)
+    found = scores(model)
+    assert found["model"]["epsilon"] < 0.5 * found["spline"]["epsilon"]
+    assert found["model"]["step_4"] < 0.8 * found["persistence"]["step_4"]
+    history = SPARSE(wave_states()[:2, :4])
+    readings, states = rf.load(tmp_path).forecast_with_states(history, 3)
+    assert torch.equal(readings, model.forecast(history, 3))
+    torch.testing.assert_close(SPARSE(states[:, 1:]), readings)
+    history[0, 2, 0, 4] = history[1, :, :, 1] = math.nan
+    assert (model.reconstruct(history) - states[:, 0])[:, 0].std() < 0.5 * states[:, 0, 0].std()
+
+
+def test_an_unmeasured_field_is_recovered_from_scattered_sensors_with_gaps():
+    sensors = rf.Sensors.at(GRID, torch.rand(20, 2), observed=[True, False])
+    options = sparse(wave_states(12), sensors)
+    options["readings"][torch.rand_like(options["readings"]) < 0.1] = math.nan
+    truth = wave_states(6, seed=3)
+    state = rf.fit(**options).reconstruct(sensors(truth[:, :4]))
+    assert (state - truth[:, 3])[:, 1].norm() < 0.6 * truth[:, 3, 1].norm()
+
+
+def test_noise_is_found_and_is_not_written_into_the_state():
+    clean = wave_readings(12)
+    noisy = clean + 0.1 * clean.std((0, 1, 3))[:, None] * torch.randn_like(clean)
+    task = make_task(**taught(readings=noisy, epochs=1, lessons=60, teacher_epochs=2))
+    loop.train(task)
+    assert task.teacher.noise.tolist() == pytest.approx([0.1, 0.1], rel=0.25)
+    estimate = SENSORS(task.model.reconstruct(noisy[:, :4]))
+    assert (estimate - clean[:, 3]).norm() < 0.8 * (noisy - clean)[:, 3].norm()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_white_noise_is_told_from_any_smooth_signal(seed):
+    torch.manual_seed(seed)
+    signal = (torch.rand(40, 1, 2, 9) * 0.4 * torch.arange(14.0)[:, None, None]).sin()
+    sizes = 10 ** (-2 * torch.rand(2))
+    readings = signal + sizes[:, None] * torch.randn_like(signal)
+    readings[torch.rand_like(readings) < 0.05] = math.nan
+    torch.testing.assert_close(teacher.white_noise(readings), sizes, rtol=0.15, atol=0)
+
+
+def test_a_wrong_equation_steps_aside(caplog, tmp_path):
+    options = taught(solver=wave_solver(c=0.1), folder=tmp_path)
+    with caplog.at_level(logging.WARNING):
+        rf.fit(**options)
+    assert "cannot teach" in caplog.text and "unexplained" in caplog.text
+    rf.fit(**options | {"epochs": 3}, resume=True)
+    assert [row["stage"] for row in read_metrics(tmp_path)["epochs"]] == ["base"] * 3
+    model, history = rf.load(tmp_path), wave_readings()[:2, :4]
+    both = model.forecast(history, 2)
+    again = model.forecast(torch.cat([history[:, 1:], both[:, :1]], 1))
+    torch.testing.assert_close(again, both[:, 1:], rtol=1e-4, atol=1e-4)
+
+
+def test_a_killed_run_resumes_to_the_same_result(tmp_path, monkeypatch):
+    """With a field of coefficients, which the teacher must learn again from the first guess."""
+    monkeypatch.setattr(loop, "SAVING_SHARE", math.inf)
+
+    def options():
+        speed = nn.Parameter(torch.full(GRID.shape, 0.95))
+        more = wave_readings(2, 5, seed=1)
+        return taught(solver=wave_solver(speed), unlabelled=more, validation=None, **STAGES)
+
+    task = make_task(**options())
+    stage = task.stage
+    task.stage = lambda epoch: stage(epoch) if epoch < 1 else 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        loop.train(task, tmp_path)
+    resumed = rf.fit(**options(), folder=tmp_path, resume=True)
+    assert_same_weights(resumed, rf.fit(**options()), rtol=0, atol=0, equal_nan=True)
+    assert resumed.solver.equation.coefficients["c"].mean() > 0.96
+    stages = [row["stage"] for row in read_metrics(tmp_path)["epochs"]]
+    assert stages == ["taught", "taught", "base", "transition", "encoder"]
+
+
+def test_one_long_driven_record_teaches():
+    options = driven_arguments("rplpo", algorithm="taught", **TAUGHT)
+    assert options["readings"].shape[:2] == (1, FRAMES)
+    found = rf.evaluate((model := rf.fit(**options)).driven_by(**drives()), future())
+    assert model.taught
+    assert found["model"]["epsilon"] < 0.5 * found["kriging"]["epsilon"]
+
+
+def test_other_networks_are_taught_too():
+    model = rf.fit(**taught(encoder="transformer", transition=nn.Conv2d(2, 2, 1), epochs=1))
+    assert model.taught
+    history = wave_states()[:2, :4]
+    estimate = model.with_sensors(others := rf.Sensors.random(GRID, 60)).reconstruct(
+        others(history)
+    )
+    assert (estimate - history[:, -1])[:, 0].std() < 0.5 * history[:, -1, 0].std()
+
+
+@pytest.mark.filterwarnings("error")  # such as that a GPU's step could not be captured
+@pytest.mark.parametrize("lost", [0.0, 0.1])
+def test_teaching_on_the_fused_kernels(device, lost):
+    if lost and device.type == "cpu":
+        pytest.skip("only a GPU treats gaps differently")
+    given = sparse(wave_states(12), solver=wave_solver(backend="auto"), device=str(device))
+    given["readings"][torch.rand_like(given["readings"]) < lost] = math.nan
+    model = rf.fit(**given | STAGES | {"lessons": 8}, unlabelled=given["readings"][:2])
+    assert model.taught and model.mean.device.type == device.type
+    found = scores(model)
+    assert found["model"]["epsilon"] < 0.7 * found["spline"]["epsilon"]
+
+
+def test_one_setting_gives_the_papers_networks_and_schedule():
+    paper, ablation = method_settings("rplpo", algorithm="paper"), method_settings("fno-star")
+    assert vars(ablation).items() <= vars(paper).items()
+    assert (paper.gamma, paper.residual_scale, paper.base_epochs) == (0.1, "none", 100)
+    assert (paper.encoder, paper.local_width, paper.optimizer) == ("unet", 0, "adam")
+
+
+def test_gaps_get_the_gaussians_conditional_mean():
+    shape, mixing = (3, 2, 4), torch.randn(24, 24, dtype=torch.float64)
+    histories = (1 + torch.randn(500, 24, dtype=torch.float64) @ mixing).view(-1, *shape)
+    gaps = Gaps(shape).double()
+    gaps.fit(histories)
+    lost = torch.rand(5, 24) < torch.tensor([0, 0.1, 0.5, 0.9, 1])[:, None]
+    rows, covariance = histories.flatten(1), histories.flatten(1).T.cov(correction=0)
+    filled = gaps(rows[:5].masked_fill(lost, math.nan).view(-1, *shape)).flatten(1)
+    for row, gap, found in zip(rows - rows.mean(0), lost, filled - rows.mean(0), strict=False):
+        row[gap] = covariance[gap][:, ~gap] @ covariance[~gap][:, ~gap].inverse() @ row[~gap]
+        torch.testing.assert_close(found, row, rtol=0, atol=1e-3)
+
+
+def test_a_history_too_large_for_a_covariance_is_filled_along_time():
+    history = torch.randn(2, 3, 1, 2000).masked_fill(torch.rand(2, 3, 1, 2000) < 0.1, math.nan)
+    assert torch.equal(Gaps((3, 1, 2000))(history), fill_gaps(history))
