@@ -15,7 +15,7 @@ from rplpo_fast.methods.settings import (
     Ensemble,
     Fno,
     FnoSettings,
-    Teaching,
+    RplpoSettings,
 )
 from rplpo_fast.training.processes import choose_device
 
@@ -65,6 +65,6 @@ def least_bytes(settings: Any, shape: tuple[int, ...], fields: int, samples: int
         weights += 36 * settings.blocks * settings.channels**2
         if settings.encoder == "unet":
             for_each_cell += 24 * batch * settings.channels * settings.blocks
-    if isinstance(settings, Teaching) and settings.algorithm == "taught":  # the teacher's fits
+    if isinstance(settings, RplpoSettings) and settings.algorithm == "taught":  # the teacher's fits
         for_each_cell += 3 * fields * (settings.history + 1) * min(TEACHERS_FITS, samples)
     return 4 * (for_each_cell * math.prod(shape) + 4 * weights)

@@ -104,7 +104,8 @@ class PatchEncoder(nn.Module):
         Without this the encoder starts from kriging alone. Above 4,096 readings in a history, or
         2²⁵ weights, there is no linear map, and only the mean state and the scales are fitted.
         """
-        count, gram, moments, squares = 0, 0, 0, 0
+        count = 0
+        gram = moments = squares = self.usual.new_zeros((), dtype=torch.float64)
         for readings, states in batches:
             if not count:
                 self._fit_scales(readings, states)

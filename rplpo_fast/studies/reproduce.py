@@ -47,7 +47,7 @@ PINO_TABLES: dict[str, Variants] = {
 }
 WEIGHTS: Variants = {
     f"λ = {weight:g}": {"physics_weight": weight, "unlabelled": 0}
-    for weight in (0.0, 0.003, 0.03, 0.3, 1.0, 2.0, 3.0, 10.0)
+    for weight in (0.0, 0.03, 0.3, 1.0, 3.0, 6.0, 20.0)
 }
 
 

@@ -94,7 +94,7 @@ class Lessons(nn.Module):
             "next_readings": self._error_at_the_sensors(estimate, trajectory, end),
             "transition": transition,
         }
-        return {"loss": sum(losses.values()), **losses}
+        return {"loss": torch.stack([*losses.values()]).sum(), **losses}
 
     def _places(self, index: Tensor) -> tuple[Tensor, Tensor]:
         """The trajectory of each numbered history, and its last frame."""

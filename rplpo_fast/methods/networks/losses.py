@@ -67,7 +67,9 @@ def on_lattice(model: StepModel, values: Tensor) -> Tensor:
     return model.sensors.sample(values).unflatten(-1, lattice_of(model))
 
 
-def _on_known_values(model: StepModel, batch: Batch, before: Tensor, after: Tensor) -> Losses:
+def _on_known_values(
+    model: EncoderTransition, batch: Batch, before: Tensor, after: Tensor
+) -> Losses:
     data = _data_loss(model, model.read(after), batch)
     labels = _label_loss(batch, before)
     return {"loss": sum(labels.values(), data), "data": data, **labels}

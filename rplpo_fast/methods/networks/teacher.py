@@ -65,7 +65,7 @@ class Teacher:
         given = student.settings
         shared = {name: getattr(given, name) for name in ("history", "seed", "device")}
         settings = AssimilationSettings.create(
-            epochs=given.teacher_epochs, window=LONGEST_WINDOW, **shared, **SEARCH
+            "full", epochs=given.teacher_epochs, window=LONGEST_WINDOW, **shared, **SEARCH
         )
         # Its own copy of any unknown coefficients, which a checkpoint would move.
         solver = copy.deepcopy(student.solver) if student.unknowns() else student.solver
@@ -98,7 +98,7 @@ class Teacher:
         left = _variance_in_time(readings - fitted) - white.nan_to_num().square()
         if (share := float(left.nansum() / _variance_in_time(readings).nansum())) > UNEXPLAINED:
             raise CannotTeach(
-                f"the equation leaves {share:.0%} of the readings' changes unexplained"
+                f"the equation leaves {min(share, 1):.0%} of the readings' changes unexplained"
             )
 
     def equation(self, given: Equation) -> Equation:

@@ -1,6 +1,7 @@
 """Training the PINO: an FNO whose loss also holds the equations and the walls."""
 
 from contextlib import suppress
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -101,7 +102,7 @@ def closest_loss(solver: Solver, scale: Tensor, frames: Tensor, beds: Tensor) ->
         with suppress(ValueError):  # an equation or a grid that has no fourth order
             stepper = changed(solver, order=order)
             substeps = stepper.stable_substeps(frames[:, 0], bed=beds)
-            options = stepper.options | {"substeps": substeps, "scale": scale.tolist()}
+            options: Any = stepper.options | {"substeps": substeps, "scale": scale.tolist()}
             losses.append(PDELoss(*given, **options))
     return min(losses, key=lambda loss: float(loss.trajectory(frames, bed=beds)))
 
