@@ -99,6 +99,14 @@ def masked():
     return rf.PDELoss(BURGERS, PLANE, **CHEAP), loss, lambda: [state(), state(), noise(1)[0]]
 
 
+def without_autograd():
+    def gradient(loss_fn, before, after):
+        loss, gradients = loss_fn.value_and_grad(before, after)
+        return loss * gradients["before"]
+
+    return rf.PDELoss(BURGERS, PLANE, **CHEAP), gradient, lambda: [state(), state()]
+
+
 def steady():
     loss_fn = rf.SteadyLoss(BURGERS, rf.Grid(SHAPE, 1.0, "interior"), order=2)
     return loss_fn, call, lambda: [state()]
@@ -116,7 +124,7 @@ def ensemble():
 
 FEATURES = [
     *(spectral, exponential, boundaries, time_and_series, learned_series),
-    *(flood, gauges, masked, steady, ensemble),
+    *(flood, gauges, masked, without_autograd, steady, ensemble),
 ]
 
 

@@ -190,7 +190,7 @@ def test_strips_know_where_they_lie(ends, points, in_strips, device):
         x, y = rf.coordinates()
         return rf.laplacian(u) * (1 + y) + rf.sin(x) * u * rf.dx(rf.dy(u))
 
-    sides = {"x": ends, "y": (rf.Dirichlet(noise(TALL.shape[0])), rf.Dirichlet(ramp))}
+    sides = {"x": ends, "y": (rf.Dirichlet(noise(TALL.shape[0])), rf.Neumann(ramp))}
     strips, grid = in_strips(34), rf.Grid(TALL.shape, TALL.extent, sides, points=points)
     options = {"dt": 1e-3, "scheme": "rk2", "order": 2, "substeps": 1}
     fused, plain = (rf.Solver(heated, grid, backend=b, **options) for b in ("triton", "torch"))
