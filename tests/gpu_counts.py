@@ -48,14 +48,15 @@ def rehearsal(architecture=90):
 
     class Noting(launcher.Interpreted):
         def __init__(self, entries, types, device):
-            self.given = SimpleNamespace(scratch=torch.empty(0))
+            super().__init__(entries, types, device)
+            self.given.scratch = torch.empty(0)
             self.start = SimpleNamespace(
                 **{k: partial(self.note, k, e) for k, e in entries.items()}
             )
 
-        def set_tensors(self, names, tensors):
-            super().set_tensors(names, tensors)
-            if "totals" in names:  # so that the choice of substeps sees a calm state
+        def set_tensors(self, tensors):
+            super().set_tensors(tensors)
+            if "totals" in self.pointers:  # so that the choice of substeps sees a calm state
                 self.given.totals.numpy().fill(0)
 
         def note(self, name, entry):

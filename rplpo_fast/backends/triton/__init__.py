@@ -56,21 +56,19 @@ class Kernel(common.Kernel):
         ndim, layout = len(program.shape), source.layout
         strides = {name: array_strides(launch.arrays[name], ndim) for name in program.arrays}
         setup = {p.name for p in places(program.setup) if isinstance(p, Array)}
-        self.setup_varies = any(any(strides[name][:2]) for name in setup)
+        varies = any(any(strides[name][:2]) for name in setup)
 
         own = layout.volume * program.scratch_fields(launch.substeps)
         check_scratch(own * state.element_size(), launch.substeps)
-        self.shared = 0 if form.small or self.setup_varies else layout.volume * len(layout.fixed)
+        self.shared = 0 if form.small or varies else layout.volume * len(layout.fixed)
         self.each = own - self.shared
-        self.chunk = forms.chunk(source, self.samples, self.each, self.shared)
-        self.scratch_size = self.shared + self.chunk * self.each + gathering.COUNTER_ROOM
+        self.chunks = forms.chunks(source, self.samples, self.each, self.shared, varies)
+        self.scratch_size = self.shared + self.chunks[0].count * self.each + gathering.COUNTER_ROOM
         self.totals_shape = self.samples, source.parts, program.totals
         self.parts = self.samples * source.parts
         self.gathers = self.parts <= gathering.MOST_ROUNDS * source.threads
 
         self.launcher = compiler.Launcher(compiled.entries, source.parameters(), state.device)
-        self.sum_names = gathering.sum_names(program)
-        self.names = ["scratch", "totals", *self.sum_names, *program.arrays]
         self.numbers: Sequence[float] | None = None  # those that the launcher has
         given, self.counts = self.launcher.given, (launch.frames, launch.substeps)
         given.times, (given.frames, given.substeps) = launch.times, self.counts
@@ -90,13 +88,16 @@ class Kernel(common.Kernel):
         if not self.gathers:
             return super().overall(arrays, numbers)
         state = arrays["before"]
-        totals, sums = self._empty_totals(state), [state.new_empty(()) for _ in self.sum_names]
+        totals, sums = (
+            self._empty_totals(state),
+            [state.new_empty(()) for _ in range(self.program.sums)],
+        )
         self.launcher.run(self._launch, arrays, numbers, totals, sums)
         return sums, self.peaks(totals)
 
     def _empty_totals(self, like: Tensor) -> Tensor:
         """In the small-grid form each block clears its own."""
-        return (like.new_empty if self.small else like.new_zeros)(self.totals_shape)
+        return (like.new_empty if self.small else like.new_zeros)(*self.totals_shape)
 
     def _launch(
         self,
@@ -106,24 +107,22 @@ class Kernel(common.Kernel):
         sums: list[Tensor],
     ) -> None:
         """It also fills in `sums`, if there are any."""
-        compiled, launcher, given = self.compiled, self.launcher, self.launcher.given
+        program, launcher, given = self.program, self.launcher, self.launcher.given
         scratch, gathered = totals.new_empty(self.scratch_size), self.parts if sums else 0
         # The scratch stands in for what is not used, which must have an address.
-        own = scratch, totals if self.program.totals else scratch
-        tensors = [*own, *(sums or [scratch] * self.program.sums)]
-        launcher.set_tensors(self.names, tensors + [arrays[name] for name in self.program.arrays])
+        own = scratch, totals if program.totals else scratch, *(sums or [scratch] * program.sums)
+        launcher.set_tensors((*own, *map(arrays.__getitem__, program.arrays)))
         if numbers != self.numbers:
             self._set_numbers(tuple(numbers))
-        where = launcher.start, given, scratch, self.each
+        where = launcher.start, given, scratch, self.each, *self.counts
         for given.top, given.low, given.high in self.strips:
-            for first in range(0, self.samples, self.chunk):
-                given.first, count = first, min(self.chunk, self.samples - first)
-                given.gathered = gathered if first + count == self.samples else 0
-                if self.setup_varies or first == 0:  # else the scratch keeps an earlier chunk's
-                    launcher.set_count(prepared := 1 if self.shared else count)
-                    compiled.setup(*where, prepared, *self.counts)
+            for given.first, count, prepared, last in self.chunks:
+                given.gathered = gathered * last
+                if prepared:
+                    launcher.set_count(prepared)
+                    self.compiled.setup(*where, prepared)
                 launcher.set_count(count)
-                compiled.launch(*where, count, *self.counts)
+                self.compiled.launch(*where, count)
         if gathered and not self.small:
             launcher.set_count(1)
             launcher.start.gather()
@@ -154,7 +153,7 @@ class _Compiled:
             widths = layout.stored(statement.widths)
             geometry = layout.shape, layout.strides, layout.origin, layout.volume
             names[name] = extension.ghost_update(statement, widths, *geometry, form.bits // 8)
-        self.setup, self.launch = names["setup"], names["launch"]
+        self.setup, self.launch = names.get("setup"), names["launch"]
         self.uniforms = lru_cache(maxsize=64)(self._uniforms)
 
     def _uniforms(self, numbers: tuple[float, ...]) -> list[tuple[str, float]]:

@@ -31,7 +31,7 @@ HEADER = "import triton\nimport triton.language as tl\nfrom triton.language.extr
 BARRIER = "tl.debug_barrier()"
 COUNTERS = ["t = 0", "n = 0"]
 SAMPLE = ["local = tl.program_id(1).to(tl.int64)", "sample = first + tl.program_id(1)"]
-HOST = "start, given, memory, each, count, frames, substeps"
+HOST = "start, given, memory, each, frames, substeps, count"
 STACK_WORDS = 1000  # a stack of cells that computes no more than this keeps within its registers
 # A pass that reads no more words than this fits in 128 registers. In 64, common ones spill.
 WORDS_FOR_128_REGISTERS = 64
@@ -178,7 +178,7 @@ class SmallGrid(Source):
         signature = self.signature("\n".join(lines))
         del signature["t"], signature["n"]  # its own variables
         self.kernels["whole"] = signature, 1
-        host = {"setup": [], "launch": ["start.whole()"]}
+        host = {"launch": ["start.whole()"]}
         return self.module(host, _function("@triton.jit", "whole", signature, lines))
 
     def _threads(self) -> int:

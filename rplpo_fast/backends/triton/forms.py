@@ -2,6 +2,7 @@
 
 import math
 import os
+from typing import NamedTuple
 
 from rplpo_fast.backends import extension
 from rplpo_fast.backends.launch import Launch, array_strides, row_major
@@ -58,17 +59,30 @@ def source(program: Program, form: Form) -> Source:
     return (SmallGrid if form.small else LargeGrid)(without_copies(program, form.direct), form)
 
 
-def chunk(source: Source, samples: int, each: int, shared: int) -> int:
-    """How many samples, each with `each` numbers of scratch besides the `shared`, run at once.
+class Chunk(NamedTuple):
+    """Samples that have scratch at once."""
 
-    The chunks come out as even as they can.
+    first: int
+    count: int  # type: ignore[assignment]
+    prepared: int  # how many of them the host first runs the setup for
+    last: bool
+
+
+def chunks(source: Source, samples: int, each: int, shared: int, varies: bool) -> list[Chunk]:
+    """As even as they can be, if a sample has `each` numbers of scratch besides the `shared`.
+
+    Unless the setup `varies` with the sample, the scratch keeps the first chunk's.
     """
     itemsize = source.form.bits // 8
     most = min(MAX_CHUNK, MAX_CHUNK_BYTES // max(each * itemsize, 1))
     working = _working(source.program, source.layout, itemsize) - shared * itemsize
     if working and not source.form.small:
         most = min(most, (CHUNK_BYTES - shared * itemsize) // working)
-    return math.ceil(samples / math.ceil(samples / max(most, 1)))
+    size, found = math.ceil(samples / math.ceil(samples / max(most, 1))), []
+    for first in range(0, samples, size):
+        count, due = min(size, samples - first), not source.form.small and (varies or not first)
+        found.append(Chunk(first, count, due * (1 if shared else count), first + size >= samples))
+    return found
 
 
 def _working(program: Program, layout: Layout, itemsize: int) -> int:

@@ -47,6 +47,7 @@ class Interpreted:
         self, entries: Mapping[str, Entry], types: Mapping[str, str], device: torch.device
     ) -> None:
         self.given: Any = SimpleNamespace()
+        self.pointers = _pointers(types)
         self.start = SimpleNamespace(**{k: partial(self._start, *e) for k, e in entries.items()})
 
     def _start(self, kernel: Any, arguments: Sequence[str], tiles: int) -> None:
@@ -59,8 +60,9 @@ class Interpreted:
     def set_count(self, count: int) -> None:
         self.count = count
 
-    def set_tensors(self, names: Iterable[str], tensors: Iterable[Tensor]) -> None:
-        vars(self.given).update(zip(names, tensors, strict=True))
+    def set_tensors(self, tensors: Iterable[Tensor]) -> None:
+        """One for each pointer among the types, in their order."""
+        vars(self.given).update(zip(self.pointers, tensors, strict=True))
 
 
 class OnGpu:
@@ -75,6 +77,7 @@ class OnGpu:
     ) -> None:
         self.entries = entries  # a kernel is unloaded when it is freed
         self.given = _record(tuple(types.items()))()
+        self.pointers = (c_void_p * len(_pointers(types))).from_buffer(self.given)
         self.device, self.lock, self.answer = device.index, threading.Lock(), (c_void_p * 1)()
         self.context: int | None = -1  # the device's, once it has been seen
         configurations = np.zeros(len(entries), CONFIGURATION)
@@ -111,16 +114,20 @@ class OnGpu:
     def set_count(self, count: int) -> None:
         self.counts.fill(count)
 
-    def set_tensors(self, names: Iterable[str], tensors: Iterable[Tensor]) -> None:
-        given = self.given
-        for name, address in zip(names, addresses(tensors)):  # noqa: B905 (the keyword is slow)
-            setattr(given, name, address)
+    def set_tensors(self, tensors: Iterable[Tensor]) -> None:
+        self.pointers[:] = addresses(tensors)
+
+
+def _pointers(types: Mapping[str, str]) -> list[str]:
+    return [name for name, kind in types.items() if kind not in NUMBERS]
 
 
 @lru_cache(maxsize=512)
 def _record(types: tuple[tuple[str, str], ...]) -> type[ctypes.Structure]:
-    fields = [(name, NUMBERS.get(kind, c_void_p)) for name, kind in (*types, ("null", "*"))]
-    return type("Given", (ctypes.Structure,), {"_fields_": fields})
+    """The pointers come first, so that all can be set at once."""
+    pointers = [(name, c_void_p) for name in (*_pointers(dict(types)), "null")]
+    numbers = [(name, NUMBERS[kind]) for name, kind in types if kind in NUMBERS]
+    return type("Given", (ctypes.Structure,), {"_fields_": [*pointers, *numbers]})
 
 
 def _enter_primary_context(index: int) -> None:

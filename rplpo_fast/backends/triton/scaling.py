@@ -55,6 +55,6 @@ def scale(tensors: Sequence[Tensor], factor: Tensor) -> None:
 def _launch(launcher: Interpreted | OnGpu, a: Tensor, b: Tensor, seed: Tensor) -> None:
     given = launcher.given
     given.a_size, given.b_size = sizes = a.numel(), b.numel() * (b is not a)
-    launcher.set_tensors(("a", "b", "seed"), (a, b, seed))
+    launcher.set_tensors((a, b, seed))
     launcher.set_count(min(-(-max(sizes) // BLOCK), MOST_BLOCKS))
     launcher.start.scale()
