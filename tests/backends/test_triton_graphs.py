@@ -189,3 +189,16 @@ def test_a_cuda_graph_refuses_values_on_the_cpu_and_takes_them_on_the_gpu(name, 
     graph, end = captured(lambda: solver(start, **{name: moved}))
     graph.replay()
     assert_close(end, expected)
+
+
+def test_a_cuda_graph_refuses_a_tracker_and_leaves_it_sound():
+    solver = rf.Solver(BURGERS, RING, **CHEAP)
+    sensors = rf.Sensors.at(RING, [0.7, 2.9, 4.6])
+    readings = solver.rollout(state(shape=RING.shape, batch=1).float(), 5, sensors=sensors)
+    options = {"method": "ensemble", "members": 4, "epochs": 1, "device": "cpu"}
+    model = rf.fit(readings, sensors, solver, **options).cuda()
+    tracker, twin = model.track(), model.track()
+    with pytest.raises(RuntimeError, match=r"tracker.*CUDA graph.*outside the capture"):
+        captured(lambda: tracker.update(readings[0, 0]))
+    twin.update(readings[0, 0])
+    assert_close(tracker.update(readings[0, 1]).mean, twin.update(readings[0, 1]).mean)

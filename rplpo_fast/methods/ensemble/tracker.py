@@ -15,6 +15,7 @@ from rplpo_fast.methods.ensemble.filter import YOUNG, Doubt, Filter
 from rplpo_fast.methods.ensemble.watch import Watch
 from rplpo_fast.nn.arguments import check_steps
 from rplpo_fast.runtime.blow_up import BlowUp
+from rplpo_fast.runtime.capture import refuse_in_graph
 
 MAX_VALUES = 2**28  # in one forecast
 LARGEST = 1e100  # stands for an infinite reading, and can be squared
@@ -23,6 +24,7 @@ FAULTY = 0.01  # the chance of a reading that is anywhere within the gauge's ran
 FAR = 100.0  # variations: a first frame that is further off is not taken for a change of level
 ABSURD = 1000.0  # variations, by which no reading can be off its forecast
 REFUSALS = 3  # frames in a row with most readings set aside, after which the state is unfounded
+WAITS = "a tracker", "call it outside the capture"
 COUNTS, ARRAYS = ("frames", "age", "strayed", "refused", "heard"), ("variance", "inflow")
 
 
@@ -129,6 +131,7 @@ class Tracker:
     @torch.no_grad()
     def take(self, reading: Any) -> np.ndarray:
         """`update` without the estimate. Returns which readings were rejected."""
+        refuse_in_graph(self.filter.like, *WAITS)
         reading, steps, watch = self._checked(reading), self.filter, self.watch
         self._check_covers(1)
         self._seed(self.frames)
@@ -271,6 +274,7 @@ class Tracker:
     def run_on(self, steps: int) -> Outlook:
         """`forecast`, whether or not the state is to be trusted."""
         check_steps(steps)
+        refuse_in_graph(self.filter.like, *WAITS)
         members, inflow, model = self.members, self.inflow, self.model
         if steps * members[0].numel() > MAX_VALUES:
             most = MAX_VALUES // members[0].numel()
