@@ -70,7 +70,7 @@ def rehearsal(architecture=90):
 
     stand_ins = {
         "gpu": lambda device: compiler.H100,
-        "ready": lambda *kernel: compiler.compile_kernel(*kernel[:3], target),
+        "_loaded": lambda function, header, _: compiler.compile_kernel(function, header, target),
         "Launcher": Noting,
     }
     with (

@@ -11,7 +11,6 @@ from rplpo_fast.backends import launch as common
 from rplpo_fast.backends.launch import Launch, UnavailableError, array_strides, check_scratch
 from rplpo_fast.backends.triton import compiler, forms, gathering
 from rplpo_fast.backends.triton.cells import stride_names
-from rplpo_fast.backends.triton.launcher import Entry
 from rplpo_fast.backends.triton.passes import Form
 from rplpo_fast.backends.triton.scaling import scale as scale
 from rplpo_fast.backends.triton.transforms import transformer
@@ -142,8 +141,8 @@ class _Compiled:
         self.source = source = forms.source(program, form)
         names = compiler.load(source.text())
         self.entries = {
-            name: Entry(compiler.ready(names[name], types, source.threads, device), [*types], tiles)
-            for name, (types, tiles) in source.kernels.items()
+            name: compiler.ready(names[name], header, device)
+            for name, header in source.kernels.items()
         }
         layout, names["device_and_stream"] = source.layout, extension.device_and_stream
         for name, statement in source.tables.items():

@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from textwrap import indent
+from typing import NamedTuple
 
 from rplpo_fast.backends.triton.cells import KNOT, CellWriter, Uniforms, stride_names, uniform_name
 from rplpo_fast.backends.triton.gathering import last_block, sum_names, summing
@@ -32,6 +33,7 @@ BARRIER = "tl.debug_barrier()"
 COUNTERS = ["t = 0", "n = 0"]
 SAMPLE = ["local = tl.program_id(1).to(tl.int64)", "sample = first + tl.program_id(1)"]
 HOST = "start, given, memory, each, frames, substeps, count"
+MOST_REGISTERS = 255
 STACK_WORDS = 1000  # a stack of cells that computes no more than this keeps within its registers
 # A pass that reads no more words than this fits in 128 registers. In 64, common ones spill.
 WORDS_FOR_128_REGISTERS = 64
@@ -43,6 +45,15 @@ def _suite(header: str, lines: Sequence[str]) -> str:
 
 def _function(decorator: str, name: str, arguments: Iterable[str], lines: Sequence[str]) -> str:
     return _suite(f"{decorator}\ndef {name}({', '.join(arguments)})", lines)
+
+
+class Header(NamedTuple):
+    """What a kernel is compiled and launched with."""
+
+    types: dict[str, str]  # of its arguments
+    threads: int
+    tiles: int = 1
+    registers: int | None = None  # else the assembler may spill a few, to fit more blocks at once
 
 
 class Source:
@@ -58,7 +69,7 @@ class Source:
         self.passes = {action: passes(action, self.layout) for action in program.actions}
         self.uniforms: Uniforms = {}
         self.functions: dict[str, str] = {}  # body -> name
-        self.kernels: dict[str, tuple[dict[str, str], int]] = {}  # name -> signature and tiles
+        self.kernels: dict[str, Header] = {}
         self.tables: dict[str, Fill | Fold | Transform] = {}  # what the host leaves to others
 
     def parameters(self) -> dict[str, str]:
@@ -177,7 +188,7 @@ class SmallGrid(Source):
             lines += last_block(summing(self.program, self.form.bits, self.threads))
         signature = self.signature("\n".join(lines))
         del signature["t"], signature["n"]  # its own variables
-        self.kernels["whole"] = signature, 1
+        self.kernels["whole"] = Header(signature, self.threads)
         host = {"launch": ["start.whole()"]}
         return self.module(host, _function("@triton.jit", "whole", signature, lines))
 
@@ -210,12 +221,15 @@ class LargeGrid(Source):
         self.parts = max((self.tiling(work).tiles for work in counted), default=1)
 
     def text(self) -> str:
-        parts = {"setup": self.program.setup, "launch": self.program.body}
-        host = {name: [*COUNTERS, *self.block(part)] for name, part in parts.items()}
+        host = {"setup": [*COUNTERS, *self.block(self.program.setup)]}
+        # The setup's tables take long formulas, and few blocks.
+        self.kernels = {k: x._replace(registers=MOST_REGISTERS) for k, x in self.kernels.items()}
+        host["launch"] = [*COUNTERS, *self.block(self.program.body)]
         if not self.program.sums:
             return self.module(host)
         lines = summing(self.program, self.form.bits, self.threads)
-        self.kernels["gather"] = (signature := self.signature("\n".join(lines))), 1
+        signature = self.signature("\n".join(lines))
+        self.kernels["gather"] = Header(signature, self.threads)
         return self.module(host, _function("@triton.jit", "gather", signature, lines))
 
     def statement(self, statement: Action) -> list[str]:
@@ -262,5 +276,5 @@ class LargeGrid(Source):
         return [f"# one of {tiles} tiles", *lines]
 
     def call(self, name: str, signature: dict[str, str], tiles: int) -> list[str]:
-        self.kernels[name] = signature, tiles
+        self.kernels[name] = Header(signature, self.threads, tiles)
         return [*(f"given.{v} = {v}" for v in ("t", "n") if v in signature), f"start.{name}()"]

@@ -16,7 +16,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from rplpo_fast.backends.launch import UnavailableError
-from rplpo_fast.backends.triton.launcher import Interpreted, OnGpu
+from rplpo_fast.backends.triton.codegen import Header
+from rplpo_fast.backends.triton.launcher import Entry, Interpreted, OnGpu
 from rplpo_fast.backends.triton.tiling import WARP
 from rplpo_fast.stencil.operations import OPERATIONS
 
@@ -73,18 +74,21 @@ def load(text: str) -> dict[str, Any]:
     return names
 
 
-def compile_kernel(function: Any, types: dict[str, str], threads: int, target: GPUTarget) -> Any:
+def compile_kernel(function: Any, header: Header, target: GPUTarget) -> Any:
     """Compile ahead of any launch, with fixed types, so that no argument's value is built in."""
-    options = OPTIONS | {"num_warps": threads // WARP}
+    options = OPTIONS | {"num_warps": header.threads // WARP, "maxnreg": header.registers}
     with _attempt("compile a kernel"):
-        return triton.compile(ASTSource(function, types), target, options)
+        return triton.compile(ASTSource(function, header.types), target, options)
 
 
-def ready(function: Any, types: dict[str, str], threads: int, device: torch.device) -> Any:
+def ready(function: Any, header: Header, device: torch.device) -> Entry:
     """`function` as a kernel that `Launcher` can start on `device`."""
-    if INTERPRETED:
-        return function
-    kernel = compile_kernel(function, types, threads, gpu(device).target)
+    kernel = function if INTERPRETED else _loaded(function, header, device)
+    return Entry(kernel, [*header.types], header.tiles)
+
+
+def _loaded(function: Any, header: Header, device: torch.device) -> Any:
+    kernel = compile_kernel(function, header, gpu(device).target)
     with _attempt("load a kernel"), torch.cuda.device(device):
         if kernel.metadata.global_scratch_size or kernel.metadata.profile_scratch_size:
             raise ValueError("it is instrumented for a profiler or a sanitizer of Triton's")

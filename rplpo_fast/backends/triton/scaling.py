@@ -9,7 +9,8 @@ import triton.language as tl
 from torch import Tensor
 
 from rplpo_fast.backends.triton import compiler
-from rplpo_fast.backends.triton.launcher import Entry, Interpreted, OnGpu
+from rplpo_fast.backends.triton.codegen import Header
+from rplpo_fast.backends.triton.launcher import Interpreted, OnGpu
 
 BLOCK, THREADS = 2048, 256
 MOST_BLOCKS = 528  # four for each multiprocessor of an H100
@@ -37,7 +38,7 @@ def _scale(a, a_size, b, b_size, seed):  # type: ignore[no-untyped-def]
 def _launcher(device: torch.device, *dtypes: torch.dtype) -> Interpreted | OnGpu:
     a, b, seed = (f"*fp{8 * dtype.itemsize}" for dtype in dtypes)
     types = {"a": a, "a_size": "i64", "b": b, "b_size": "i64", "seed": seed}
-    entry = Entry(compiler.ready(_scale, types, THREADS, device), [*types], tiles=1)
+    entry = compiler.ready(_scale, Header(types, THREADS), device)
     return compiler.Launcher({"scale": entry}, types, device)
 
 
