@@ -68,10 +68,9 @@ def assert_sound(launches):
         # Each thread keeps its own cells, which the order of loads and stores rests on.
         assert "convert_layout" not in kernel.asm["ttgir"]
         assert "tt.divisibility" not in kernel.asm["ttir"]  # no argument need be aligned
-        inexact, unordered = (
-            r"div\.(full|approx)|sqrt\.approx",
-            r"\b(atom|red)\.\S*f\d|ld\.global\.nc",
-        )
+        inexact = r"div\.(full|approx)|sqrt\.approx"
+        # Triton puts its loads' targets in braces; the sine's constant table may bypass coherence.
+        unordered = r"\b(atom|red)\.\S*f\d|ld\.global\S*\.nc\S* \{"
         assert not re.search(f"{inexact}|{unordered}", kernel.asm["ptx"])
         # The launcher lays out the arguments itself.
         declared = re.findall(
