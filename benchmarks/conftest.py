@@ -19,6 +19,7 @@ from rplpo_fast.studies.machine import default_device, describe_machine
 from rplpo_fast.studies.timing import seconds_per_call, time_together
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+QUICK = {"test_loss_speed.py", "test_physics_speed.py", "test_resources.py", "test_cuda_speed.py"}
 FIGURES = pytest.StashKey[list]()
 
 
@@ -51,10 +52,17 @@ def pytest_addoption(parser):
     add("--shapes", help="grids for the five systems' losses, such as 48x48,100x60")
     add("--compile-all", action="store_true", help="time torch.compile at every shape (slow)")
     add("--no-compile", action="store_true", help="leave torch.compile out")
-    add("--sweep", action="store_true", help="add the sweep over every feature (slow)")
+    add("--sweep", action="store_true", help="add every file, and the sweeps (slow)")
     add("--monai", type=Path, help="the folder of the Monai valley's files; see docs/shocks.md")
     add("--seconds", type=float, default=1.0, help="least time to measure each case")
     add("--store", type=Path, help="write the figures, hardware and versions to this JSON file")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The other files take far longer, and run if they are named."""
+    if collection_path.match("test_*.py") and collection_path.name not in QUICK:
+        return not config.option.sweep or None
+    return None
 
 
 def pytest_configure(config):

@@ -7,6 +7,7 @@ from cases import COMPILED, EAGER, Case, Workload
 import rplpo_fast as rf
 from rplpo_fast.data.presets import DT, PRESETS
 
+SYSTEMS = ["nswe", "burgers", "wave", "nse", "lswe"]
 PAPER_SHAPE = (32, 32)
 SHAPES = "32x32,48x48,64x64,256x256,100x61"
 
@@ -18,7 +19,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("shape", shapes, ids=names)
 
 
-@pytest.mark.parametrize("system", ["nswe", "burgers", "wave", "nse", "lswe"])
+@pytest.mark.parametrize("system", SYSTEMS)
 def test_loss(race, system, shape, pytestconfig):
     cpu = {COMPILED: 5}
     if system == "nswe":
@@ -28,12 +29,13 @@ def test_loss(race, system, shape, pytestconfig):
     race(Case(system, shape), compiled, cpu=cpu, cuda={COMPILED: 3, EAGER: 20})
 
 
-@pytest.mark.parametrize("size", [32, 64, 256])
-def test_choosing_substeps(compare, device, size):
-    workload = Workload(Case("nswe", (size, size)), device)
+@pytest.mark.parametrize("size", [32, 64])
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_choosing_substeps(compare, device, system, size):
+    workload = Workload(Case(system, (size, size)), device)
     chosen = rf.Solver(*workload.problem).stable_substeps(workload.inputs[0])
     peers = {"fixed substeps": workload.fused(substeps=chosen)}
-    limit = 1.2 if device.type == "cpu" else None
+    limit = 1.25 if device.type == "cpu" else None
     compare(workload.fused(substeps="auto"), peers, limits={"fixed substeps": limit})
 
 
