@@ -10,6 +10,7 @@ The ensemble learns its settings and starts from nothing.
 import argparse
 import json
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -63,10 +64,11 @@ def measure(update, first):
 
 
 RIVALS = {
-    "ensemble, 100 members": lambda: ensemble(100),
-    "ensemble, 32 members": lambda: ensemble(32),
-    "LETKF, 24 members, batches of 4": lambda: letkf(24, 30, 1.02, 4),
-    "LETKF, 24 members, batches of 16": lambda: letkf(24, 30, 1.02, 16),
+    **{f"ensemble, {count} members": partial(ensemble, count) for count in (100, 32, 24)},
+    **{
+        f"LETKF, 24 members, batches of {batch}": partial(letkf, 24, 30, 1.02, batch)
+        for batch in (4, 16, 32, 64)
+    },
 }
 
 if __name__ == "__main__":

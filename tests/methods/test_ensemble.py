@@ -13,6 +13,7 @@ import rplpo_fast as rf
 from rplpo_fast.methods.ensemble import filter as filter_module
 from rplpo_fast.methods.ensemble.analysis import Covariance, Taper, analyse
 from rplpo_fast.methods.ensemble.perturbations import Bounds, RandomFields
+from rplpo_fast.methods.ensemble.watch import Watch
 
 CELLS, LENGTH, DT, NOISE, SPEED = 40, 10.0, 0.1, 4e-4, math.sqrt(9.81)
 GRID = rf.Grid(CELLS, LENGTH, "wall")
@@ -91,6 +92,14 @@ def test_a_taper_weighs_by_distance_and_wraps_round():
     weighed = taper.weigh(ones)
     torch.testing.assert_close(weighed.with_state[0], near.flatten())
     assert weighed.with_gauges[0, 1] == pytest.approx(float(near[10, 4, 2]), rel=1e-4)
+
+
+def test_a_remembered_covariance_is_not_scaled_up_by_a_sudden_local_spread():
+    far_reaching = Covariance(torch.tensor([[1.0, 1.0]]), np.ones((1, 0)), np.ones((1, 1)))
+    local = Covariance(torch.tensor([[50.0, 0.0]]), np.ones((1, 0)), np.full((1, 1), 50.0))
+    blended = local.blended(far_reaching, 0.95)
+    assert blended.with_gauges == pytest.approx(50) and blended.with_state[0, 1] < 1.1
+    assert far_reaching.blended(local, 0.95).with_state[0].tolist() == pytest.approx([1, 0.05])
 
 
 def test_random_fields_have_unit_variance_and_meet_the_walls():
@@ -182,6 +191,30 @@ def test_a_faulty_gauge_is_set_aside_and_named(model, fault):
     assert (error(found) < 1.15 * error(model.smooth(READINGS, lag=0))).all()
 
 
+def test_a_repeat_or_a_zero_from_a_fine_gauge_is_not_used_but_a_coarse_ones_is():
+    watch, patience = Watch.begin((1, 4)), np.array([[0, 0, 0, 20]])
+    watch.last = np.full((1, 4), 0.3)
+    reading = np.array([[0.3, 0.0, 0.31, 0.3]])
+    suspect = watch.find_stuck(reading, reading, np.ones((1, 4)), patience)
+    assert suspect.tolist() == [[True, True, False, False]]
+
+
+def test_two_spikes_in_a_row_do_not_widen_the_gate(model):
+    readings = READINGS.clone()
+    readings[100:102, 0, 3] += 0.006
+    readings[103, 0, 3] += 0.006
+    assert model.smooth(readings[:104], lag=0).rejected[100:, 0, 3].tolist() == [1, 1, 0, 1]
+
+
+def test_small_misfits_do_not_count_as_losing_the_flow(model):
+    exacting = copy.deepcopy(model)
+    exacting.usual_misfit /= 100
+    calm = (
+        0 * READINGS[:60] + 1 + OFFSETS + NOISE * torch.randn(60, 2, 8)
+    )  # persistence's best case
+    assert not exacting.smooth(calm, lag=0).lost[30:].any()
+
+
 @pytest.mark.parametrize("since", [0, 80])
 def test_a_change_of_level_is_followed(model, since):
     rise = 0.05 * (torch.arange(200) >= since)[:, None, None] * torch.tensor([[1], [0]])
@@ -208,6 +241,19 @@ def test_readings_that_cannot_be_used_give_no_forecast(model, caplog):
     history[0, :-1], history[0, -1, 0, 1:] = torch.nan, torch.nan
     with pytest.raises(ValueError, match="too few readings"):
         model.forecast(history)
+
+
+def test_a_tracker_gives_no_forecast_while_it_sets_most_readings_aside(model):
+    tracker = model.track()
+    tracker.update(torch.nan * READINGS[0])
+    with pytest.raises(ValueError, match="no state yet"):
+        tracker.forecast(1)
+    for reading in torch.cat([READINGS[1:40], READINGS[40:43] - 9999]):
+        estimate = tracker.update(reading)
+    with pytest.raises(ValueError, match="cannot explain"):
+        tracker.forecast(1)
+    assert estimate.lost and not tracker.update(READINGS[43]).lost
+    assert error(tracker.forecast(1), TRUTH[44:45], slice(None)).max() < 0.3
 
 
 def test_mistakes_are_named(model):
@@ -253,6 +299,28 @@ def test_a_chaotic_flow_is_followed_between_the_sensors():
     readings = sensors(truth) + 0.1 * torch.randn(len(truth), 1, len(sensors))
     model = rf.fit(readings[None, :100], sensors, coarse, **QUICK | {"epochs": 2})
     assert (model.smooth(readings, lag=0).mean - truth)[100:].std() < 0.1 < 1 < truth.std()
+
+
+def test_waves_that_come_in_unannounced_are_in_the_spread_as_waves():
+    def train(x):
+        """(time, field, place): waves that pass along a channel, by linear theory."""
+        random, delay = np.random.default_rng(0), DT * np.arange(240)[:, None] - np.array(x) / SPEED
+        waves = zip(random.uniform(1, 4, 12), random.uniform(0, 7, 12), strict=True)
+        rise = 2e-3 * sum(np.sin(pace * delay + phase) for pace, phase in waves)
+        return torch.tensor(np.stack([1 + rise, SPEED * rise], 1)).float()
+
+    grid = rf.Grid(CELLS, LENGTH, {"x": (rf.Incoming(0.0, still=1.0),) * 2})
+    sensors = rf.Sensors.at(grid, PLACES[1:6], observed=[1, 0])
+    readings, truth = train(PLACES[1:6]), train(grid.coordinates()[0].numpy())
+    readings += torch.tensor([[NOISE], [torch.nan]]) * torch.randn(readings.shape)
+    solver = rf.Solver(rf.equations.shallow_water, grid, DT, substeps=2)
+    model = rf.fit(readings[None, :120], sensors, solver, **QUICK)
+    found = model.smooth(readings, lag=0)
+    assert ((found.mean - truth)[120:, :, 8:].std((0, 2)) < 0.2 * truth.std((0, 2))).all()
+    depth, discharge = found.spread[120:].mean(0)
+    assert depth[0] > 2 * depth[20] and discharge[0] / depth[0] == pytest.approx(SPEED, rel=0.2)
+    patterns = model.track().filter.patterns
+    assert patterns[0, 1, 0] > 0 > patterns[1, 1, -1]
 
 
 def test_a_tide_floods_a_beach_and_no_depth_is_negative():

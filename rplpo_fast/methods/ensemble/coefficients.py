@@ -17,9 +17,10 @@ LEAP, MOST_LEAPS = 4.0, 5  # a factor, and how many of them a guess may be off
 FLAT = 0.01  # nats a reading: a leap that loses less has not passed the best value
 STEP, OTHERS_STEP = 0.2, 0.4  # of the differences, in the logarithm
 STEEP = 40.0  # nats: a step that costs more reaches beyond where the cost is a parabola
-ROUNDS, LONGEST_MOVE = 3, 1.5  # Newton's steps, and the differences that one may span
+ROUNDS, LONGEST_MOVE = 2, 1.5  # Newton's steps, and the differences that one may span
 LARGER, MOST_VALUES = 3, 2**24  # times the members and their localisation, and their most values
 PART = 20  # frames, beyond which costs are taken to be independent
+BIAS_LEFT = 2 / 3  # as a deviation, in parts of what the larger ensemble removed
 QUANTILE = 1.645  # for 90%
 
 
@@ -45,7 +46,7 @@ def refine(search: Search, values: list[Tensor]) -> list[tuple[float, float]]:
     A small, localised ensemble is biased, and the values that suit it can stand in for the
     numbers: less viscosity fits about as well if the flow starts rougher. So Newton's last steps
     move them all together, under a larger ensemble that reaches further. The intervals allow for
-    as much bias again as that removes.
+    a further bias of the size that this removes.
     """
     steps, count = [_short_enough(search, value, STEP) for value in values], len(values)
     _step(search, values, steps)
@@ -63,7 +64,7 @@ def refine(search: Search, values: list[Tensor]) -> list[tuple[float, float]]:
             if (abs(moves) < np.maximum(errors / 2, 0.1 * np.array(steps))).all():
                 break
     search.restart()
-    deviations = np.hypot(errors, np.log([float(value) for value in values] / first))
+    deviations = np.hypot(errors, BIAS_LEFT * np.log([float(value) for value in values] / first))
     factors = np.exp(np.minimum(QUANTILE * deviations, 50)).tolist()
     ends = [(float(x) / by, float(x) * by) for x, by in zip(values, factors, strict=True)]
     return [(min(pair), max(pair)) for pair in ends]

@@ -16,6 +16,7 @@ from rplpo_fast.runtime.blow_up import BlowUp
 BLOCK = 64  # gauges at a time, so that the cost grows only in proportion to their number
 FORGETTING = 3  # a covariance is averaged over at most the last of so many parts of the stream
 YOUNG = 30  # frames, in which a new ensemble may still be settling
+MANY = 64  # members; fewer would lose more by noise on their readings than they gain
 TAILS = 10.0  # the degrees of freedom of the Student's t by which a misfit is scored
 AGILITY = 0.3  # the part of a forecast's excess variance that each frame adds as model error
 RUNAWAY = 30.0  # times the median member's change in a frame
@@ -204,6 +205,9 @@ class Filter:
         """
         old, cost, fields = members, 0.0, len(reading)
         weight = min(self.memory, age / (age + FORGETTING))
+        # Shrunk again and again, a chaotic flow's many members would bunch up and leave their
+        # variance to a few strays. Noise on their readings keeps them mixed.
+        mixes = self.chaotic and age >= YOUNG and self.count >= MANY
         for number, block in enumerate(self.blocks):
             if number or seen is None:
                 seen = self.read(members[:, :fields])
@@ -216,9 +220,6 @@ class Filter:
             remembered[number : number + 1] = [covariance] * bool(self.memory)
             used = believed.ravel()[block.gauges]
             misfit = np.where(used, reading.ravel()[block.gauges] / block.noise - expected, 0)
-            # Shrunk again and again, a chaotic flow's members would bunch up and leave their
-            # variance to a few strays. Noise on their readings keeps them mixed.
-            mixes = self.chaotic and age >= YOUNG
             jitter = self._normal(len(misfit), generator) if mixes else None
             weights, errors, deviations = analyse(
                 covariance.with_gauges, departures, misfit, used, self.relaxation, jitter
