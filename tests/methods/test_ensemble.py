@@ -195,8 +195,13 @@ def test_a_repeat_or_a_zero_from_a_fine_gauge_is_not_used_but_a_coarse_ones_is()
     watch, patience = Watch.begin((1, 4)), np.array([[0, 0, 0, 20]])
     watch.last = np.full((1, 4), 0.3)
     reading = np.array([[0.3, 0.0, 0.31, 0.3]])
-    suspect = watch.find_stuck(reading, reading, np.ones((1, 4)), patience)
-    assert suspect.tolist() == [[True, True, False, False]]
+
+    def suspect(reading, dries=False):
+        return watch.find_stuck(reading, reading, 1.0, patience, np.array([[dries]])).tolist()
+
+    assert suspect(reading) == [[True, True, False, False]]
+    assert suspect(reading, dries=True) == [[True, False, False, False]]
+    assert suspect(0 * reading) == [[False] * 4]
 
 
 def test_two_spikes_in_a_row_do_not_widen_the_gate(model):

@@ -68,7 +68,7 @@ class Covariance(NamedTuple):
     def of(cls, members: Tensor, inflow: np.ndarray, departures: np.ndarray) -> "Covariance":
         """From (member, value) states and inflows, and (gauge, member) departures of mean 0."""
         shares = departures / (departures.shape[1] - 1)
-        return cls(like(members, shares) @ members, shares @ inflow, shares @ departures.T)
+        return cls(tensor_like(members, shares) @ members, shares @ inflow, shares @ departures.T)
 
     def blended(self, earlier: "Covariance", weight: float) -> "Covariance":
         """A running mean, which keeps the present size and takes most of its shape from `earlier`.
@@ -117,6 +117,6 @@ def analyse(
     return weights.T, errors[:, 0], root.diagonal()
 
 
-def like(tensor: Tensor, values: np.ndarray) -> Tensor:
+def tensor_like(tensor: Tensor, values: np.ndarray) -> Tensor:
     """NumPy's values in a tensor's type and on its device."""
     return torch.as_tensor(values, dtype=tensor.dtype, device=tensor.device)

@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor
 
 from rplpo_fast.data.derived_solvers import changed, extended, lenient_rollout
-from rplpo_fast.methods.ensemble.analysis import Covariance, Taper, analyse, like
+from rplpo_fast.methods.ensemble.analysis import Covariance, Taper, analyse, tensor_like
 from rplpo_fast.methods.ensemble.inflow import inflow_patterns
 from rplpo_fast.methods.ensemble.perturbations import Bounds, RandomFields
 from rplpo_fast.runtime.blow_up import BlowUp
@@ -51,10 +51,8 @@ class Filter:
     def __init__(self, model: Any) -> None:
         self.model, self.like = model, model.rest
         self.solver, self.sensors = extended(model.solver), model.sensors
-        self.corners, self.weights = (
-            self.sensors.corners.flatten(),
-            self.sensors.weights.cpu().numpy(),
-        )
+        self.corners = self.sensors.corners.flatten()
+        self.weights = self.sensors.weights.cpu().numpy()
         self.count: int = model.settings.members
         self.bounds, self.by_field = Bounds(self.solver), (-1, *[1] * self.sensors.grid.ndim)
         self.measured: list[int] = model.presence.any(1).nonzero()[:, 0].tolist()
@@ -70,6 +68,7 @@ class Filter:
         self.cover = self.vicinity.spread_out(model.presence[self.measured]).clamp(min=1)
         self.relaxation, self.memory = float(model.relaxation), 1 - 1 / float(model.memory)
         self.unmeasured = (~model.presence.any(1)).cpu().numpy()
+        self.dries = np.isin(self.solver.fields, self.solver.equation.nonnegative)[:, None]
         vectors = {name for vector in self.solver.equation.vectors for name in vector}
         unseen = self.unmeasured & np.isin(self.solver.fields, list(vectors))
         self.fading = (model.fading * torch.as_tensor(unseen).to(self.like)).view(self.by_field)
@@ -96,7 +95,7 @@ class Filter:
         The fields that nobody measured get theirs from the equation, in a few steps.
         """
         model, measured = self.model, self.measured
-        sizes = like(self.like, size[measured]).view(self.by_field)
+        sizes = tensor_like(self.like, size[measured]).view(self.by_field)
         steps = int(model.spin_up) if len(measured) < len(state) else 0
         levels = self.like.new_empty(self.count, *sizes.shape).normal_(generator=generator)
         members = state.expand(self.count, *state.shape)
@@ -125,7 +124,7 @@ class Filter:
         """
         size = self.error_size
         if doubt is not None:
-            excess = like(members, doubt.variance[self.measured])
+            excess = tensor_like(members, doubt.variance[self.measured])
             agility = AGILITY / 3 if self.chaotic else AGILITY
             size = (size**2 + agility * self.vicinity.spread_out(excess) / self.cover).sqrt()
             if self.chaotic:  # whose errors grow between the gauges, as the members' departures do
@@ -134,14 +133,14 @@ class Filter:
         members = self.step(self.bounds.added(members, self.measured, changes), time)
         if inflow.size:  # which comes in during the step, and so is still beside its side
             inflow = self.persistence * inflow + self._normal(len(self.patterns), generator).T
-            entered = like(members, inflow) @ self.patterns.flatten(1)
+            entered = tensor_like(members, inflow) @ self.patterns.flatten(1)
             members = self.bounds.limit(members, members + entered.view(members.shape))
         return members, inflow
 
     def _inflated(self, members: Tensor, surprise: np.ndarray) -> Tensor:
         """Spread wider around surprised gauges, but no wider than the flow itself varies."""
-        nearby = self.region.spread_out(like(members, surprise.sum(0, keepdims=True)))
-        departures, variation = members - members.mean(0), like(members, self.variation)
+        nearby = self.region.spread_out(tensor_like(members, surprise.sum(0, keepdims=True)))
+        departures, variation = members - members.mean(0), tensor_like(members, self.variation)
         room = 1 - (departures.square().mean(0) / variation.view(self.by_field) ** 2).mean(0)
         growth = INFLATION * nearby.clamp(max=3) * room.clamp(min=0)
         return self.bounds.limit(members, members + growth * departures)
@@ -224,7 +223,7 @@ class Filter:
             weights, errors, deviations = analyse(
                 covariance.with_gauges, departures, misfit, used, self.relaxation, jitter
             )
-            values = torch.addmm(values, like(values, weights), covariance.with_state)
+            values = torch.addmm(values, tensor_like(values, weights), covariance.with_state)
             members, inflow = values.view(old.shape), inflow + weights @ covariance.with_inflow
             cost += unlikeliness(errors[used], (deviations * block.noise)[used])
         if self.bounds.positive or self.bounds.nonnegative:

@@ -42,15 +42,12 @@ class RandomFields:
 
     def __call__(self, count: int, generator: Generator) -> Tensor:
         """(member, field, *grid), whose mean over the members is 0."""
-        values = self.amplitudes.new_empty(count, *self.amplitudes.shape).normal_(
-            generator=generator
-        )
-        values = values.sub_(values.sum(0), alpha=1 / count).mul_(self.amplitudes)
-        if len(self.amplitudes) > 1:  # whose waves may differ
-            return torch.stack(
-                [_summed(*each) for each in zip(values.unbind(1), self.waves, strict=True)], 1
-            )
-        return _summed(values, self.waves[0])
+        sizes = self.amplitudes
+        draws = sizes.new_empty(count, *sizes.shape).normal_(generator=generator)
+        draws.sub_(draws.sum(0), alpha=1 / count).mul_(sizes)
+        if len(self.waves) == 1:
+            return _summed(draws, self.waves[0])
+        return torch.stack(list(map(_summed, draws.unbind(1), self.waves)), 1)
 
 
 def _summed(amplitudes: Tensor, waves: tuple[Tensor, ...]) -> Tensor:

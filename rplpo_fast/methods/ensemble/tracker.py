@@ -10,7 +10,7 @@ from torch import Tensor
 from rplpo_fast.data.derived_solvers import check_covers
 from rplpo_fast.data.seeds import seed_of
 from rplpo_fast.data.stored_model import write_stored
-from rplpo_fast.methods.ensemble.analysis import Covariance, like
+from rplpo_fast.methods.ensemble.analysis import Covariance, tensor_like
 from rplpo_fast.methods.ensemble.filter import YOUNG, Doubt, Filter
 from rplpo_fast.methods.ensemble.watch import Watch
 from rplpo_fast.nn.arguments import check_steps
@@ -23,7 +23,7 @@ LONGEST_STRAY = 20  # frames, after which a tracker that is still lost starts an
 FAULTY = 0.01  # the chance of a reading that is anywhere within the gauge's range
 FAR = 100.0  # variations: a first frame that is further off is not taken for a change of level
 ABSURD = 1000.0  # variations, by which no reading can be off its forecast
-REFUSALS = 3  # frames in a row with most readings set aside, after which the state is unfounded
+REFUSALS = 3  # frames in a row with over two thirds of the readings set aside
 WAITS = "a tracker", "call it outside the capture"
 COUNTS, ARRAYS = ("frames", "age", "strayed", "refused", "heard"), ("variance", "inflow")
 
@@ -139,7 +139,7 @@ class Tracker:
         seen, datum = steps.read(members), watch.datum
         forecast = seen.sum(0) / steps.count
         variance = np.square(seen - forecast).sum(0) / (steps.count - 1) + steps.noise**2
-        suspect = watch.find_stuck(reading, forecast, variance, steps.patience)
+        suspect = watch.find_stuck(reading, forecast, variance, steps.patience, steps.dries)
         self.expected = forecast + datum
         misfit = reading - self.expected
         absurd = ABSURD * steps.variation[:, None]
@@ -168,7 +168,8 @@ class Tracker:
             members, *self.earlier = members.split(len(reading), 1)
         self.strayed = self.strayed + 1 if watch.is_lost(steps.tolerance) else 0
         kept, dropped = int(np.count_nonzero(believed)), int(np.count_nonzero(rejected))
-        self.refused = self.refused + bool(dropped) if dropped >= kept else 0
+        if kept or dropped:
+            self.refused = self.refused + 1 if dropped > 2 * kept else 0
         self.heard += kept
         self.cost, self.age = self.cost + cost, self.age + 1
         if dropped or astray:
@@ -247,7 +248,7 @@ class Tracker:
 
     def _shifted(self, members: Tensor, shift: np.ndarray) -> Tensor:
         steps = self.filter
-        rise = like(members, shift).view(steps.by_field)
+        rise = tensor_like(members, shift).view(steps.by_field)
         return steps.bounds.limit(members, members + rise * steps.bounds.wet(members))
 
     def forecast(self, steps: int = 1) -> Outlook:
@@ -293,7 +294,7 @@ class Tracker:
     def at_sensors(self, members: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the spread of what the gauges would read of some members."""
         mean, spread = moments(self.model.sensors.sample(members))
-        offsets = self.model.offset + like(mean, self.watch.datum)
+        offsets = self.model.offset + tensor_like(mean, self.watch.datum)
         noise = self.model.noise * self.model.presence.any(1, keepdim=True)
         return mean + offsets, spread.hypot(noise)
 

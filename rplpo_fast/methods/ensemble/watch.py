@@ -59,20 +59,30 @@ class Watch:
         return cls(zero + np.nan, zero, zero, no, zero, zero + 1, zero, zero, zero, zero)
 
     def find_stuck(
-        self, reading: np.ndarray, forecast: np.ndarray, variance: np.ndarray, patience: np.ndarray
+        self,
+        reading: np.ndarray,
+        forecast: np.ndarray,
+        variance: np.ndarray,
+        patience: np.ndarray,
+        dries: np.ndarray,
     ) -> np.ndarray:
         """A gauge is stuck once it has stood for longer than gauges do, while the flow moved.
 
         Returns the readings that may be the first of a fault: a repeat or an exact 0, from a gauge
         so fine that it seldom gives one. They are too few to be missed, so they are not used.
+        But 0 is an ordinary value in a field that `dries`, and what most gauges do is the flow's.
         """
-        same = reading == self.last
+        zero = reading == 0
+        same = (reading == self.last) & ~(zero & dries)
         standing = same | np.isnan(reading)
         self.repeats = (self.repeats + same) * standing
         self.anchor = np.where(standing, self.anchor, forecast)
         moved = (forecast - self.anchor) ** 2 > MOVED**2 * variance
         self.stuck = self.stuck & standing | (self.repeats > patience) & moved
-        return (same | (reading == 0)) & (patience <= FINE)
+        suspect = (same | zero & ~dries) & (patience <= FINE)
+        if 2 * np.count_nonzero(suspect) > np.count_nonzero(~np.isnan(reading)):
+            suspect[:] = False
+        return suspect
 
     def judge(
         self, reading: np.ndarray, misfit: np.ndarray, variance: np.ndarray, absurd: np.ndarray
@@ -93,9 +103,8 @@ class Watch:
             astray = bool(again.any() and again.sum() >= CROWD * sound.sum())
             run = np.where(doubted, side + self.doubted * (side * self.doubted > 0), 0)
             believed = telling | again & astray
-            telling = telling | ((abs(run) >= LASTING) | again & astray) & (
-                squares < NEAR**2 * gate
-            )
+            lasting = (abs(run) >= LASTING) | again & astray
+            telling = telling | lasting & (squares < NEAR**2 * gate)
         self.surprise = _running(self.surprise, np.minimum(squares, gate), telling)
         self.surprise += MEMORY * ~telling * (1 - self.surprise)
         paired = believed & ~np.isnan(self.last)
