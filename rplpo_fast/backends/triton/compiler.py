@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import linecache
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -23,6 +24,7 @@ from rplpo_fast.stencil.operations import OPERATIONS
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
 OPTIONS = {"num_stages": 1, "enable_fp_fusion": True}
+_compiling = threading.Lock()  # Python 3.11's `ast.parse` fails if threads overlap in it
 Launcher: type[Interpreted | OnGpu] = Interpreted if INTERPRETED else OnGpu
 
 
@@ -77,7 +79,7 @@ def load(text: str) -> dict[str, Any]:
 def compile_kernel(function: Any, header: Header, target: GPUTarget) -> Any:
     """Compile ahead of any launch, with fixed types, so that no argument's value is built in."""
     options = OPTIONS | {"num_warps": header.threads // WARP, "maxnreg": header.registers}
-    with _attempt("compile a kernel"):
+    with _compiling, _attempt("compile a kernel"):
         return triton.compile(ASTSource(function, header.types), target, options)
 
 
