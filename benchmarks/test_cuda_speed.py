@@ -68,7 +68,8 @@ MEMBERS = Case("basin", (48, 48), "step", batch=100, boundary="wall", order=2, g
 @pytest.mark.parametrize(
     "case",
     [
-        *(Case("nswe", (size, size)) for size in (32, 64, 256, 1024)),
+        *(Case("nswe", (size, size)) for size in (32, 64, 256)),
+        Case("nswe", (1024, 1024), batch=8),  # or the rivals would not fit in memory
         pytest.param(MEMBERS, id="ensemble"),
     ],
     ids=str,

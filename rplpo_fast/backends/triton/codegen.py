@@ -127,12 +127,8 @@ class Source:
     def tiling(self, work: Pass) -> Tiling:
         """The cheapest one, if finding a stack's addresses costs as much as half a row."""
         words = sum(not node.uniform for node in walk(work.values)) * self.form.bits // 32
-        most = (
-            min(self.form.rows, len(work.box[0]), STACK_WORDS // max(words, 1))
-            if work.stacks
-            else 1
-        )
-        heights = range(1, max(most, 1) + 1)
+        most = min(self.form.rows, len(work.box[0]), STACK_WORDS // max(words, 1))
+        heights = range(1, most + 1) if work.stacks and most else [1]
         tilings = [Tiling(work.box, self.threads, self.brick, rows) for rows in heights]
         return min(tilings, key=lambda tiling: tiling.tiles * (tiling.rows + 0.5))
 
