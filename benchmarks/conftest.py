@@ -59,10 +59,9 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """The other files take far longer, and run if they are named."""
-    if collection_path.match("test_*.py") and collection_path.name not in QUICK:
-        return not config.option.sweep or None
-    return None
+    """Scripts, which may need optional peers, and unless they are named, the slow files."""
+    asked = config.option.sweep and collection_path.match("test_*.py")
+    return not (asked or collection_path.name in QUICK) if collection_path.is_file() else None
 
 
 def pytest_configure(config):
