@@ -68,7 +68,7 @@ class Workload:
             for name, value in equation.coefficients.items()
             if case.learned and isinstance(value, float) and name != "min_depth"
         }
-        self.parameters = list(learned.values())
+        self.parameters = [learned[name] for name in equation.coefficient_names if name in learned]
         self.problem = (equation(**learned), grid, system.dt)
         self.options = {"scheme": case.scheme, "order": case.order, "substeps": case.substeps}
         if case.task == "trajectory":
