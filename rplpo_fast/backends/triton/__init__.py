@@ -152,7 +152,7 @@ class _Compiled:
             widths = layout.stored(statement.widths)
             geometry = layout.shape, layout.strides, layout.origin, layout.volume
             names[name] = extension.ghost_update(statement, widths, *geometry, form.bits // 8)
-        self.setup, self.launch = names.get("setup"), names["launch"]
+        self.setup, self.launch = names["setup"], names["launch"]
         self.uniforms = lru_cache(maxsize=64)(self._uniforms)
 
     def _uniforms(self, numbers: tuple[float, ...]) -> list[tuple[str, float]]:

@@ -185,7 +185,7 @@ class SmallGrid(Source):
         signature = self.signature("\n".join(lines))
         del signature["t"], signature["n"]  # its own variables
         self.kernels["whole"] = Header(signature, self.threads)
-        host = {"launch": ["start.whole()"]}
+        host = {"setup": [], "launch": ["start.whole()"]}
         return self.module(host, _function("@triton.jit", "whole", signature, lines))
 
     def _threads(self) -> int:

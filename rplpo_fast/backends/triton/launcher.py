@@ -77,7 +77,7 @@ class OnGpu:
     ) -> None:
         self.entries = entries  # a kernel is unloaded when it is freed
         self.given = _record(tuple(types.items()))()
-        self.pointers = (c_void_p * len(_pointers(types))).from_buffer(self.given)
+        self.pointers: Any = (c_void_p * len(_pointers(types))).from_buffer(self.given)
         self.device, self.lock, self.answer = device.index, threading.Lock(), (c_void_p * 1)()
         self.context: int | None = -1  # the device's, once it has been seen
         configurations = np.zeros(len(entries), CONFIGURATION)
