@@ -202,6 +202,8 @@ def test_a_repeat_or_a_zero_from_a_fine_gauge_is_not_used_but_a_coarse_ones_is()
     assert suspect(reading) == [[True, True, False, False]]
     assert suspect(reading, dries=True) == [[True, False, False, False]]
     assert suspect(0 * reading) == [[False] * 4]
+    watch.judge(reading, np.full((1, 4), 4.0), np.ones((1, 4)), 1e3, np.array(suspect(reading)))
+    assert (watch.excess() > 0).tolist() == [[False, False, True, True]]
 
 
 def test_two_spikes_in_a_row_do_not_widen_the_gate(model):

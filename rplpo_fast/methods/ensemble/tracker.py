@@ -143,7 +143,7 @@ class Tracker:
         self.expected = forecast + datum
         misfit = reading - self.expected
         absurd = ABSURD * steps.variation[:, None]
-        rejected, astray, telling = watch.judge(reading, misfit, variance, absurd)
+        rejected, astray, telling = watch.judge(reading, misfit, variance, absurd, suspect)
         if not steps.chaotic:  # where a lasting misfit is more likely a wrong state's
             watch.follow_datum(np.where(telling, misfit, 0), np.sqrt(variance))
         believed = ~(np.isnan(reading) | rejected | suspect)

@@ -85,11 +85,17 @@ class Watch:
         return suspect
 
     def judge(
-        self, reading: np.ndarray, misfit: np.ndarray, variance: np.ndarray, absurd: np.ndarray
+        self,
+        reading: np.ndarray,
+        misfit: np.ndarray,
+        variance: np.ndarray,
+        absurd: np.ndarray,
+        suspect: np.ndarray,
     ) -> Verdict:
         """`misfit` is the reading less its forecast, and `variance` what is expected of its square.
 
-        A misfit beyond `absurd` is never believed, however many gauges share it.
+        A misfit beyond `absurd` is never believed, however many gauges share it. That of a
+        `suspect` reading says nothing of the state.
         """
         present = ~np.isnan(reading)
         sound = present & ~self.stuck
@@ -105,9 +111,10 @@ class Watch:
             believed = telling | again & astray
             lasting = (abs(run) >= LASTING) | again & astray
             telling = telling | lasting & (squares < NEAR**2 * gate)
+        telling = telling & ~suspect
         self.surprise = _running(self.surprise, np.minimum(squares, gate), telling)
         self.surprise += MEMORY * ~telling * (1 - self.surprise)
-        paired = believed & ~np.isnan(self.last)
+        paired = believed & ~(suspect | np.isnan(self.last))
         self.misfit = _running(self.misfit, misfit**2, paired)
         self.change = _running(self.change, (reading - self.last) ** 2, paired & steady)
         self.last = np.where(present, reading, self.last)
