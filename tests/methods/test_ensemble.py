@@ -50,6 +50,11 @@ def model():
     return rf.fit(gauged()[None], sensors, tank(), **QUICK | {"epochs": 2, "tuning_frames": 120})
 
 
+def channel():
+    grid = rf.Grid(CELLS, LENGTH, {"x": (rf.Incoming(0.0, still=1.0),) * 2})
+    return rf.Solver(rf.equations.shallow_water, grid, DT, substeps=2)
+
+
 TRUTH, READINGS = seiches(GRID.coordinates()[0].numpy(), seed=1), gauged(1)
 WAVES = TRUTH.std(0).mean(1)
 
@@ -316,12 +321,10 @@ def test_waves_that_come_in_unannounced_are_in_the_spread_as_waves():
         rise = 2e-3 * sum(np.sin(pace * delay + phase) for pace, phase in waves)
         return torch.tensor(np.stack([1 + rise, SPEED * rise], 1)).float()
 
-    grid = rf.Grid(CELLS, LENGTH, {"x": (rf.Incoming(0.0, still=1.0),) * 2})
-    sensors = rf.Sensors.at(grid, PLACES[1:6], observed=[1, 0])
-    readings, truth = train(PLACES[1:6]), train(grid.coordinates()[0].numpy())
+    sensors = rf.Sensors.at(GRID, PLACES[1:6], observed=[1, 0])
+    readings, truth = train(PLACES[1:6]), train(GRID.coordinates()[0].numpy())
     readings += torch.tensor([[NOISE], [torch.nan]]) * torch.randn(readings.shape)
-    solver = rf.Solver(rf.equations.shallow_water, grid, DT, substeps=2)
-    model = rf.fit(readings[None, :120], sensors, solver, **QUICK)
+    model = rf.fit(readings[None, :120], sensors, channel(), **QUICK)
     found = model.smooth(readings, lag=0)
     assert ((found.mean - truth)[120:, :, 8:].std((0, 2)) < 0.2 * truth.std((0, 2))).all()
     depth, discharge = found.spread[120:].mean(0)
@@ -366,7 +369,5 @@ def test_it_runs_on_any_device(model, device, tmp_path):
     tracker.save(tmp_path / "tracker.pt")
     assert small.resume(tmp_path / "tracker.pt").forecast(2).mean.device.type == device.type
     options = QUICK | {"device": str(device), "members": 4}
-    assert (
-        rf.fit(readings[None, :5], model.sensors, tank(), **options).noise.device
-        == found.mean.device
-    )
+    fitted = rf.fit(readings[None, :5], model.sensors, channel(), **options)
+    assert fitted.noise.device == fitted.smooth(readings).spread.device == found.mean.device
