@@ -130,6 +130,29 @@ def test_a_killed_run_resumes_to_the_same_result(tmp_path, monkeypatch):
     assert stages == ["taught", "taught", "base", "transition", "encoder"]
 
 
+def test_adapting_keeps_a_field_of_small_coefficients():
+    grid = rf.Grid(16, 1.0, "wall")
+    sensors, nu = rf.Sensors.regular(grid, 2), nn.Parameter(torch.full((1, 16), 1e-7))
+    solver = rf.Solver(rf.equations.advection_diffusion(nu=nu), grid, 5e3, backend="torch")
+    starts = torch.randn(8, 1, 2) @ (torch.arange(1, 3)[:, None] * torch.linspace(0, 3, 16)).cos()
+    readings = sensors(solver.rollout(starts, 7)).detach()
+    given = {"readings": readings, "sensors": sensors, "solver": solver, "validation": None}
+    model = rf.fit(**taught(**given, taught_share=0.5))
+    learned = model.solver.equation.coefficients["nu"]
+    torch.testing.assert_close(learned, torch.full_like(learned, 1e-7), rtol=0.8, atol=0)
+
+
+def test_labels_follow_the_size_that_an_unmeasured_vector_is_given():
+    solver = rf.Solver(rf.equations.shallow_water, GRID, 0.01, substeps=1, backend="torch")
+    depth = 1 + 0.02 * (wave_states(4)[:, 0, 0] - 5)
+    states = solver.rollout(torch.stack([depth, 0 * depth, 0 * depth], 1), 5)
+    sensors = rf.Sensors.at(GRID, torch.rand(20, 2), observed=[True, False, False])
+    given = {"readings": sensors(states), "sensors": sensors, "solver": solver, "states": states}
+    typical = dict(zip(solver.fields[1:], [(0, 0.1), (0, 0.01)], strict=True))
+    task = make_task(**taught(**given, typical=typical, validation=None))
+    torch.testing.assert_close(task.model.physical(task.data.states, 2), states)
+
+
 def test_one_long_driven_record_teaches():
     options = driven_arguments("rplpo", algorithm="taught", **TAUGHT)
     assert options["readings"].shape[:2] == (1, FRAMES)
@@ -181,6 +204,8 @@ def test_gaps_get_the_gaussians_conditional_mean():
         torch.testing.assert_close(found, row, rtol=0, atol=1e-3)
 
 
-def test_a_history_too_large_for_a_covariance_is_filled_along_time():
-    history = torch.randn(2, 3, 1, 2000).masked_fill(torch.rand(2, 3, 1, 2000) < 0.1, math.nan)
-    assert torch.equal(Gaps((3, 1, 2000))(history), fill_gaps(history))
+@pytest.mark.parametrize("sensors", [20, 2000], ids=["another layout", "too large"])
+def test_a_history_without_a_covariance_is_filled_along_time(sensors):
+    shape = 3, 1, sensors
+    history = torch.randn(2, *shape).masked_fill(torch.rand(2, *shape) < 0.1, math.nan)
+    assert torch.equal(Gaps(shape)(history), fill_gaps(history))

@@ -15,7 +15,8 @@ class Gaps(nn.Module):
     """A Gaussian over (history, field, sensor), and the conditional mean of what is missing.
 
     A taught encoder reads high differences in time, which a gap filled along time would ruin.
-    Histories that are too large for a covariance are filled that way all the same.
+    Histories that are too large for a covariance are filled that way all the same, and so are
+    those of a layout that it was not fitted to.
     """
 
     mean: Tensor
@@ -38,7 +39,7 @@ class Gaps(nn.Module):
         most = int(histories.isnan().flatten(1).sum(1).max())
         if not most:
             return histories
-        if not len(self.precision):
+        if not (len(self.precision) and self.mean.any()):
             return self.mean + fill_gaps(histories - self.mean)
         parts = histories.split(math.ceil(VALUES_AT_ONCE / most**2))
         return torch.cat([self._conditioned(part, most) for part in parts])

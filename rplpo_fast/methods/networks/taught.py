@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import math
+from typing import Any
 
 from rplpo_fast.data.seeds import seeded
 from rplpo_fast.methods.networks.lessons import Lessons
@@ -27,6 +28,14 @@ class TaughtTask(StepTask):
         self.lessons: Lessons | None = None
         known = [readings for readings in (data.readings, data.unlabelled) if readings is not None]
         model.expects_gaps = any(model.present_only(part).isnan().any() for part in known)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """A field of coefficients moves in proportion to its scale, as it did for the teacher."""
+        scales = dict(zip(self.model.unknowns(), self.teacher.task.scales, strict=True))
+        weights, *unknown = super().parameter_groups()
+        for group in unknown:
+            group.setdefault("lr", self.settings.learning_rate * scales.get(group["params"][0], 0))
+        return [weights, *unknown]
 
     def stage(self, epoch: int) -> Stage:
         if self.pde is None:

@@ -74,6 +74,8 @@ class Teacher:
             model.get_buffer(name).copy_(student.get_buffer(name))
         self.task, self.data = _OnePrior(model, data), data
         student.std.copy_(model.std)  # which gives an unmeasured vector's components one size
+        if data.states is not None:
+            data.states = student.standardise(data.given["states"], solver.grid.ndim).float()
         recorded = data.readings.shape[1]
         self.frames = min(
             recorded, recorded if self.task.from_start else model.history + FLOW_FRAMES
