@@ -127,8 +127,6 @@ CASES = {
     **{name: case(settings, labelled=100) for name, settings in ABLATIONS.items()},
     **{f"pino-{seed}": functools.partial(pino, seed=seed) for seed in range(3)},
     **{f"fno-{seed}": functools.partial(pino, seed=seed, physics_weight=0.0) for seed in range(3)},
-    "pino-source": functools.partial(pino, residual="source"),
-    "fno-source": functools.partial(pino, residual="source", physics_weight=0.0),
 }
 
 
