@@ -72,6 +72,9 @@ class EnsembleTask(SearchTask):
         model, numbers = self.model, self.model.unknown_numbers()
         if epoch == 0 and numbers:
             brief = Search(model, self.stretches.first(APPROACHING_FRAMES))
+            if model.presence.sum() > self.settings.members:
+                # More gauges than members swamp them, and a wrong number would then fit best.
+                brief.attempt(partial(self._suit_chaos, model.offset.clone(), 1))
             for value in numbers.values():
                 approach(brief, value)
         search = Search(model, self.stretches)
@@ -109,11 +112,11 @@ class EnsembleTask(SearchTask):
         if count := int(self.model.offset.count_nonzero()):
             search.attempt(self.model.offset.zero_, -count)
 
-    def _suit_chaos(self, offsets: torch.Tensor) -> None:
+    def _suit_chaos(self, offsets: torch.Tensor, spacings: float = 3) -> None:
         """The first guess suits waves, whose covariances last and reach far."""
         self.model.offset.copy_(offsets)
         self.model.memory.fill_(1)
-        self.model.localisation.fill_(3 * self.model.spacing)
+        self.model.localisation.fill_(spacings * self.model.spacing)
 
     def _keep_local(self) -> None:
         """Misfits that no spread foresaw, such as a bore's, must not move what nobody sees."""
