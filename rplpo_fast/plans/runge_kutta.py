@@ -63,7 +63,7 @@ class RungeKuttaSteps(Substeps):
         watching = p.variant.watched and any(x is not ZERO for x in p.problem.stiffness.during)
         last = p.sweep({})
         if watching and self.c[-1] == 1:
-            body.append(p.sweep({}, self._watch(self.stage(self.last))))
+            last = p.sweep({}, self._watch(self.stage(self.last)))
         if watching and self.c[-1] != 1:  # no stage lies at the substep's end
             end = p.buffers("end")
             body.append(
