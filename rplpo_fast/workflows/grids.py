@@ -38,11 +38,7 @@ def make_grid(domain: Domain, recording: Recording, known: Grid | None = None) -
     boundary: Any = parse_boundary(domain.boundary, domain) if domain.boundary else None
     places = () if recording.positions is None else recording.positions[0]
     ndim = len(recording.coordinates) or len(places) or len(domain.shape or ())
-    by_axis = domain.given("shape", "extent", "origin")
-    for name, values in by_axis.items():
-        if ndim and len(values) not in (1, ndim):
-            raise ValueError(f"--{name} takes one number, or one for each of {ndim} axes: {values}")
-        by_axis[name] = values * ndim if len(values) == 1 else values
+    by_axis = for_each_axis(domain, ndim)
     if known:
         points = domain.points or known.points
         return grid_of(recording, boundary or known.boundary, **by_axis, points=points)
@@ -57,6 +53,16 @@ def make_grid(domain: Domain, recording: Recording, known: Grid | None = None) -
                 "if the first and last lie on the boundary, give --points nodes"
             )
     return grid_of(recording, boundary, **by_axis, points=domain.points)
+
+
+def for_each_axis(domain: Domain, ndim: int) -> dict[str, Any]:
+    """Those of the shape, the extent and the origin that are given."""
+    by_axis = domain.given("shape", "extent", "origin")
+    for name, values in by_axis.items():
+        if ndim and len(values) not in (1, ndim):
+            raise ValueError(f"--{name} takes one number, or one for each of {ndim} axes: {values}")
+        by_axis[name] = values * ndim if len(values) == 1 else values
+    return by_axis
 
 
 def parse_boundary(given: str | dict[str, str], options: Any = None) -> Any:

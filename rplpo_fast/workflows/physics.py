@@ -12,7 +12,7 @@ from rplpo_fast.pde.grid import Grid
 from rplpo_fast.readers import Recording, is_log
 from rplpo_fast.workflows import files
 from rplpo_fast.workflows.settings import Drive, Physics
-from rplpo_fast.workflows.values import file_and_name, run_file, series_in
+from rplpo_fast.workflows.values import file_and_name, gap_mark, run_file, series_in
 
 
 def load_equation(name: str | None) -> Equation:
@@ -44,9 +44,8 @@ def coefficients(
             values[name] = series_in(given, name, options)
             continue
         if isinstance(given, str):
-            # A 0 that marks gaps in the readings is an ordinary value of a coefficient.
-            missing = getattr(options, "missing_value", None) or None
-            value = files.read_on_grid(given, grid, like, files.units_of(options, name), missing)
+            units, missing = files.units_of(options, name), gap_mark(options, name)
+            value = files.read_on_grid(given, grid, like, units, missing)
         else:
             value = torch.tensor(given, dtype=torch.float64)
         if not value.isfinite().all():

@@ -1,40 +1,38 @@
 """What `simulate` runs: the solver, the start, the clock and the gauges that its settings give."""
 
-import json
 import logging
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rplpo_fast.data.floors import elevation
 from rplpo_fast.data.recorded import on_grid
 from rplpo_fast.nn.solver import Solver
-from rplpo_fast.pde.boundary import AXES, Dirichlet, Rule, named_fields, rule_for
+from rplpo_fast.pde.boundary import AXES
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.pde.series import Series
 from rplpo_fast.readers import Field, Recording, read, read_field, read_positions
-from rplpo_fast.readers.request import optional_library
-from rplpo_fast.readers.sources import open_arrays
 from rplpo_fast.sensing.sensors import Sensors
 from rplpo_fast.training.processes import choose_device
 from rplpo_fast.workflows import files, physics
 from rplpo_fast.workflows.clock import on_clock, parse_time
-from rplpo_fast.workflows.grids import make_grid, parse_boundary
+from rplpo_fast.workflows.grids import for_each_axis, make_grid, parse_boundary
+from rplpo_fast.workflows.restart import going_on
 from rplpo_fast.workflows.simulation_settings import Simulate
 from rplpo_fast.workflows.values import file_and_name
+from rplpo_fast.workflows.water_sides import over_the_bed
 
 notes = logging.getLogger(__name__)
 
-FORMAT = "rplpo-fast simulation"
 MAX_STEPS = 10**7
 DEFAULT_STEPS = 100
-EARLIEST_DATE = 1e8  # on the clock of Unix seconds, 1973
+FAR_FROM_ZERO = 1e8  # three years of seconds. A start beyond that, either way, is a date
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ def prepare(options: Simulate) -> Scenario:
     equation = physics.load_equation(options.equation or "flood")
     dtype = torch.float64 if options.double else torch.float32
     given = _read_start(options, equation)
-    options = _with_bed_of_start(_going_on(options, equation), equation)
+    options = going_on(options, equation)
     survey = _read_bed(options, equation)
     grid = _grid(options, given, survey)
     values = physics.coefficients(options, equation, grid, given)
@@ -63,13 +61,13 @@ def prepare(options: Simulate) -> Scenario:
     equation = equation(**values).on(grid.ndim)
     floor = elevation(equation, grid)
     bed = None if floor is None else floor[0]
-    grid = _over_the_bed(grid, bed, options)
+    grid = over_the_bed(grid, equation.fields, bed, options)
     start = _start(options, equation, grid, given, bed).to(choose_device(options.device), dtype)
     stepping = physics.stepping(options)
     t0, dt, steps = _clock(options, given, Solver(equation, grid, 1.0, **stepping))
     solver = Solver(equation, grid, dt, **stepping).to(start.device)
     gauges, names = _gauges(options, grid)
-    dated = t0 > EARLIEST_DATE
+    dated = abs(t0) > FAR_FROM_ZERO
     return Scenario(solver, start[None], t0, steps, dated, bed, gauges, names, options.set or {})
 
 
@@ -92,35 +90,10 @@ def _read_start(options: Simulate, equation: Equation) -> Recording | None:
     return given
 
 
-def _going_on(options: Simulate, equation: Equation) -> Simulate:
-    """With the settings of the run that START is from. Files that it names are not opened."""
-    if not options.start or Path(options.start).suffix != ".nc":
-        return options
-    with optional_library("netCDF4").Dataset(options.start) as file:
-        earlier = file.__dict__
-    if earlier.get("format") != FORMAT:
-        return options
-    if not options.equation and earlier["equation"] != equation.name:
-        raise ValueError(f"{options.start} is a run of {earlier['equation']}; give --equation")
-    stored, given = json.loads(earlier.get("coefficients", "{}")), options.set or {}
-    kept = {name: stored[name] for name in equation.coefficient_names if name in stored}
-    kept = {name: value for name, value in kept.items() if name not in {*given, "bed"}}
-    for name, value in kept.items():
-        if isinstance(value, str):
-            raise ValueError(
-                f"{options.start} was run with --set {name}={value}; give {name} again"
-            )
-    return replace(options, set=kept | given, points=options.points or earlier.get("points"))
-
-
-def _with_bed_of_start(options: Simulate, equation: Equation) -> Simulate:
-    """Depths mean nothing without their bed, so a START that holds one gives it too."""
-    bound = equation.coefficients.get("bed", 0)
-    is_given = options.bed or "bed" in (options.set or {}) or isinstance(bound, Tensor) or bound
-    if is_given or not options.start or "bed" not in equation.coefficient_names:
-        return options
-    with open_arrays(Path(options.start)) as arrays:
-        return replace(options, bed=f"{options.start}:bed") if "bed" in arrays else options
+def _read_map(options: Simulate, name: str) -> Field:
+    """That of --bed or --level."""
+    file, units = getattr(options, name), files.units_of(options, name)
+    return read_field(*file_and_name(file), units=units, missing=options.missing_value)
 
 
 def _read_bed(options: Simulate, equation: Equation) -> Field | None:
@@ -129,9 +102,8 @@ def _read_bed(options: Simulate, equation: Equation) -> Field | None:
         return None
     if "bed" not in equation.coefficient_names or "bed" in (options.set or {}):
         raise ValueError(f"leave out --bed: {equation.name} has no bed, or --set gives it")
-    units = files.units_of(options, "bed")
-    survey = read_field(*file_and_name(options.bed), units=units, missing=options.missing_value)
-    missing = torch.from_numpy(survey.values).isnan().numpy()
+    survey = _read_map(options, "bed")
+    missing = np.isnan(survey.values)
     if missing.any():
         if options.gaps is None:
             raise ValueError(
@@ -154,12 +126,11 @@ def _grid(options: Simulate, given: Recording | None, survey: Field | None) -> G
             raise ValueError("give a START or --bed, or else --shape, --extent and --boundary")
         ndim = max(len(options.shape), len(options.extent))
         boundary = parse_boundary(options.boundary, options)
-        parts = [
-            _by_axis(x or (0.0,), ndim) for x in (options.shape, options.extent, options.origin)
-        ]
-        return Grid(parts[0], parts[1], boundary, parts[2], options.points or "cells")
+        return Grid(
+            boundary=boundary, points=options.points or "cells", **for_each_axis(options, ndim)
+        )
     own = make_grid(replace(options, shape=None), given)
-    grid = replace(own, shape=_by_axis(options.shape, own.ndim)) if options.shape else own
+    grid = replace(own, shape=for_each_axis(options, own.ndim).get("shape", own.shape))
     if grid.shape == own.shape:
         _check_placing(given, grid)
     return grid
@@ -182,10 +153,6 @@ def _check_placing(given: Recording, grid: Grid) -> None:
     )
 
 
-def _by_axis(values: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:
-    return values * ndim if len(values) == 1 else values
-
-
 def _on_grid(field: Field, grid: Grid, name: object) -> Tensor:
     try:
         values = on_grid(field, grid).double()
@@ -206,40 +173,6 @@ def _covering(values: Tensor, grid: Grid, name: object) -> Tensor:
     return values.expand(grid.shape)
 
 
-def _over_the_bed(grid: Grid, bed: Tensor | None, options: Simulate) -> Grid:
-    """With the levels and the rivers that its sides hold as depths and discharges along them."""
-    if bed is None:
-        options.refuse(["datum", "channel"], "the equation has no bed")
-        return grid
-
-    def side(rule: Rule, axis: int, high: int) -> Rule:
-        floor, flow = bed.select(axis, -high), f"q{AXES[axis]}"
-        changes: dict[str, Callable[[Any], Tensor]] = {}
-        if (datum := options.datum) is not None:
-            changes["h"] = lambda level: (level + datum - floor).clamp(min=0)
-        if options.channel:  # each part of a section carries what Manning's law gives its depth
-            carried = (floor.min() + options.channel - floor).clamp(min=0) ** (5 / 3)
-            width = math.prod(grid.spacing) / grid.spacing[axis]
-            changes[flow] = lambda total: (1 - 2 * high) * total * carried / (width * carried.sum())
-        held = {
-            name: Dirichlet(_along(own.value, change, floor.dim()))
-            for name, change in changes.items()
-            if isinstance(own := rule_for(rule, name), Dirichlet)
-        }
-        return {name: rule_for(rule, name) for name in named_fields(rule)} | held if held else rule
-
-    sides = ((side(low, a, 0), side(high, a, 1)) for a, (low, high) in enumerate(grid.boundary))
-    return replace(grid, boundary=tuple(sides))
-
-
-def _along(value: Any, change: Callable[[Any], Tensor], ndim: int) -> Tensor | Series:
-    if isinstance(value, Series):
-        return Series(value.times, change(value.values.reshape(-1, *[1] * ndim)))
-    if callable(value):
-        raise ValueError("--datum and --channel apply to numbers and files, and not to a function")
-    return change(value)
-
-
 def _start(
     options: Simulate, equation: Equation, grid: Grid, given: Recording | None, bed: Tensor | None
 ) -> Tensor:
@@ -256,7 +189,8 @@ def _start(
                 "leave out --level: it gives the depth h over a bed, if START does not"
             )
         if isinstance(level, str):
-            surface = read_field(*file_and_name(level), units=files.units_of(options, "level"))
+            surface = _read_map(options, "level")
+            surface.values[np.isnan(surface.values)] = float(bed.min()) - 1  # dry land
             fields["h"] = _on_grid(surface, grid, level) - bed
         else:
             fields["h"] = level - bed

@@ -12,7 +12,8 @@ from rplpo_fast.data.outputs import writing
 from rplpo_fast.pde.boundary import AXES
 from rplpo_fast.readers.request import optional_library
 from rplpo_fast.workflows.forecast_files import FORMULA
-from rplpo_fast.workflows.scenario import FORMAT, Scenario
+from rplpo_fast.workflows.restart import FORMAT
+from rplpo_fast.workflows.scenario import Scenario
 
 FORMAT_VERSION = 1
 AT_GAUGES = "_at_sensors"

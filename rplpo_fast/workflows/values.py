@@ -26,13 +26,20 @@ def file_and_name(text: str) -> tuple[str, str | None]:
     return (file, name) if Path(file).is_file() else (text, None)
 
 
+def gap_mark(options: Any, owner: str) -> float | None:
+    """The --missing-value. A 0 that marks gaps in readings is a coefficient's ordinary value."""
+    mark: float | None = getattr(options, "missing_value", None)
+    return mark if mark or owner == "boundary" else None
+
+
 def series_in(text: str, owner: str, options: Any) -> Series:
     """The series of FILE or FILE:COLUMN, for a coefficient or the "boundary". Gaps are bridged.
 
     `options` may have `units`, `dates` and `missing_value`, as a `Layout` does.
     """
     file, column = file_and_name(text)
-    units, dates, missing = (getattr(options, n, None) for n in ("units", "dates", "missing_value"))
+    units, dates = (getattr(options, name, None) for name in ("units", "dates"))
+    missing = gap_mark(options, owner)
     how: dict[str, Any] = {"variables": column or (), "dates": dates, "missing": missing}
     table = read_series(file, units="si" if isinstance(units, dict) else units, **how)
     if len(table.values) != 1:

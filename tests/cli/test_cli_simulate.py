@@ -7,6 +7,9 @@ from PIL import Image
 
 import rplpo_fast as rf
 from rplpo_fast.cli import main
+from rplpo_fast.workflows.scenario import prepare
+from rplpo_fast.workflows.simulation_settings import Simulate
+from rplpo_fast.workflows.values import series_in
 
 X, Y = 100 + 2 * (np.arange(10) + 0.5), 50 + 2 * (np.arange(6) + 0.5)
 BED = np.add.outer(0.1 * (X - 115), 0.02 * (Y - 50))  # a beach
@@ -77,6 +80,22 @@ def test_a_run_that_goes_on_needs_its_maps_again(simulate):
     simulate(f"{rest} --set manning=rough.asc")
 
 
+def test_a_run_that_goes_on_needs_its_moving_bed_again(simulate, tmp_path):
+    (tmp_path / "rise.csv").write_text("time,bed\n0,-2\n1,-1\n")
+    simulate(f"{BEACH} -o first.nc")
+    rest = "--boundary wall --duration 0.1 --dt 0.1"
+    simulate(f"first.nc {rest} --set bed=rise.csv -o second.nc")
+    assert "was run with --set bed=rise.csv" in simulate(f"second.nc {rest}", status=2)
+
+
+def test_a_surface_with_gaps_is_dry_there_and_an_old_date_stays_one(simulate):
+    write_grid("level.asc", np.where(BED < -1.3, 9999, np.where(BED > -0.2, -9999, 0)))
+    simulate(f"{BEACH} --level level.asc --missing-value 9999 --t0 1953-01-31T18:00")
+    with xarray.open_dataset("simulation.nc") as run:
+        assert np.allclose(run.h[0].T, np.where((BED < -1.3) | (BED > -0.2), 0, -BED))
+        assert run.time.values[0] == np.datetime64("1953-01-31T18:00")
+
+
 def test_a_survey_in_feet_keeps_its_gaps_and_its_gauges(simulate):
     write_grid("bed.asc", np.where(BED < -1.3, -999, BED))
     feet = "--units bed=ft,x=ft,y=ft --missing-value -999"
@@ -133,6 +152,22 @@ def test_a_rivers_whole_inflow_enters_by_its_channel(simulate):
         assert run.h[-1, -1, 0] > run.h[-1, -1, 2] > 0 == run.h[-1, -1, 4:].max()
 
 
+@pytest.mark.parametrize("points", ["cells", "nodes"])
+def test_a_channel_shares_out_the_inflow_and_keeps_the_other_rules(points):
+    sides = "x=dirichlet:qx=6/dirichlet:0,y=wall"
+    box = {"shape": (8, 5), "extent": (8.0, 4.0), "points": points, "duration": 1.0}
+    scenario = prepare(Simulate.create(boundary=sides, channel=1.0, backend="torch", **box))
+    (inlet, outlet), _ = scenario.solver.grid.boundary
+    assert np.allclose(inlet["qx"].value, 6 / 4) and outlet["h"] == rf.Dirichlet(0)
+
+
+def test_a_coefficients_series_keeps_its_zeros(tmp_path):
+    (path := tmp_path / "log.csv").write_text("time,value\n0,1\n1,0\n2,1\n")
+    options = Simulate.create(missing_value=0)
+    assert series_in(str(path), "rain", options).knots == [0, 1, 2]
+    assert series_in(str(path), "boundary", options).knots == [0, 2]
+
+
 def test_a_hydrographs_gap_marks_and_whole_discharge_are_noticed(simulate, tmp_path):
     (tmp_path / "inflow.csv").write_text("time,q (cfs)\n0,10\n0.1,-9999\n0.2,10\n")
     river = "--bed bed.asc --boundary x=dirichlet:qx=inflow.csv/wall,y=wall --dt 0.2 --units si"
@@ -177,6 +212,9 @@ def test_cells_without_a_value_need_an_elevation(simulate):
         (f"{BEACH} --dt 1e-7 --shape 2000 2000", "give --every"),
         (f"{BEACH} --origin 0 0 --shape 4 4", "does not cover"),
         (f"{BEACH} --equation euler", "has no bed"),
+        (f"{BEACH} --datum 2", "leave out --datum"),
+        (f"--bed bed.asc {TIDE} --channel 1", "leave out --channel"),
+        (f"{BEACH} --shape 4 4 4", "--shape takes one number"),
         (f"{BEACH} --units h=ft", "--units names h"),
         (f"{BEACH} -o run.csv", ".nc"),
         (f"{BEACH} --plot run.avi", ".gif"),
