@@ -10,11 +10,11 @@ from itertools import product
 from typing import Any
 
 from rplpo_fast.equations import BUILT_IN
-from rplpo_fast.pde.equation import Equation, coefficient_symbol, field_symbol
+from rplpo_fast.pde.equation import Equation, applied
 from rplpo_fast.pde.schemes import Tableau
 from rplpo_fast.pde.vocabulary import axes
 from rplpo_fast.plans.discretise import STORED_ORDERS
-from rplpo_fast.stencil.graph import Node, const, substitute, value, walk
+from rplpo_fast.stencil.graph import Node, const, walk
 from rplpo_fast.stencil.operations import OPERATIONS
 
 LEAVES = {"symbol": r"(field|coefficient|coordinate)[0-9]+", "number": r"spacing[0-2]"}
@@ -70,9 +70,7 @@ def rebuild_equation(description: dict[str, Any]) -> Equation:
     def replay(*fields: Node, **coefficients: Node) -> list[Node]:
         if (space := f"{len(axes())}-D") not in graphs:
             raise ValueError(f"this stored equation holds only for {', '.join(graphs)} grids")
-        given = {field_symbol(i): field for i, field in enumerate(fields)}
-        given |= {coefficient_symbol(i): value(coefficients[key]) for i, key in enumerate(names)}
-        return substitute(graphs[space], given)
+        return applied(graphs[space], fields, [coefficients[key] for key in names])
 
     traits = description["options"] | {
         "scheme": rebuild_scheme(description["options"].get("scheme"))

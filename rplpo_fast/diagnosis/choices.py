@@ -10,12 +10,12 @@ from rplpo_fast.diagnosis.trials import Trial, Trials, simplest
 from rplpo_fast.pde.boundary import AXES, Dirichlet
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.pde.space import SPECTRAL
+from rplpo_fast.readers.recording import SAME_END
 
 RULES = ("periodic", "wall", "outflow", Dirichlet(0.0))
 ORDERS = (2, 4, 6, SPECTRAL)
 MOST_FIELDS_TO_REORDER = 4
 STEP_ERRORS = 0.2  # more than "auto" could be off by
-SAME_END = 1e-3  # of the change to the next point
 
 
 def substeps(trials: Trials, setup: Setup) -> Iterator[Trial]:

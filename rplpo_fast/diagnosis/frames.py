@@ -29,10 +29,7 @@ class Frames:
         self.values, self._mask = frames, mask.expand(*frames.shape[:2], *mask.shape[2:])
         self._mean, self._std = (
             frames.new_tensor(values).view(-1, *[1] * ndim)
-            for values in (
-                arguments.per_field(options["mean"], "mean", fields, 0, positive=False),
-                arguments.per_field(options["std"], "std", fields, 1),
-            )
+            for values in arguments.standardisation(options, fields).values()
         )
 
     def starts(self, span: int) -> int:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from rplpo_fast.nn.coefficients import as_coefficient
 from rplpo_fast.nn.loss import PDELoss, SteadyLoss
+from rplpo_fast.nn.start_times import start_times
 from rplpo_fast.pde.boundary import map_values
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
@@ -42,9 +42,6 @@ class Setup:
     def of(cls, loss_fn: PDELoss | SteadyLoss, given: Mapping[str, Any], frames: Tensor) -> "Setup":
         given, grid, options = dict(given), loss_fn.grid, loss_fn.options
         t0 = 0.0 if "t0" in loss_fn.equation.coefficient_names else given.pop("t0", 0.0)
-        t0 = torch.as_tensor(t0, dtype=torch.float64).cpu()
-        if t0.shape not in ((), (1,), frames.shape[:1]):
-            raise ValueError(f"t0 must be a number, or one for each of {len(frames)} trajectories")
         equation = loss_fn.equation(**given)
 
         def placed(value: Tensor) -> Tensor | float:
@@ -60,7 +57,7 @@ class Setup:
             {name: placed(v) if isinstance(v, Tensor) else v for name, v in values.items()},
             grid,
             loss_fn.dt,
-            t0.expand(len(frames)),
+            start_times(t0, len(frames), loss_fn.dt),
             options.get("scheme"),
             options.get("substeps", 1),
             **{name: getattr(loss_fn, name) for name in OPTIONS},

@@ -15,9 +15,9 @@ from rplpo_fast.diagnosis.spelling import PRODUCT, spelled, terms_of
 from rplpo_fast.diagnosis.trials import Trial, Trials, rough
 from rplpo_fast.diagnosis.windows import Misfit
 from rplpo_fast.pde.boundary import AXES
-from rplpo_fast.pde.equation import Equation, coefficient_symbol, field_symbol
+from rplpo_fast.pde.equation import Equation, applied, coefficient_symbol, field_symbol
 from rplpo_fast.pde.vocabulary import coordinates, derivative, laplacian, mean, tracing
-from rplpo_fast.stencil.graph import ONE, ZERO, Node, add_all, substitute
+from rplpo_fast.stencil.graph import ONE, ZERO, Node, add_all
 from rplpo_fast.stencil.operations import cos, sin
 
 FITTED, LEAST_LIKENESS = 3, 0.5  # the most terms to fit, and the part of the residual they explain
@@ -108,10 +108,8 @@ def _equation(given: Equation, term: Term, weight: str) -> Equation:
     """The term alone, times a new coefficient."""
 
     def tendencies(*fields: Node, **coefficients: Node) -> list[Node]:
-        known = {field_symbol(i): field for i, field in enumerate(fields)}
-        names = enumerate(given.coefficient_names)
-        known |= {coefficient_symbol(i): coefficients[name] for i, name in names}
-        added = coefficients[weight] * substitute([term.node], known)[0]
+        own = [coefficients[name] for name in given.coefficient_names]
+        added = coefficients[weight] * applied([term.node], fields, own)[0]
         return [added if f == term.field else ZERO for f in range(len(fields))]
 
     names = (*given.coefficient_names, weight)

@@ -46,12 +46,16 @@ def field(
         if span:  # so that panels with one span can be compared
             panel.update_datalim([(x[0], end) for end in span])
         return
-    plane = values if grid.ndim == 2 else values[..., grid.shape[2] // 2]
-    mesh = panel.pcolormesh(x, others[0], plane.T, cmap=colours, clim=span, rasterized=True)
+    mesh = panel.pcolormesh(x, others[0], plane(values), cmap=colours, clim=span, rasterized=True)
     panel.set_ylabel("y" if grid.ndim == 2 else "y, at the middle of z")
     if max(grid.extent[:2]) <= MOST_STRETCH * min(grid.extent[:2]):
         panel.set_aspect("equal")
     panel.figure.colorbar(mesh, ax=panel)
+
+
+def plane(values: np.ndarray) -> np.ndarray:
+    """What a map shows of a 2-D or 3-D field, with y first."""
+    return (values if values.ndim == 2 else values[..., values.shape[2] // 2]).T
 
 
 def scale(values: np.ndarray) -> tuple[tuple[float, float], str]:

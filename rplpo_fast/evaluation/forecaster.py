@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 from rplpo_fast.data.derived_solvers import check_covers, redriven
 from rplpo_fast.data.description import describe_sensors, rebuild_sensors, rebuild_solver
-from rplpo_fast.data.observed import Observed, frame_times, start_times
+from rplpo_fast.data.observed import Observed, frame_times
 from rplpo_fast.data.stored_model import TrainedModel
 from rplpo_fast.nn.arguments import check_steps
 from rplpo_fast.nn.module import PREFIX
 from rplpo_fast.nn.solver import Solver
+from rplpo_fast.nn.start_times import start_times
 from rplpo_fast.pde.boundary import BoundarySpec
 from rplpo_fast.sensing.screening import name_readings
 from rplpo_fast.sensing.sensors import Sensors
@@ -345,7 +346,7 @@ class Forecaster(TrainedModel):
                 "this model's equation or boundary changes in time, so give t0, the time of the "
                 "history's first frame"
             )
-        t0 = start_times(0.0 if t0 is None else t0, count)
+        t0 = start_times(0.0 if t0 is None else t0, count, self.solver.dt)
         last = float(t0.max()) + steps * self.solver.dt
         remedy = "check t0, or give the model a longer series with `driven_by`"
         check_covers(self.solver, float(t0.min()), last, "history and forecast run", remedy)

@@ -16,6 +16,12 @@ def channels_last(x: Tensor) -> Tensor:
     return x.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
+def to_whole_patches(shape: Sequence[int], sides: Sequence[int]) -> list[int]:
+    """Return the padding, as `functional.pad` takes it, after which such patches tile a grid."""
+    beyond = [-size % side for size, side in zip(shape, sides, strict=True)]
+    return [cells for over in reversed(beyond) for cells in (0, over)]
+
+
 def in_full_precision(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """Apply a last layer outside autocast: half-precision outputs would swamp a PDE residual."""
     if not torch.is_autocast_enabled(x.device.type):

@@ -10,7 +10,7 @@ from torch.nn import functional
 from rplpo_fast.models.arguments import check_batch, check_positive, periodic_axes
 from rplpo_fast.models.gated import LEAST_SPREAD, Anomaly, GatedNetwork
 from rplpo_fast.models.interpolation import CHANGE_GAIN, Interpolation
-from rplpo_fast.models.layers import in_full_precision
+from rplpo_fast.models.layers import in_full_precision, to_whole_patches
 
 SMALLEST_PATCH = 4
 MOST_READINGS, MOST_WEIGHTS = 4096, 2**25  # of a history, and of the linear estimate
@@ -141,7 +141,8 @@ class Patches:
     def __init__(self, shape: Sequence[int], sensors: int) -> None:
         spacing = math.ceil((math.prod(shape) / sensors) ** (1 / len(shape)) - 1e-6)
         side = spacing * math.ceil(SMALLEST_PATCH / spacing)
-        self.shape, self.sides = tuple(shape), [min(side, size) for size in shape]
+        self.sides = [min(side, size) for size in shape]
+        self.overhang = to_whole_patches(shape, self.sides)
         self.counts = [math.ceil(size / side) for size in shape]
         self.cells = math.prod(self.sides)
 
@@ -157,7 +158,7 @@ class Patches:
 
     def cut(self, states: Tensor) -> Tensor:
         """From (batch, field, *shape) to (batch, *counts, field × cell)."""
-        states = functional.pad(states, self._overhang(1))
+        states = functional.pad(states, self.overhang)
         for axis, side in enumerate(self.sides, start=2):
             states = states.unfold(axis, side, side)
         return states.movedim(1, len(self.sides) + 1).flatten(len(self.sides) + 1)
@@ -168,11 +169,8 @@ class Patches:
         order = [own for axis in range(1, ndim + 1) for own in (axis, axis + ndim + 1)]
         states = patches.unflatten(-1, (-1, *self.sides)).permute(0, ndim + 1, *order)
         sizes = (count * side for count, side in zip(self.counts, self.sides, strict=True))
-        return functional.pad(states.reshape(len(states), -1, *sizes), self._overhang(-1))
-
-    def _overhang(self, sign: int) -> list[int]:
-        beyond = [-size % side for size, side in zip(self.shape, self.sides, strict=True)]
-        return [cells for over in reversed(beyond) for cells in (0, sign * over)]
+        states = states.reshape(len(states), -1, *sizes)
+        return functional.pad(states, [-cells for cells in self.overhang])
 
 
 def _differences(history: int, fields: int) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from rplpo_fast.models.arguments import check_positive, periodic_axes
 from rplpo_fast.models.interpolation import Interpolation
-from rplpo_fast.models.layers import CONVOLUTIONS, in_full_precision
+from rplpo_fast.models.layers import CONVOLUTIONS, in_full_precision, to_whole_patches
 
 TRANSPOSED_CONVOLUTIONS = {1: nn.ConvTranspose1d, 2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
 
@@ -57,7 +57,7 @@ class TransformerEncoder(nn.Module):
             raise ValueError(f"width ({width}) must be a multiple of heads ({heads})")
         self.fields, self.history, self.shape = fields, history, tuple(shape)
         self.periodic = periodic_axes(shape, periodic)
-        self.to_whole_patches = [side for size in reversed(shape) for side in (0, -size % patch)]
+        self.overhang = to_whole_patches(shape, [patch] * len(shape))
         self.interpolation = Interpolation(shape, cells, self.periodic, learned=False)
         self.embed = CONVOLUTIONS[len(shape)](history * fields, width, patch, stride=patch)
         tokens = math.prod(math.ceil(size / patch) for size in shape)
@@ -78,7 +78,7 @@ class TransformerEncoder(nn.Module):
             interpolation = Interpolation(self.shape, cells, self.periodic, learned=False)
             interpolation.to(self.position)
         interpolated = interpolation.of_history(readings, self.history, self.fields)
-        patches = self.embed(functional.pad(interpolated, self.to_whole_patches))
+        patches = self.embed(functional.pad(interpolated, self.overhang))
         tokens = self.blocks(patches.flatten(2).mT + self.position)
         correction = in_full_precision(self.correction, tokens.mT.unflatten(2, patches.shape[2:]))
         on_grid = correction[(slice(None), slice(None), *map(slice, self.shape))]

@@ -106,6 +106,14 @@ def fits(sizes: Sequence[int], full: Sequence[int]) -> bool:
     return all(size in (1, n) for size, n in zip(sizes[::-1], full[::-1], strict=False))
 
 
+def standardisation(options: Mapping[str, Any], fields: Sequence[str]) -> dict[str, list[float]]:
+    """A module's mean and std, by field."""
+    return {
+        "mean": per_field(options["mean"], "mean", fields, 0, positive=False),
+        "std": per_field(options["std"], "std", fields, 1),
+    }
+
+
 def per_field(
     given: PerField | None, name: str, fields: Sequence[str], default: float, positive: bool = True
 ) -> list[float]:

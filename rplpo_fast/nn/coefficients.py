@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from rplpo_fast.nn.arguments import check_device, fits, refuse_column
+from rplpo_fast.nn.start_times import checked_times
 from rplpo_fast.pde.boundary import AXES
 from rplpo_fast.pde.series import Series, check_coverage
 from rplpo_fast.plans.problem import Problem
@@ -44,30 +45,8 @@ def as_coefficient(value: Any, name: str) -> Coefficient:
 def as_start_time(t0: Any, state: Tensor, ndim: int, dt: float) -> float | Tensor:
     if isinstance(t0, numbers.Real) and (torch.compiler.is_compiling() or math.isfinite(t0)):
         return float(t0)
-    t0 = (
-        torch.tensor(np.array(t0, np.float64), device="cpu")
-        if isinstance(t0, np.ndarray | list | tuple)
-        else t0
-    )
-    if (
-        not isinstance(t0, Tensor)
-        or t0.shape not in ((), (1,), state.shape[:1])
-        or t0.requires_grad
-    ):
-        got = f"shape {tuple(t0.shape)}" if isinstance(t0, Tensor) else repr(t0)
-        raise ValueError(
-            f"t0 must be a fixed, finite number, or one for each of the {len(state)} samples; "
-            f"got {got}"
-        )
-    latest = float(t0.abs().max()) if t0.is_cpu and can_look_at(t0) else 0.0
-    if not math.isfinite(latest):
-        raise ValueError(f"t0 must be finite; got {latest} among its times")
-    if t0.dtype == torch.float32 and latest > 2**23 * dt:
-        raise ValueError(
-            f"float32 cannot tell times near {latest:.3g} that are dt={dt:g} apart; make "
-            f"t0 in float64, or give it as Python numbers"
-        )
-    return _beside(state, t0, torch.float64).reshape(-1, *[1] * ndim)
+    times = checked_times(t0, len(state), dt)
+    return _beside(state, times, torch.float64).reshape(-1, *[1] * ndim)
 
 
 def _beside(state: Tensor, value: Tensor, dtype: torch.dtype) -> Tensor:

@@ -93,8 +93,7 @@ class EquationModule(Holder):
         ]
         named = {"gain": [rate / scale for rate, scale in zip(self._rates, scales, strict=True)]}
         if options["mean"] is not None or options["std"] is not None:
-            named["mean"] = arguments.per_field(options["mean"], "mean", fields, 0, positive=False)
-            named["std"] = arguments.per_field(options["std"], "std", fields, 1)
+            named |= arguments.standardisation(options, fields)
         return named
 
     def _bind(self, equation: Equation) -> None:
@@ -374,7 +373,7 @@ class EquationModule(Holder):
         if torch.compiler.is_compiling() or (isinstance(t0, Tensor) and not can_look_at(t0)):
             return None
         if isinstance(t0, Tensor) and t0.is_cuda and torch.cuda.get_sync_debug_mode():
-            return None  # the rehearsal of a capture, which must not wait either
+            return None  # training rehearses a capture in this mode, to find what would wait
         first, last = (t0, t0) if isinstance(t0, float) else map(float, t0.aminmax())
         return first, last + self._dt * task.duration(self._main.problem, state.shape, steps)
 

@@ -51,6 +51,15 @@ def coefficient_symbol(index: int) -> Node:
     return symbol(f"coefficient{index}")
 
 
+def applied(
+    trace: Sequence[Node], fields: Sequence[Operand], coefficients: Sequence[Operand]
+) -> list[Node]:
+    """Traced expressions, with these values in place of their fields and coefficients."""
+    given = {field_symbol(i): value(x) for i, x in enumerate(fields)}
+    given |= {coefficient_symbol(i): value(x) for i, x in enumerate(coefficients)}
+    return substitute(trace, given)
+
+
 class Equation:
     """The time derivatives of some fields. `rf.equation` makes one from a function's signature.
 
@@ -209,11 +218,7 @@ class Equation:
     def terms(self, *fields: Operand, **coefficients: Operand) -> list[Node]:
         """Inside another equation, this one's tendencies for those fields and all coefficients."""
         if (known := self._traces.get(len(axes()))) is not None:
-            given = {field_symbol(i): value(field) for i, field in enumerate(fields)}
-            names = enumerate(self.coefficient_names)
-            return substitute(
-                known, given | {coefficient_symbol(i): value(coefficients[n]) for i, n in names}
-            )
+            return applied(known, fields, [coefficients[n] for n in self.coefficient_names])
         by_name = dict(zip(self.fields, fields, strict=True))
         result = self.function(
             *(by_name.get(name, ZERO) for name in self._declared), **coefficients

@@ -22,12 +22,11 @@ from .axes import (
 from .containers import NUMERIC_KINDS, Variable, Variables
 from .recording import Field, Recording, StoredAxis, field_labels
 from .request import MAX_VALUES, Request, Unsuitable, as_slice
-from .spacing import as_seconds, first_uneven, mean_step
+from .spacing import SAME_STEP, as_seconds, first_uneven, mean_step
 from .units import Units, scales, with_declared
 
 #: An imaginary part up to this share of the real part is a spectral solver's rounding.
 IMAGINARY_NOISE = 1e-5
-SAME_STEP = 1e-3
 
 
 def read_arrays(path: Path, variables: Variables, request: Request) -> Recording:

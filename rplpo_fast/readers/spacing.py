@@ -6,6 +6,8 @@ import numpy as np
 
 #: How far from its place a point may be, in steps: enough for rounded and float32 values.
 TOLERANCE = 0.02
+#: Two time steps are the same if they differ by this share.
+SAME_STEP = 1e-3
 
 
 def as_seconds(times: np.ndarray, origin: Any = None) -> np.ndarray:

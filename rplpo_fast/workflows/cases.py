@@ -16,9 +16,10 @@ from rplpo_fast.data.observed import Observed, frame_times
 from rplpo_fast.methods.memory import check_memory, count_pairs
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.readers import Recording
+from rplpo_fast.readers.spacing import SAME_STEP
 from rplpo_fast.sensing.sensors import Sensors, counted_in_cells
 from rplpo_fast.workflows import physics
-from rplpo_fast.workflows.clock import SAME_STEP, first_times, with_start
+from rplpo_fast.workflows.clock import first_times, with_start
 from rplpo_fast.workflows.files import as_depths, describe, on_axes, read_file, time_step
 from rplpo_fast.workflows.grids import make_grid
 from rplpo_fast.workflows.settings import Layout, Train

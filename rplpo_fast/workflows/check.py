@@ -9,11 +9,11 @@ import h5py
 import torch
 
 from rplpo_fast.data.dataset import Dataset
-from rplpo_fast.data.observed import start_times
 from rplpo_fast.diagnosis import Report, check
 from rplpo_fast.diagnosis.setup import of_samples
 from rplpo_fast.nn.loss import PDELoss, SteadyLoss
 from rplpo_fast.nn.solver import Solver
+from rplpo_fast.nn.start_times import start_times
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.readers import Recording
 from rplpo_fast.workflows import files, physics

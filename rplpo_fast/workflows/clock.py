@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rplpo_fast.data.observed import start_times
+from rplpo_fast.nn.start_times import start_times
 from rplpo_fast.readers import Recording
-from rplpo_fast.readers.spacing import later
-
-SAME_STEP = 1e-3
+from rplpo_fast.readers.spacing import SAME_STEP, later
 
 
 def on_clock(times: Any) -> np.ndarray:

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from rplpo_fast.data.derived_solvers import check_covers
 from rplpo_fast.data.floors import floors
-from rplpo_fast.data.observed import start_times
 from rplpo_fast.data.outputs import claimed, writing
 from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.methods.catalogue import load
 from rplpo_fast.methods.ensemble.tracker import moments
+from rplpo_fast.nn.start_times import start_times
 from rplpo_fast.readers import Recording, is_log
 from rplpo_fast.readers.spacing import later
 from rplpo_fast.sensing.screening import wild_readings

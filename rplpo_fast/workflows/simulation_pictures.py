@@ -17,7 +17,6 @@ from rplpo_fast.workflows.simulation_files import AT_GAUGES
 WRITERS = {".gif": "pillow", ".mp4": "ffmpeg"}
 MOST_FRAMES, FRAMES_A_SECOND = 100, 10
 MOST_CURVES = 8
-DRY = 1e-3  # of the greatest depth
 
 Show = Callable[[np.ndarray], object]  # puts other values in a panel
 
@@ -87,7 +86,7 @@ def _putter(panel: Axes, grid: Grid) -> Show:
     if grid.ndim == 1:
         return panel.lines[-1].set_ydata
     mesh = panel.collections[-1]
-    return lambda x: mesh.set_array((x if grid.ndim == 2 else x[..., grid.shape[2] // 2]).T)
+    return lambda x: mesh.set_array(draw.plane(x))
 
 
 def _field(panel: Axes, variable: Any, grid: Grid, shown: np.ndarray) -> Show:
@@ -97,7 +96,7 @@ def _field(panel: Axes, variable: Any, grid: Grid, shown: np.ndarray) -> Show:
 
 def _water(panel: Axes, run: Any, grid: Grid, shown: np.ndarray) -> Show:
     """The surface where it is wet, over the bed in grey."""
-    bed, thin = _values(run["bed"]), DRY * float(run["max_depth"].max())
+    bed, thin = _values(run["bed"]), draw.DRY * float(run["max_depth"].max())
     points = [x.numpy() for x in grid.coordinates()]
 
     def surface(depth: np.ndarray) -> np.ndarray:

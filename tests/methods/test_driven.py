@@ -118,6 +118,8 @@ def test_a_driven_model_is_never_run_at_a_guessed_time():
     model, readings = trained("fno"), SENSORS(states())
     with pytest.raises(ValueError, match="give t0"):
         model.forecast(readings[:, :4])
+    with pytest.raises(ValueError, match="float32 cannot tell"):
+        model.forecast(readings[:, :4], t0=torch.tensor(1.7e9))
     with pytest.raises(ValueError, match=r"covers the times.*driven_by"):
         model.forecast(readings[:, :4], 200, t0=START)
     with pytest.raises(ValueError, match="times="):

@@ -3,6 +3,7 @@
 import math
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from problems import noise
@@ -257,3 +258,9 @@ def test_a_small_pulse_in_a_series_that_is_large_elsewhere():
 def test_a_start_time_that_is_not_finite_is_refused():
     with pytest.raises(ValueError, match="t0 must be finite"):
         rf.Solver(reaction, LINE, 1.0, backend="torch")(REST, t0=torch.tensor([math.nan]))
+
+
+def test_a_date_is_not_taken_for_a_number():
+    dates = np.array(["2024-05-06"], "datetime64[D]")
+    with pytest.raises(ValueError, match="t0 must be a number"):
+        rf.Solver(reaction, LINE, 1.0, backend="torch")(REST, t0=dates)
