@@ -18,15 +18,20 @@ LEAST_START_DEPTH = 0.1
 
 @dataclass(frozen=True)
 class Preset:
-    """A system: its equation on a grid, and a draw of one (field, x, y) state to start from.
+    """A system, and a draw of one (field, x, y) state to start from.
 
     `depth` is the number of a field that must stay positive.
     """
 
-    equation: Callable[[Grid], Equation]
+    system: Equation
     start: Callable[[Grid, Generator], Tensor]
     resolution: int = 32
     depth: int | None = None
+
+    def equation(self, grid: Grid) -> Equation:
+        """The system with its bottom on that grid, if it has one."""
+        has_bottom = "bottom" in self.system.coefficient_names
+        return self.system(bottom=bottom(grid)) if has_bottom else self.system
 
 
 def bottom(grid: Grid) -> Tensor:
@@ -61,18 +66,12 @@ def _swirl(grid: Grid, generator: Generator) -> Tensor:
 
 
 PRESETS = {
-    "burgers": Preset(lambda grid: equations.burgers(nu=0.01), _at_rest(0)),
-    "wave": Preset(lambda grid: equations.wave(c=1.0), _at_rest(0, 0, random=0), resolution=41),
-    "nse": Preset(
-        lambda grid: equations.artificial_compressibility(nu=0.01, beta=1.0), _at_rest(0, 0, 0)
-    ),
-    "lswe": Preset(
-        lambda grid: equations.linear_shallow_water(g=0.01, depth=100.0, f=1.0), _at_rest(0, 0, 100)
-    ),
+    "burgers": Preset(equations.burgers(nu=0.01), _at_rest(0)),
+    "wave": Preset(equations.wave(c=1.0), _at_rest(0, 0, random=0), resolution=41),
+    "nse": Preset(equations.artificial_compressibility(nu=0.01, beta=1.0), _at_rest(0, 0, 0)),
+    "lswe": Preset(equations.linear_shallow_water(g=0.01, depth=100.0, f=1.0), _at_rest(0, 0, 100)),
     "nswe": Preset(
-        lambda grid: equations.rplpo_shallow_water(g=1.0, nu=0.002, f=1.46e-4, bottom=bottom(grid)),
-        _deep_enough,
-        depth=2,
+        equations.rplpo_shallow_water(g=1.0, nu=0.002, f=1.46e-4), _deep_enough, depth=2
     ),
-    "nse-incompressible": Preset(lambda grid: equations.navier_stokes(nu=0.01), _swirl),
+    "nse-incompressible": Preset(equations.navier_stokes(nu=0.01), _swirl),
 }

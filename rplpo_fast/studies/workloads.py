@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rplpo_fast import equations
+from rplpo_fast.data.presets import DT, PRESETS
 from rplpo_fast.data.random_fields import random_field
 from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
@@ -23,7 +24,7 @@ class System:
     rest: tuple[float, ...]  # the value about which each field varies
     terrain: str | None = None  # a coefficient that is a field
     spacing: float = 1 / 32
-    dt: float = 0.01
+    dt: float = DT
 
     def grid(self, shape: Sequence[int], boundary: Any = "periodic") -> Grid:
         """A grid of this system's spacing."""
@@ -57,15 +58,15 @@ def _smooth(grid: Grid, leading: tuple[int, ...], seed: int) -> Tensor:
 
 
 SYSTEMS = {
-    "burgers": System(equations.burgers(nu=0.01), (0,)),
-    "wave": System(equations.wave(c=1.0), (0, 0)),
-    "nse": System(equations.artificial_compressibility(nu=0.01, beta=1.0), (0, 0, 0)),
-    "lswe": System(equations.linear_shallow_water(g=0.01, depth=100.0, f=1.0), (0, 0, 100)),
-    "nswe": System(equations.rplpo_shallow_water(g=1.0, nu=0.002, f=1.46e-4), (0, 0, 1), "bottom"),
+    "burgers": System(PRESETS["burgers"].system, (0,)),
+    "wave": System(PRESETS["wave"].system, (0, 0)),
+    "nse": System(PRESETS["nse"].system, (0, 0, 0)),
+    "lswe": System(PRESETS["lswe"].system, (0, 0, 100)),
+    "nswe": System(PRESETS["nswe"].system, (0, 0, 1), "bottom"),
     "nswe-conservative": System(
         equations.nonlinear_shallow_water(g=1.0, nu=0.002, f=1.46e-4), (0, 0, 1), "bottom"
     ),
-    "nse-incompressible": System(equations.navier_stokes(nu=0.01), (0, 0)),
+    "nse-incompressible": System(PRESETS["nse-incompressible"].system, (0, 0)),
     "basin": System(equations.shallow_water(g=9.81), (2, 0, 0), "bed", spacing=10 / 48),
 }
 

@@ -85,7 +85,7 @@ def test_trajectories_that_blow_up_are_redrawn_and_counted_or_refused(monkeypatc
         return rf.where(u > 0, rf.sqrt(-u), 0 * u)
 
     def use(start):
-        preset = dataclasses.replace(PRESETS["burgers"], equation=lambda _: explosive, start=start)
+        preset = dataclasses.replace(PRESETS["burgers"], system=explosive, start=start)
         monkeypatch.setitem(PRESETS, "burgers", preset)
 
     signs = iter([-1, 1, -1, 1, -1, -1] * 9)
