@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,6 +27,13 @@ class TrainedModel(nn.Module):
 
     def plain_settings(self) -> dict[str, Any]:
         return {"method": self.method, **dataclasses.asdict(self.settings)}
+
+    def floored(self, values: Tensor, space_dims: int, also: Sequence[str] = ()) -> Tensor:
+        """Physical values, with none below 0 in the equation's nonnegative fields or in `also`."""
+        if not (names := {*self.solver.equation.nonnegative, *also}):
+            return values
+        fields = zip(self.solver.fields, values.unbind(axis := -1 - space_dims), strict=True)
+        return torch.stack([x.clamp(min=0) if name in names else x for name, x in fields], axis)
 
     def describe(self) -> dict[str, Any]:
         """What `rebuild` needs besides the settings, as plain data and tensors."""

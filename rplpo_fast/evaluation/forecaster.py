@@ -338,7 +338,8 @@ class Forecaster(TrainedModel):
     def _given_back(self, part: Tensor, history: Tensor) -> Tensor:
         if part.dtype == torch.bool:
             return part.to(history.device)
-        return self.physical(part.to(history), part.ndim - 3)
+        values = self.physical(part.to(history), part.ndim - 3)
+        return self.floored(values, part.ndim - 3, self.solver.equation.positive)
 
     def _start_times(self, t0: Any, count: int, steps: int) -> Tensor:
         if t0 is None and self.solver.driven:

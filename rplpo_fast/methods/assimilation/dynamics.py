@@ -21,9 +21,11 @@ class Correction(nn.Module):
     """Adds source(x, y) - damping (field - its mean) + diffusion Δfield to each field's tendency.
 
     The source's waves are scaled down above `resolved`, which the sensors cannot tell apart.
+    A nonnegative field gets none: they would wet dry land, or draw on it.
     """
 
     envelope: Tensor
+    free: Tensor
 
     def __init__(self, solver: Solver, resolved: float) -> None:
         super().__init__()
@@ -32,6 +34,8 @@ class Correction(nn.Module):
         envelope = 1 / (1 + (self.modes.wavenumber / resolved) ** 4)
         envelope *= (len(envelope) / envelope.square().sum()).sqrt()
         self.register_buffer("envelope", envelope, persistent=False)
+        free = [field not in solver.equation.nonnegative for field in self.fields]
+        self.register_buffer("free", torch.tensor(free), persistent=False)
         self.source = nn.Parameter(torch.zeros_like(envelope))
         self.damping = nn.Parameter(torch.zeros(len(self.fields)))
         self.diffusion = nn.Parameter(torch.zeros(len(self.fields)))
@@ -44,7 +48,9 @@ class Correction(nn.Module):
         coefficients: dict[str, Tensor] = {}
         for at, field in enumerate(self.fields):
             terms = sources[:, at] * std[at] + dampings[at] * mean[at], dampings[at], diffusions[at]
-            coefficients |= dict(zip(_names(field), terms, strict=True))
+            coefficients |= dict(
+                zip(_names(field), (self.free[at] * x for x in terms), strict=True)
+            )
         return coefficients
 
 
@@ -103,7 +109,8 @@ class Dynamics:
 
     def _frames(self, starts: Tensor, first: int, count: int, t0: Tensor | None) -> Tensor:
         solver, clock = self.solver, self.model.clock(len(starts) if t0 is None else t0)
-        starts = self.model.physical(starts, solver.grid.ndim)
+        # A sum of smooth waves dips below 0 on dry land.
+        starts = self.model.floored(self.model.physical(starts, solver.grid.ndim), solver.grid.ndim)
         if self.projection is not None:
             starts = self.projection.tendency(starts, **clock)
         return self.rollout(solver, starts, first + count - 1, **self.coefficients, **clock)[

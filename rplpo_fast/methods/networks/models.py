@@ -74,6 +74,14 @@ class StepModel(Forecaster):
             history = self._moved_on(history, readings[-1])
         return torch.cat(readings, 1)
 
+    def _lifted(self, values: Tensor) -> Tensor:
+        """`floored` for a standardised batch. A gradient through dry cells would run away."""
+        if not self.solver.equation.nonnegative:
+            return values
+        space_dims = values.ndim - 2
+        physical = self.floored(self.physical(values, space_dims), space_dims)
+        return self.standardise(physical, space_dims)
+
     def _now(self, t0: Tensor, steps_taken: int) -> Tensor:
         return t0 + (self.history - 1 + steps_taken) * self.solver.dt
 
@@ -107,13 +115,14 @@ class EncoderTransition(StepModel):
         self.transition = transition or _make_transition(self)
 
     def encode(self, history: Tensor) -> Tensor:
-        return self.sensors.overwrite(self.encoder(fill_gaps(history)), history[:, -1])
+        state = self.encoder(fill_gaps(history))
+        return self._lifted(self.sensors.overwrite(state, history[:, -1]))
 
     def advance(self, state: Tensor, now: Tensor) -> Tensor:
         """The state one step after the time `now`."""
         change = self.change.view(-1, *[1] * self.sensors.grid.ndim)
         after = state.addcmul(change, self.transition(state))
-        return after if self.drive is None else after + self.drive(self, now)
+        return self._lifted(after if self.drive is None else after + self.drive(self, now))
 
     def step(self, history: Tensor, state: Tensor, now: Tensor) -> tuple[Tensor, Tensor]:
         after = self.advance(state, now)
@@ -184,7 +193,7 @@ class TaughtModel(EncoderTransition):
         if not self.taught:
             return super().encode(history)
         latest = (history[:, -1] - self.offset).where(self.exact, torch.nan)
-        return self.sensors.overwrite(self.encoder(self.filled(history)), latest)
+        return self._lifted(self.sensors.overwrite(self.encoder(self.filled(history)), latest))
 
     def read(self, states: Tensor) -> Tensor:
         return super().read(states) + self.offset
@@ -223,7 +232,9 @@ class LatticeFno(StepModel):
         history = fill_gaps(history)
         change = self.transition(history.flatten(1, 2).unflatten(-1, self.lattice)).flatten(2)
         after = history[:, -1] + self.change[:, None] * change
-        return after if self.drive is None else after + self.sensors.sample(self.drive(self, now))
+        if self.drive is not None:
+            after = after + self.sensors.sample(self.drive(self, now))
+        return self._lifted(after)
 
     def encode(self, history: Tensor) -> Tensor:
         return spline(self.sensors, fill_gaps(history)[:, -1])

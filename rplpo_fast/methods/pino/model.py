@@ -79,9 +79,8 @@ class BasinOperator(TrainedModel):
             )
         starts = start.to(self.change_scale).split(BATCH)
         beds = bed.to(self.change_scale).expand(len(start), *shape).split(BATCH)
-        return torch.cat(
-            [self(*batch).to(start.device) for batch in zip(starts, beds, strict=True)]
-        )
+        frames = [self(*batch).to(start.device) for batch in zip(starts, beds, strict=True)]
+        return self.floored(torch.cat(frames), len(shape), self.solver.equation.positive)
 
     def report(
         self, dataset: Dataset, split: str = "test", folder: str | Path | None = None
