@@ -1,7 +1,9 @@
 """Generating, training, forecasting and each command, on sizes never tuned to. Run with --sweep."""
 
+import itertools
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
 
@@ -21,6 +23,7 @@ from rplpo_fast.studies.plain import PlainSolver
 from rplpo_fast.studies.plain_models import PlainFNO
 from rplpo_fast.studies.timing import time_together
 from rplpo_fast.studies.training_cost import nswe, training_step, twin_tasks
+from rplpo_fast.workflows.simulate import simulate
 
 ONLY_TRAIN = {"unlabelled": 0, "validation": 0, "test": 0}
 SMALL = {"preset": "small", "run_length": 7, "batch_size": 21}
@@ -132,9 +135,32 @@ def checking(device, **data):
     return partial(rf.check, rf.PDELoss(solver.equation, solver.grid, solver.dt), states.to(device))
 
 
+def tracking(device, shape=(32, 32), sensors=12, members=20):
+    solver, _, states = waves(shape, count=1, frames=30)
+    gauges = rf.Sensors.random(solver.grid, sensors)
+    readings = gauges(states)
+    options = {"members": members, "epochs": 1, "device": str(device)}
+    tracker = rf.fit(readings, gauges, solver, method="ensemble", **options).track()
+    stream = itertools.cycle([*readings[0], *readings[0].flip(0)])
+    return lambda: tracker.update(next(stream))
+
+
+def simulating(device, shape=(60, 50), duration=4.0):
+    """A flood runs up a beach, from a file and into one."""
+    folder = tempfile.TemporaryDirectory()  # which lasts as long as the call below
+    header = f"ncols {shape[0]}\nnrows {shape[1]}\nxllcorner 0\nyllcorner 0\ncellsize 2"
+    bed = np.broadcast_to(np.linspace(-2, 1, shape[0]), shape[::-1])
+    np.savetxt(f"{folder.name}/bed.asc", bed, header=header, comments="")
+    boundary = "x=h=dirichlet:2.5+qx=outflow+qy=outflow/wall,y=wall"
+    options = {"boundary": boundary, "level": 0, "dt": 0.2, "duration": duration}
+    options |= {"device": str(device), "overwrite": True, "progress": False}
+    return lambda: simulate(bed=f"{folder.name}/bed.asc", out=f"{folder.name}/run.nc", **options)
+
+
 TENFOLD = {"shape": (101, 103)}
 GROWTH = {
-    "generate, trajectories": (generation, {"count": 230}),
+    # Among more trajectories of nswe there is a steeper one, and all then take more substeps.
+    "generate, trajectories": (partial(generation, preset="nse"), {"count": 230}),
     "train, batch": (partial(training, count=5), {"batch_size": 50}),
     "train, cells": (training, TENFOLD),
     "train, cells with two more levels": (
@@ -146,6 +172,11 @@ GROWTH = {
     "evaluate, trajectories": (scoring, {"count": 30}),
     "evaluate, cells": (scoring, TENFOLD),
     "check, frames": (partial(checking, count=10), {"frames": 131}),
+    "track, cells": (tracking, TENFOLD),
+    "track, sensors": (tracking, {"sensors": 120}),
+    "track, members": (tracking, {"members": 200}),
+    "simulate, cells": (simulating, {"shape": (200, 150)}),
+    "simulate, steps": (simulating, {"duration": 40.0}),
 }
 
 

@@ -6,6 +6,7 @@ That is nearly always enough. If not, counts are raised until one is, or until t
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import TypeVar
 
 import torch
@@ -123,8 +124,10 @@ def _search(
     peaks: Sequence[float] | None,
 ) -> int:
     """`peaks` are those of `count`, if it has been tried."""
-    blow_up.check_defined(frame)
+    check_defined = cache(partial(blow_up.check_defined, frame))  # slow, so once, and if in doubt
     if peaks is not None:
+        if peaks[BROKEN]:
+            check_defined()
         if count == MAX_SUBSTEPS:
             raise blow_up.unresolved(frame, factors, peaks, frame.step(count)[0])
         count = _raised(frame, count, factors, turning, peaks)
@@ -133,6 +136,8 @@ def _search(
         if budget := BUDGET.get():
             budget.spend(count)
         end, peaks = frame.step(count)
+        if peaks[BROKEN]:
+            check_defined()
         sound = _is_sound(frame, count, peaks)
         if sound and coarser and _agree(frame, coarser[1], end):
             return coarser[0]
