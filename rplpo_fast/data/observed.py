@@ -48,12 +48,16 @@ class Observed:
     def __getitem__(self, index: Any) -> "Observed":
         return Observed(**{k: v[index] for k, v in vars(self).items() if v is not None})
 
-    def split(self, fraction: float, history: int) -> "tuple[Observed, Observed | None]":
+    def split(
+        self, fraction: float, history: int, shared: int = 0
+    ) -> "tuple[Observed, Observed | None]":
         """Hold out the last trajectories or, where they are too few, the end of each.
 
         Args:
             fraction: the part to hold out, at least 0 and below 1.
             history: the frames that a forecast starts from.
+            shared: how many of a held-out end's first frames may also be in the rest, because
+                they are only ever a history's.
 
         Returns:
             The rest and the held-out part, which is None if the data cannot spare a history and
@@ -65,9 +69,10 @@ class Observed:
         held = round(trajectories * fraction)
         if 0 < held < trajectories:
             return self[:-held], self[-held:]
-        tail = max(math.ceil(frames * fraction), history + 1)
-        if fraction and history + 1 <= frames / 3 and frames - tail > history:
-            return self[:, :-tail], self[:, -tail:]
+        own = history - shared + 1
+        tail = max(math.ceil(frames * fraction), own)
+        if fraction and own <= frames / 3 and frames - tail > history:
+            return self[:, :-tail], self[:, -tail - shared :]
         return self, None
 
 

@@ -51,9 +51,8 @@ class SensorData(Arrays):
         times = frame_times(t0, readings, model.solver.dt)
         train = Observed(readings, states=_labels(model, states, readings), times=times)
         if isinstance(validation, Real):  # a filter has too few values to fit them to the noise
-            train, validation = train.split(
-                float(validation) * (not model.sequential), model.history
-            )
+            part = float(validation) * (not model.sequential)
+            train, validation = train.split(part, model.history, model.settings.unused_frames())
         unlabelled = _further(model, unlabelled, "unlabelled", model.history)
         validation = _further(model, validation, "validation", model.history + 1)
         given = {

@@ -21,6 +21,10 @@ class History(Settings):
         None, "the size of a field that nobody measured", metavar="NAME=MEAN,DEVIATION"
     )
 
+    def unused_frames(self) -> int:
+        """The oldest frames of a history, which the method does not fit."""
+        return 0
+
 
 class Fno(Settings):
     """The FNO"""
@@ -200,6 +204,9 @@ class AssimilationSettings(LoopSettings, History, Search):
             raise ValueError(
                 f"(lead + 2 history) x rank² may be at most {MOST_CURVATURES:,}; lower one of them"
             )
+
+    def unused_frames(self) -> int:
+        return max(self.history - self.window, 0)
 
 
 class EnsembleSettings(RunSettings, History, Ensemble):

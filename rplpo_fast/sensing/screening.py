@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import maximum_filter1d
 from torch import Tensor
 
-WILD = (
-    10.0  # times the furthest that a typical gauge of the field goes from its median, or in a frame
-)
+WILD = 10.0  # times the furthest that the gauges go from their medians, or in a frame
 WINDOW = 5  # frames, whose median passes over a spike
+NEARBY = 21  # frames, in which a real peak has its flanks
+OFTEN = 0.9  # the quantile of a gauge's moves that a few faults do not reach
 NAMED = 5  # gauges, in one message
 
 
@@ -27,25 +28,51 @@ def allowing_gaps() -> Iterator[None]:
 def wild_readings(readings: Tensor) -> Tensor:
     """Which of (trajectory, time, field, sensor) readings are spikes, or codes such as -9999.
 
-    A spike leaps far more than the field's gauges do. A code repeats, far beyond their range.
+    Gauges differ: one beside a source may move a thousand times as far as the others. So a
+    reading is wild only if neither the other gauges nor its own neighbours come near it.
     """
     values = readings.double().cpu().numpy()
-    padded = np.pad(values, [(0, 0), (WINDOW // 2,) * 2, (0, 0), (0, 0)], "reflect")
     with allowing_gaps():
-        middle = np.nanmedian(values, (0, 1))
-        windows = torch.tensor(sliding_window_view(padded, WINDOW, 1))
-        course = windows.nanmedian(-1).values.numpy()
-        limit = WILD * np.nanmedian(np.nanmax(abs(course - middle), (0, 1)), 1)[:, None]
-        leap = (
-            WILD
-            * np.nanmedian(np.nanmax(abs(np.diff(course, axis=1, prepend=np.nan)), (0, 1)), 1)[
-                :, None
-            ]
+        codes = _codes(values)
+        return torch.from_numpy(codes | _spikes(np.where(codes, np.nan, values)))
+
+
+def _codes(values: np.ndarray) -> np.ndarray:
+    """Values that repeat far beyond a typical gauge's range, with no readings on the way there."""
+    distance = abs(values - np.nanmedian(values, (0, 1)))
+    limit = WILD * _typical_most(_course(distance))
+    far = ((distance > limit) & (limit > 0))[:, 1:] & (values[:, 1:] == values[:, :-1])
+    codes = np.zeros(values.shape, bool)
+    for field, sensor in np.argwhere(far.any((0, 1))):
+        own = np.s_[..., field, sensor]
+        known, first = np.unique(values[own], return_index=True)
+        gaps = np.diff(known, prepend=np.nan, append=np.nan)
+        steps = WILD * np.nanmin(gaps) * (len(known) > 2)  # a coarse gauge's values are all apart
+        alone = np.fmin(gaps[:-1], gaps[1:]) > np.fmax(distance[own].ravel()[first] / 2, steps)
+        codes[own] = np.isin(
+            values[own], np.intersect1d(known[alone], values[own][:, 1:][far[own]])
         )
-    same = padded[:, 1:] == padded[:, :-1]
-    repeated = sliding_window_view(same, 2, 1)[:, 1:-1].any(-1)
-    far = (abs(values - middle) > limit) & (limit > 0)
-    return torch.from_numpy(far & repeated | (abs(values - course) > leap) & (leap > 0))
+    return codes
+
+
+def _spikes(values: np.ndarray) -> np.ndarray:
+    """Leaps far beyond a typical gauge's largest, the liveliest's usual and those about then."""
+    course = _course(values)
+    moves = abs(np.diff(course, axis=1, prepend=np.nan))
+    liveliest = np.nanmax(np.nanquantile(moves, OFTEN, (0, 1)), 1, keepdims=True)
+    usual = np.fmax(_typical_most(moves), liveliest)
+    nearby = maximum_filter1d(np.nan_to_num(moves), NEARBY, 1)
+    return (abs(values - course) > WILD * np.maximum(usual, nearby)) & (usual > 0)
+
+
+def _course(values: np.ndarray) -> np.ndarray:
+    padded = np.pad(values, [(0, 0), (WINDOW // 2,) * 2, (0, 0), (0, 0)], "reflect")
+    return torch.tensor(sliding_window_view(padded, WINDOW, 1)).nanmedian(-1).values.numpy()
+
+
+def _typical_most(values: np.ndarray) -> np.ndarray:
+    """(field, 1): the median of its gauges' largest values."""
+    return np.nanmedian(np.nanmax(values, (0, 1)), 1, keepdims=True)
 
 
 def name_readings(

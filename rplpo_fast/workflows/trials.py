@@ -111,9 +111,10 @@ def _experiment(options: Train | Evaluate | Source) -> Experiment:
 
 
 def _split(case: Case, settings: Any) -> dict[str, Observed]:
-    rest, test = case.observed().split(HELD_OUT, settings.history)
+    frames = settings.history, settings.unused_frames()
+    rest, test = case.observed().split(HELD_OUT, *frames)
     validating = isinstance(settings, LoopSettings)  # a search has no best epoch to choose
-    train, validation = rest.split(HELD_OUT * validating, settings.history)
+    train, validation = rest.split(HELD_OUT * validating, *frames)
     splits = {"train": train, "validation": validation, "test": test}
     return {name: split for name, split in splits.items() if split is not None}
 

@@ -115,6 +115,15 @@ def test_validation_readings_teach_nothing():
     assert_same_weights(*models, rtol=0, atol=0, equal_nan=True)
 
 
+def test_a_history_longer_than_the_window_gives_the_same_state():
+    record, found = SPARSE(wave_states(1, frames=60)), []
+    for history in (4, 16):
+        options = {"history": history, "window": 4, "validation": 0.1, "epochs": 2}
+        model = fit(record, SPARSE, fused_wave(), **options)
+        found.append(model.forecast_with_states(record[:, -history:], 2))
+    torch.testing.assert_close(*found)
+
+
 def test_unlabelled_histories_teach_the_flow_prior():
     x = GRID.coordinates()[0].float()[:, None].expand(GRID.shape)
     ripple = torch.stack([torch.sin(4 * torch.pi * x), 0 * x])

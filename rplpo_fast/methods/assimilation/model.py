@@ -21,6 +21,11 @@ TRIAL_STEPS, STEP_ERROR = 10, 0.01  # what fewer substeps may cost the search
 TRAINING_WINDOW = -1  # each prior's last
 
 
+def _with_reach(model: "Assimilator", weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """Models of 0.2.0 have none."""
+    weights.setdefault(f"{prefix}reach", torch.zeros_like(model.reach))
+
+
 class Assimilator(Forecaster):
     """Explains a history in the likeliest of several ways, and forecasts from that state.
 
@@ -36,6 +41,7 @@ class Assimilator(Forecaster):
         substeps: those of the search, which may be fewer than the forecast's.
         presence: the part of the time that each (field, sensor) has a reading.
         offset: what each (field, sensor) reads above the state.
+        reach: the furthest that each went from its mean in training.
     """
 
     examines = True
@@ -44,6 +50,7 @@ class Assimilator(Forecaster):
     substeps: Tensor
     presence: Tensor
     offset: Tensor
+    reach: Tensor
 
     def __init__(
         self, sensors: Sensors, solver: Solver, settings: AssimilationSettings, **parts: nn.Module
@@ -68,6 +75,8 @@ class Assimilator(Forecaster):
         self.register_buffer("presence", torch.ones(fields, len(sensors)))
         self.register_buffer("offset", torch.zeros(fields, len(sensors)))
         self.register_buffer("carry", torch.zeros(fields, CORRECTED_STEPS, self.history))
+        self.register_buffer("reach", torch.zeros(fields, len(sensors)))
+        self.register_load_state_dict_pre_hook(_with_reach)
 
     @property
     def residual_weights(self) -> Tensor:
@@ -122,11 +131,11 @@ class Assimilator(Forecaster):
         self, history: Tensor, steps: int, t0: Tensor, lenient: bool
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The misfits that are left in a history, the states from its end on, and the verdicts."""
-        older, dt = self.history - self.window, self.solver.dt
+        older, dt = history.shape[1] - self.window, self.solver.dt
         latest = history[:, older:]
         fitted, rejected, unexplained = fit_sound_readings(self, latest, t0 + older * dt)
         dynamics = Dynamics(self, self.solver.substeps, lenient=lenient or bool(unexplained.any()))
-        states = dynamics.states(fitted[:, -1], 0, steps + 1, t0 + (self.history - 1) * dt)
+        states = dynamics.states(fitted[:, -1], 0, steps + 1, t0 + (history.shape[1] - 1) * dt)
         misfits = fill_gaps(latest.masked_fill(rejected, torch.nan) - self.read(fitted))
         misfits, rejected = (functional.pad(x, (0, 0, 0, 0, older, 0)) for x in (misfits, rejected))
         return misfits, states, rejected, unexplained

@@ -14,6 +14,7 @@ GATE = 6.0  # times the usual misfit, beyond which a reading is set aside
 NOTICEABLE = 0.3  # of a field's variation, below which a misfit is no fault
 ABSURD = 8.0  # variations from the mean, beyond which a reading is not even tried
 FAR = 100.0  # variations: so large a change of level is more likely one of units
+LIVELY = 3.0  # times the typical gauge's reach, from which a gauge's own is allowed for
 STUCK = 4  # equal readings at the end of a history, or in it
 MOST_REJECTED = 1 / 3
 REFITS = 3
@@ -29,9 +30,8 @@ def fit_sound_readings(model: Any, history: Tensor, t0: Tensor) -> tuple[Tensor,
     departures = history - model.read(model.flow.mean)
     level = _median(departures)
     level = level * (level.abs() > 2 * variation)
-    far = (departures - level).abs() > ABSURD * variation.maximum(
-        _median((departures - level).abs())
-    )
+    apart, leeway = (departures - level).abs(), _leeway(model.reach)
+    far = apart > (ABSURD * variation.maximum(_median(apart))).maximum(leeway)
     rejected = far | _stuck(history, variation)
     # Those at another level are fitted again below.
     states = model.assimilate((history - level).masked_fill(rejected, torch.nan), t0).clone()
@@ -46,9 +46,9 @@ def fit_sound_readings(model: Any, history: Tensor, t0: Tensor) -> tuple[Tensor,
             if refit:
                 with _raised(model, level[at, 0]):
                     states[row] = model.assimilate(sound, t0[row])
-            faulty, rise = _faults(
-                sound - model.read(states[row]), model.flow.noise[:, None], variation
-            )
+            misfits = sound - model.read(states[row])
+            faulty, rise = _faults(misfits, model.flow.noise[:, None], variation)
+            faulty &= misfits.abs() > leeway
             if not (refit := bool(faulty.any() or rise.any())):
                 break
             rejected[row] |= faulty
@@ -67,6 +67,12 @@ def _variation(model: Any) -> Tensor:
         weights = torch.randn(DRAWS, prior.rank, generator=generator).to(prior.mean)
         sizes.append(_size(model.sensors.sample(prior.states(weights) - model.flow.mean)[None]))
     return torch.cat(sizes).amax((0, 1)).hypot(model.flow.noise[:, None])
+
+
+def _leeway(reach: Tensor) -> Tensor:
+    """(field, sensor): the range of gauges far livelier than the rest, as those beside a source."""
+    typical = reach.where(reach > 0, torch.nan).nanmedian(1, keepdim=True).values
+    return 2 * reach * (reach > LIVELY * typical)
 
 
 def _by_field(values: Tensor) -> Tensor:

@@ -50,6 +50,8 @@ class PriorTask(Task):
         model.flow.windows[TRAINING_WINDOW] = (0, anywhere)
         model.has_start.fill_(trajectories >= LEAST_STARTS and self.settings.start_prior)
         model.presence.copy_((~self.data.readings.isnan()).float().mean((0, 1)))
+        departures = data.readings - data.readings.nanmean((0, 1))
+        model.reach.copy_(departures.abs().nan_to_num().amax((0, 1)))
         self._tie_unmeasured_vectors()
         trial = trial_states(model, self.data.readings)
         self.scales = [coefficient_scale(model, value, trial) for value in model.unknowns()]
@@ -205,7 +207,7 @@ class AssimilationTask(PriorTask):
 
     def _learn_residual_correction(self) -> None:
         """Regress the errors of forecasts on the misfits that were left in their histories."""
-        model, history = self.model, self.model.history
+        model, history = self.model, self.model.window
         after_the_end = (0, 0, 0, 0, 0, CORRECTED_STEPS - 1)
         padded = functional.pad(self.data.readings, after_the_end, value=torch.nan)
         windows, t0 = self._draw(
@@ -217,4 +219,5 @@ class AssimilationTask(PriorTask):
         normal = torch.einsum("bhfs,bifs,bkfs->fkhi", misfits, misfits, known.double())
         moment = torch.einsum("bhfs,bkfs->fkh", misfits, errors.where(known, 0))
         ridge = windows[:, 0, 0].numel() * RIDGE_NOISE**2 * torch.eye(history, device=normal.device)
-        model.residual_weights.copy_(torch.linalg.solve(normal + ridge, moment[..., None])[..., 0])
+        weights = torch.linalg.solve(normal + ridge, moment[..., None])[..., 0]
+        model.residual_weights[..., -history:] = weights
