@@ -60,7 +60,8 @@ def errors(model, twin, readings, seed, lag=0):
 
 def twin_rows(name, options):
     for seed in range(options.seeds):
-        (model, seconds), twin = fitted(name, seed % options.fits), TWINS[name](seed)
+        fit_seed = seed if name == "ks-random" else seed % options.fits  # each has its own layout
+        (model, seconds), twin = fitted(name, fit_seed), TWINS[name](seed)
         row = {"seed": seed, "seconds to fit": seconds} | errors(model, twin, twin.readings, seed)
         if options.smooth and not seed:
             smoothed = errors(model, twin, twin.readings, seed, lag=16)
@@ -86,7 +87,7 @@ def spoiled(readings, fault, seed):
 
 
 def fault_rows(name, options):
-    """Each error over that with sound gauges."""
+    """Each error over that with sound gauges. A gauge that is "removed" is one known to be bad."""
     for seed in range(options.seeds):
         (model, _), twin = fitted(name, seed % options.fits), TWINS[name](seed)
         found = {

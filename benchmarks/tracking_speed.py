@@ -2,9 +2,9 @@
 
     python benchmarks/tracking_speed.py [--store mine.json]
 
-Both follow Kuramoto–Sivashinsky from 16 sensors, with two ETDRK4 steps between readings. DAPPER
-gets the true noise, a start beside the truth and hand-tuned settings, and is spared its statistics.
-The ensemble learns its settings and starts from nothing.
+Both follow Kuramoto–Sivashinsky from a sensor at every eighth point, with two ETDRK4 steps between
+readings. DAPPER gets the true noise, a start beside the truth and hand-tuned settings, and is
+spared its statistics. The ensemble learns its settings and starts from nothing.
 """
 
 import argparse
@@ -24,16 +24,16 @@ from dapper.tools.matrices import CovMat
 import rplpo_fast as rf
 
 FITTED, FRAMES, NOISE = 400, 700, 0.13
-TWIN = twins.kuramoto(0)
+SIZES = (128, 1024)  # points, on a length in proportion
 
 
-def letkf(members, radius, inflation, batch):
+def letkf(twin, members, radius, inflation, batch):
     """`batch` cells share a local analysis. DAPPER's own settings for this equation have 4."""
-    step, cells = Model(dt=0.5).step, TWIN.sensors.cells[:, 0].numpy()
-    localiser = nd_Id_localization((128,), (batch,), cells)
+    size, cells = twin.truth.shape[-1], twin.sensors.cells[:, 0].numpy()
+    step, localiser = Model(0.5, size // 4, size).step, nd_Id_localization((size,), (batch,), cells)
     noise = CovMat(NOISE**2 * np.ones(len(cells)), "diag")
     np.random.seed(0)
-    states = TWIN.truth[FITTED - 101].numpy() + 0.1 * np.random.normal(size=(members, 128))
+    states = twin.truth[FITTED - 101].numpy() + 0.1 * np.random.normal(size=(members, size))
 
     def update(reading):
         nonlocal states
@@ -46,28 +46,30 @@ def letkf(members, radius, inflation, batch):
     return update, FITTED - 100
 
 
-def ensemble(members):
-    fitted = TWIN.readings[None, :FITTED], TWIN.sensors, TWIN.solver
+def ensemble(twin, members):
+    fitted = twin.readings[None, :FITTED], twin.sensors, twin.solver
     tracker = rf.fit(*fitted, method="ensemble", members=members, device="cpu").track()
     return lambda reading: tracker.update(reading).mean[0].numpy(), 0
 
 
-def measure(update, first):
-    errors, seconds, readings = [], [], TWIN.readings.double().numpy()
+def measure(twin, update, first):
+    errors, seconds, readings = [], [], twin.readings.double().numpy()
     for frame in range(first, FRAMES):
         start = time.perf_counter()
         mean = update(readings[frame])
         seconds.append(time.perf_counter() - start)
-        errors.append(mean - TWIN.truth[frame, 0].numpy())
+        errors.append(mean - twin.truth[frame, 0].numpy())
     rmse = np.sqrt(np.mean(np.square(errors[FITTED - first :])))
     return {"rmse": round(float(rmse), 4), "ms": round(1e3 * float(np.median(seconds)), 3)}
 
 
 RIVALS = {
-    **{f"ensemble, {count} members": partial(ensemble, count) for count in (100, 32, 24)},
+    **{f"ensemble, {count} members": partial(ensemble, members=count) for count in (100, 32)},
     **{
-        f"LETKF, 24 members, batches of {batch}": partial(letkf, 24, 30, 1.02, batch)
-        for batch in (4, 16, 32, 64)
+        f"LETKF, 24 members, batches of {batch}": partial(
+            letkf, members=24, radius=30, inflation=1.02, batch=batch
+        )
+        for batch in (4, 16, 64, 128)
     },
 }
 
@@ -77,8 +79,11 @@ if __name__ == "__main__":
     options = parser.parse_args()
     torch.set_num_threads(1)
     rows = {}
-    for name, make in RIVALS.items():
-        rows[name] = measure(*make())
-        print(name, rows[name], flush=True)
+    for size in SIZES:
+        twin = twins.kuramoto(0, length=size * np.pi / 4, cells=size, gauges=size // 8)
+        for name, make in RIVALS.items():
+            label = f"{size} points: {name}"
+            rows[label] = measure(twin, *make(twin))
+            print(label, rows[label], flush=True)
     if options.store:
         options.store.write_text(json.dumps(rows, indent=1) + "\n")

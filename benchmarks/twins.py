@@ -50,7 +50,7 @@ def kuramoto(seed, layout="regular", length=32 * np.pi, cells=128, gauges=16, no
     solver = rf.Solver(equation, grid, 1.0, order="spectral", scheme="etdrk4", substeps=2)
     sensors = rf.Sensors.regular(grid, cells // gauges)
     if layout == "random":
-        sensors = rf.Sensors.random(grid, gauges)
+        sensors = rf.Sensors.random(grid, gauges, seed=seed)
     truth = flame(length, cells, 1200, seed)
     errors = np.random.default_rng([seed, 1]).normal(0, noise, (len(truth), 1, gauges))
     return Twin(solver, sensors, sensors(truth) + torch.tensor(errors).float(), truth)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 import rplpo_fast as rf
 from rplpo_fast.methods.ensemble import filter as filter_module
+from rplpo_fast.methods.ensemble import tracker as tracker_module
 from rplpo_fast.methods.ensemble.analysis import Covariance, Taper, analyse
 from rplpo_fast.methods.ensemble.perturbations import Bounds, RandomFields
 from rplpo_fast.methods.ensemble.watch import Watch
@@ -299,18 +301,119 @@ def test_training_says_when_the_model_is_no_better_than_a_trivial_forecast(model
     assert "no better than a trivial forecast" in caplog.text
 
 
-def test_a_chaotic_flow_is_followed_between_the_sensors():
+@pytest.fixture(scope="module")
+def flame():
+    """A model of Kuramoto–Sivashinsky with its readings and its truth."""
+
     def solver(cells, **options):
         equation, grid = rf.equations.kuramoto_sivashinsky, rf.Grid(cells, 36.0, "periodic")
         return rf.Solver(equation, grid, 1.0, order="spectral", scheme="etdrk4", **options)
 
-    start = 0.5 * torch.randn(1, 1, 96)
-    truth = solver(96, substeps=4, backend="torch").rollout(start - start.mean(), 260)
+    random = torch.Generator().manual_seed(0)
+    start = 0.5 * torch.randn(1, 1, 96, generator=random)
+    truth = solver(96, substeps=4, backend="torch").rollout(start - start.mean(), 300)
     truth, coarse = truth[0, 100:, :, ::2], solver(48, substeps=2)
     sensors = rf.Sensors.regular(coarse.grid, 5)
-    readings = sensors(truth) + 0.1 * torch.randn(len(truth), 1, len(sensors))
-    model = rf.fit(readings[None, :100], sensors, coarse, **QUICK | {"epochs": 2})
-    assert (model.smooth(readings, lag=0).mean - truth)[100:].std() < 0.1 < 1 < truth.std()
+    readings = sensors(truth) + 0.1 * torch.randn(len(truth), 1, len(sensors), generator=random)
+    return rf.fit(readings[None, :100], sensors, coarse, **QUICK | {"epochs": 2}), readings, truth
+
+
+def test_a_chaotic_flow_is_followed_between_the_sensors(flame, model):
+    chaotic, readings, truth = flame
+    assert (chaotic.smooth(readings, lag=0).mean - truth)[100:].std() < 0.1 < 1 < truth.std()
+    assert chaotic.lookback > 1 and not model.lookback
+
+
+def test_looking_back_finds_a_chaotic_flow_in_a_wide_gap(flame):
+    model, readings, truth = copy.deepcopy(flame)
+    model.settings, readings[..., 4:] = replace(model.settings, members=100), torch.nan
+
+    def typical_error():
+        found = [model.smooth(readings, lag=0, seed=seed).mean for seed in range(5)]
+        return (torch.stack(found) - truth)[:, 60:].std((1, 2, 3)).median()
+
+    looking_back = typical_error()
+    model.lookback.zero_()
+    assert looking_back < 0.7 * typical_error()
+
+
+def test_looking_back_is_resumed_and_smoothed_on_any_device(flame, device, tmp_path, monkeypatch):
+    monkeypatch.setattr(tracker_module, "YOUNG", 0)
+    model, readings = copy.deepcopy(flame[0]).to(device), flame[1][:7].clone().to(device)
+    readings[..., 3:] = torch.nan
+    tracker = model.track()
+    for reading in readings[:-1]:
+        tracker.update(reading)
+    tracker.save(tmp_path / "tracker.pt")
+    assert len(tracker.trail) == 3
+    last = tracker.update(readings[-1]).mean
+    assert torch.equal(model.resume(tmp_path / "tracker.pt").update(readings[-1]).mean, last)
+    torch.testing.assert_close(model.smooth(readings, lag=2).mean[-1], last, atol=1e-3, rtol=0)
+
+
+def test_one_gauge_that_cannot_show_the_state_gives_no_forecast():
+    def fitted(place):
+        readings = seiches([place], 120) + torch.tensor([[NOISE], [torch.nan]]) * torch.randn(
+            120, 2, 1
+        )
+        sensors = rf.Sensors.at(GRID, [place], observed=[1, 0])
+        return rf.fit(readings[None], sensors, tank(), **QUICK), readings
+
+    model, readings = fitted(0.4)  # by a wall, where every seiche shows
+    assert not model.smooth(readings, lag=0).lost[80:].any()
+    model, readings = fitted(5.0)  # where three of the five have a node
+    tracker = model.track()
+    assert all(tracker.update(reading).lost for reading in readings)
+    for forecast in tracker.forecast, lambda: model.forecast(readings[None]):
+        with pytest.raises(ValueError, match="one gauge is too few"):
+            forecast()
+
+
+def test_bursts_at_a_few_gauges_widen_the_spread_everywhere():
+    """Humps appear from nowhere now and then, and two gauges see them pass."""
+    x, rest, frames = GRID.coordinates()[0].float(), torch.tensor([[1.0], [0.0]]), []
+    for place in [2.0, 8.5, 4.5, 6.0]:
+        hump = torch.tensor([[0.01], [0]]) * torch.exp(-(((x - place) / 0.3) ** 2))
+        frames += [rest.expand(20, 2, CELLS), tank().rollout((rest + hump)[None], 4)[0]]
+    truth, sensors = torch.cat(frames), rf.Sensors.at(GRID, [3.3, 7.4], observed=[1, 0])
+    readings = sensors(truth) + 2e-5 * torch.randn(100, 2, 2)
+    model = rf.fit(readings[None], sensors, tank(), **QUICK)
+    found = model.smooth(readings, lag=0)
+    assert model.model_error[0] > 0.7 * model.usual_misfit[0].mean()
+    assert found.spread[25:, 0].square().mean().sqrt() > (found.mean - truth)[25:, 0].std()
+
+
+@pytest.mark.parametrize("method", ["ensemble", "assimilation"])
+def test_a_lively_gauge_among_quiet_ones_is_not_set_aside(method):
+    def rod(end):
+        grid = rf.Grid(24, 3.0, (rf.Dirichlet(end), "wall"))
+        equation = rf.equations.advection_diffusion(nu=0.01)
+        return rf.Solver(equation, grid, DT, substeps=1, backend="torch")
+
+    times = torch.linspace(0, 8, 161)
+    heated = rod(rf.Series(times, torch.sin(5 * times) + torch.sin(8.1 * times)))
+    sensors = rf.Sensors.regular(heated.grid, 2)
+    readings = sensors(heated.rollout(torch.zeros(1, 1, 24), 40))
+    readings += 1e-4 * torch.randn(readings.shape)
+    options = {"members": 16} if method == "ensemble" else {"pieces": 8, "iterations": 10}
+    model = rf.fit(readings, sensors, rod(0.0), method, epochs=1, device="cpu", **options)
+    histories = readings if model.sequential else readings[0, 1:].view(10, 4, 1, -1)
+    assert readings[..., 0].std() > 100 * readings[..., 2:].std()
+    assert not model.examine(histories).rejected[..., 0].any()
+
+
+def test_a_number_is_found_from_more_gauges_than_members():
+    def solver(depth):
+        equation = rf.equations.linear_shallow_water(g=1.0, depth=depth)
+        return rf.Solver(equation, grid, 0.01, substeps=1)
+
+    grid, depth = rf.Grid((12, 12), 1.0, "periodic"), torch.nn.Parameter(torch.tensor(8.0))
+    heights = RandomFields(solver(16.0), [2], 0.06, torch.zeros(()))(3, torch.Generator())
+    sensors = rf.Sensors.regular(grid, 2)
+    readings = sensors(solver(16.0).rollout(heights * torch.tensor([0, 0, 1]).view(3, 1, 1), 15))
+    model = rf.fit(readings, sensors, solver(depth), **QUICK | {"members": 64})
+    low, high = model.intervals["depth"]
+    assert 15 < low < 16 < high < 17
 
 
 def test_waves_that_come_in_unannounced_are_in_the_spread_as_waves():

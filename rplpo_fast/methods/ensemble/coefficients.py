@@ -21,6 +21,9 @@ ROUNDS, LONGEST_MOVE = 2, 1.5  # Newton's steps, and the differences that one ma
 LARGER, MOST_VALUES = 3, 2**24  # times the members and their localisation, and their most values
 PART = 20  # frames, beyond which costs are taken to be independent
 BIAS_LEFT = 2 / 3  # as a deviation, in parts of what the larger ensemble removed
+LEAST_ERROR = (
+    0.01  # in the logarithm: the bias that a localised filter keeps on readings without noise
+)
 QUANTILE = 1.645  # for 90%
 
 
@@ -59,6 +62,7 @@ def refine(search: Search, values: list[Tensor]) -> list[tuple[float, float]]:
             others = [knob for knob in search.knobs(shaping=False) if knob.is_free(OTHERS_STEP)]
             moved = [*values, *(knob.value for knob in others)]
             moves, errors = _step(search, moved, steps + [OTHERS_STEP] * len(others))[:, :count]
+            errors = np.hypot(errors, LEAST_ERROR)
             for knob in others:
                 knob.turn(1)  # back within its limits
             if (abs(moves) < np.maximum(errors / 2, 0.1 * np.array(steps))).all():

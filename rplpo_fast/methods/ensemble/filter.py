@@ -17,6 +17,7 @@ BLOCK = 64  # gauges at a time, so that the cost grows only in proportion to the
 FORGETTING = 3  # a covariance is averaged over at most the last of so many parts of the stream
 YOUNG = 30  # frames, in which a new ensemble may still be settling
 MANY = 64  # members; fewer would lose more by noise on their readings than they gain
+WARY = 0.2  # the least relaxation while looking back, which would soon settle on a false flow
 TAILS = 10.0  # the degrees of freedom of the Student's t by which a misfit is scored
 AGILITY = 0.3  # the part of a forecast's excess variance that each frame adds as model error
 RUNAWAY = 30.0  # times the median member's change in a frame
@@ -67,6 +68,8 @@ class Filter:
         self.chaotic = bool(model.memory < 2)  # or at least, its covariances do not last
         self.cover = self.vicinity.spread_out(model.presence[self.measured]).clamp(min=1)
         self.relaxation, self.memory = float(model.relaxation), 1 - 1 / float(model.memory)
+        self.lookback = int(model.lookback) * self.chaotic
+        self.alone = model.gauge_count() == 1
         self.unmeasured = (~model.presence.any(1)).cpu().numpy()
         self.dries = np.isin(self.solver.fields, self.solver.equation.nonnegative)[:, None]
         vectors = {name for vector in self.solver.equation.vectors for name in vector}
@@ -194,19 +197,21 @@ class Filter:
         believed: np.ndarray,
         remembered: list[Covariance],
         age: int,
+        looks_back: bool,
         generator: Generator,
     ) -> tuple[Tensor, np.ndarray, float]:
         """The members and inflows moved to the readings, and the readings' `unlikeliness`.
 
-        The members may have earlier frames as further fields, and `seen` is `read` of them if that
+        The members may have more to move as further fields, and `seen` is `read` of them if that
         is known. The covariances of the last `age` frames are `remembered` for each block of
-        gauges, and that list is brought up to date.
+        gauges, and that list is brought up to date. The result may be out of `bounds`.
         """
         old, cost, fields = members, 0.0, len(reading)
         weight = min(self.memory, age / (age + FORGETTING))
         # Shrunk again and again, a chaotic flow's many members would bunch up and leave their
         # variance to a few strays. Noise on their readings keeps them mixed.
-        mixes = self.chaotic and age >= YOUNG and self.count >= MANY
+        mixes = self.chaotic and age >= YOUNG and (self.count >= MANY or looks_back)
+        relaxation = max(self.relaxation, WARY * looks_back)
         for number, block in enumerate(self.blocks):
             if number or seen is None:
                 seen = self.read(members[:, :fields])
@@ -214,21 +219,19 @@ class Filter:
             expected = forecasts.sum(1) / self.count
             departures, values = forecasts - expected[:, None], members.flatten(1)
             covariance = block.taper.weigh(Covariance.of(values, inflow, departures))
-            if weight and number < len(remembered):
-                covariance = covariance.blended(remembered[number], weight)
+            for earlier in remembered[number : number + 1]:
+                if weight and earlier.with_state.shape == covariance.with_state.shape:
+                    covariance = covariance.blended(earlier, weight)
             remembered[number : number + 1] = [covariance] * bool(self.memory)
             used = believed.ravel()[block.gauges]
             misfit = np.where(used, reading.ravel()[block.gauges] / block.noise - expected, 0)
             jitter = self._normal(len(misfit), generator) if mixes else None
             weights, errors, deviations = analyse(
-                covariance.with_gauges, departures, misfit, used, self.relaxation, jitter
+                covariance.with_gauges, departures, misfit, used, relaxation, jitter
             )
             values = torch.addmm(values, tensor_like(values, weights), covariance.with_state)
             members, inflow = values.view(old.shape), inflow + weights @ covariance.with_inflow
             cost += unlikeliness(errors[used], (deviations * block.noise)[used])
-        if self.bounds.positive or self.bounds.nonnegative:
-            for before, after in zip(old.split(fields, 1), members.split(fields, 1), strict=True):
-                self.bounds.limit(before, after)
         return members, inflow, cost
 
 

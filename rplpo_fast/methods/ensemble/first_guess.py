@@ -20,6 +20,7 @@ ROUNDING = 1e-6  # of its size
 FADING = 1 / 200
 INFLOW_MEMORY = 4
 MOST_SPIN_UP = 12
+LIVELIER = 3.0  # times a field's size, the most that any gauge's signal may be
 
 
 def guess(model: EnsembleModel, readings: Tensor) -> None:
@@ -59,6 +60,13 @@ def _size(values: np.ndarray) -> np.ndarray:
     return np.sqrt(_typical(np.nanmean(np.minimum(squares, np.nanquantile(squares, 0.95, 0)), 0)))
 
 
+def _least_size(values: np.ndarray) -> np.ndarray:
+    """What each field's liveliest gauge calls for. Neither noise nor a datum counts as lively."""
+    departures = values - np.nanmedian(values, (0, 1))
+    lasting = np.nanmean(departures[:, 1:] * departures[:, :-1], (0, 1))
+    return np.sqrt(np.nanmax(lasting, 1).clip(0)) / LIVELIER
+
+
 def _longest_repeats(values: np.ndarray) -> np.ndarray:
     same = np.diff(values, axis=1) == 0
     count = same.cumsum(1)
@@ -94,11 +102,11 @@ def _guess_sizes(model: EnsembleModel, values: np.ndarray) -> None:
     measured = ~np.isnan(values).all((0, 1, 3))
     departures = values - model.sensors.sample(model.rest).cpu().numpy()
     rounding = ROUNDING * _size(values)
-    variation = np.fmax(_size(departures), 100 * rounding)
+    variation = np.fmax(np.fmax(_size(departures), _least_size(values)), 100 * rounding)
     variation = np.where(variation > 0, variation, model.std.cpu().numpy())
     changes = abs(np.diff(values, axis=1))
     least = np.fmax(np.fmax(rounding, LEAST_NOISE * variation), _resolution(changes) / 12**0.5)
-    change = np.fmax(_size(changes), least)
+    change = np.fmax(np.fmax(_size(changes), _least_size(np.diff(values, axis=1))), least)
     order = min(4, values.shape[1] - 1)  # high differences in time leave little but noise
     noise = _size(np.diff(values, order, axis=1)) / math.sqrt(math.comb(2 * order, order))
     _set(model.variation, variation)

@@ -13,7 +13,7 @@ from rplpo_fast.data.observed import start_times
 from rplpo_fast.data.stored_model import read_stored
 from rplpo_fast.evaluation.forecaster import Examined, Forecaster, Prediction
 from rplpo_fast.methods.ensemble.filter import Filter
-from rplpo_fast.methods.ensemble.tracker import MAX_VALUES, Estimate, Tracker, moments
+from rplpo_fast.methods.ensemble.tracker import MAX_VALUES, ONE_GAUGE, Estimate, Tracker, moments
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.sensing.sensors import Sensors
 
@@ -27,6 +27,7 @@ SCALARS = (
     "relaxation",
     "memory",
     "fading",
+    "lookback",
     "spin_up",
 )
 BY_FIELD = ("model_error", "inflow_error", "variation", "least_noise")
@@ -49,6 +50,7 @@ class EnsembleModel(Forecaster):
         relaxation: the inflation, as the part of an update's loss of spread that is left undone.
         localisation: the deviation of the Gaussian that weighs a reading's effect by distance.
         memory: the frames over which covariances are averaged; 1 takes the present one alone.
+        lookback: the most frames that are solved again after an update, while the spread is wide.
         fading: the part of a steady current that is lost in a frame, if no gauge measures it.
         rest, variation: the state that a tracker starts from, and each field's departure from it.
         least_noise: (field,), what rounding alone gives, in the gauges or in the members.
@@ -72,6 +74,7 @@ class EnsembleModel(Forecaster):
     localisation: Tensor
     memory: Tensor
     fading: Tensor
+    lookback: Tensor
     rest: Tensor
     variation: Tensor
     least_noise: Tensor
@@ -160,6 +163,16 @@ class EnsembleModel(Forecaster):
 
     def usual_readings(self) -> float:
         return float(self.presence.sum())
+
+    def vouch(self, history: Tensor, rejected: Tensor, unexplained: Tensor, first: Any = 0) -> None:
+        alone = self.gauge_count() == 1
+        super().vouch(history, rejected, unexplained & (not alone), first)
+        if unexplained.any():
+            raise ValueError(f"the model cannot explain the readings, or {ONE_GAUGE}")
+
+    def gauge_count(self) -> int:
+        """The places that had readings in training."""
+        return int(self.presence.any(0).sum())
 
     def predict(self, history: Tensor, steps: int, t0: Tensor) -> Prediction:
         return Prediction(*self.predict_examined(history, steps, t0)[:2])

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from rplpo_fast.evaluation.forecaster import Forecaster
+from rplpo_fast.methods.ensemble.analysis import tensor_like
 from rplpo_fast.methods.ensemble.coefficients import approach, knob_of, refine
 from rplpo_fast.methods.ensemble.filter import BLOWS_UP
 from rplpo_fast.methods.ensemble.first_guess import guess
@@ -21,6 +22,8 @@ from rplpo_fast.training.processes import choose_device
 from rplpo_fast.training.task import SearchTask
 
 APPROACHING_FRAMES = 60  # over which a coefficient's order of magnitude is found
+LOOKBACK = 0.6  # of the frames in which a reading changes by about its variation
+BURSTS = 5.0  # a mean square over the median one; it is 2.2 for a normal distribution
 FIRST_FACTOR, NARROWING = 3.0, 0.6  # a round's factor is the last one's to this power
 
 
@@ -86,6 +89,9 @@ class EnsembleTask(SearchTask):
             if has_few_gauges(model) and search.best and search.best.boldness:
                 self._keep_local()
                 search.restart()
+            if model.memory == 1 and search.finds_chaos():
+                model.lookback.copy_((LOOKBACK * model.spin_up).round())
+                search.restart()
         if model.memory == 1:
             search.start_settled()
         search.fit_offsets()
@@ -98,6 +104,8 @@ class EnsembleTask(SearchTask):
             search.attempt(model.fading.zero_)
         if numbers and search.best and epoch + 1 == self.settings.epochs:
             model.intervals = dict(zip(numbers, refine(search, [*numbers.values()]), strict=True))
+        if search.best and has_few_gauges(model) and self._allow_for_bursts(search.best.misfits):
+            search.restart()
         if search.best is None:
             raise BlowUp(BLOWS_UP)
         self.misfits = misfits = search.best.misfits
@@ -123,6 +131,22 @@ class EnsembleTask(SearchTask):
         model = self.model
         model.localisation.fill_(max(model.spacing / 3, *model.solver.grid.spacing))
         model.model_error *= 3
+
+    def _allow_for_bursts(self, misfits: np.ndarray) -> bool:
+        """What surprises a few gauges in bursts does so everywhere. Returns whether anything does.
+
+        The likeliest filter is sure of itself until a gauge is surprised, and stays so away from
+        the gauges. So the model error is made at least as large as their misfits.
+        """
+        model, squares = self.model, misfits**2
+        mean, median = np.nanmean(squares, (0, 1, 3)), np.nanmedian(squares, (0, 1, 3))
+        if not (bursts := mean > BURSTS * median).any():
+            return False
+        least = tensor_like(model.noise, np.where(bursts, np.sqrt(mean), 0))
+        model.model_error.clamp_(min=least)
+        model.noise.clamp_(min=least[:, None] / 3)
+        model.error_length.clamp_(min=model.spacing / 8)
+        return True
 
     def _size(self, errors: np.ndarray) -> float:
         """The root mean square, in parts of each field's variation."""

@@ -12,6 +12,7 @@ from rplpo_fast.data.seeds import seed_of
 from rplpo_fast.data.stored_model import write_stored
 from rplpo_fast.methods.ensemble.analysis import Covariance, tensor_like
 from rplpo_fast.methods.ensemble.filter import YOUNG, Doubt, Filter
+from rplpo_fast.methods.ensemble.replay import is_wide, replayed
 from rplpo_fast.methods.ensemble.watch import Watch
 from rplpo_fast.nn.arguments import check_steps
 from rplpo_fast.runtime.blow_up import BlowUp
@@ -24,6 +25,9 @@ FAULTY = 0.01  # the chance of a reading that is anywhere within the gauge's ran
 FAR = 100.0  # variations: a first frame that is further off is not taken for a change of level
 ABSURD = 1000.0  # variations, by which no reading can be off its forecast
 REFUSALS = 3  # frames in a row with over two thirds of the readings set aside
+GLANCES = 4  # frames between looks at whether the spread has grown wide
+VAGUE = 1 / 3  # of a field's variation
+ONE_GAUGE = "one gauge is too few to show the state; give more of its readings, or add a gauge"
 WAITS = "a tracker", "call it outside the capture"
 COUNTS, ARRAYS = ("frames", "age", "strayed", "refused", "heard"), ("variance", "inflow")
 
@@ -36,6 +40,8 @@ class Estimate(NamedTuple):
         rejected: (field, sensor) of bool, the readings that were set aside as faulty.
         lost: whether the readings have lately been far from their forecasts, or mostly set aside,
             so that the state is not to be trusted until the tracker has found the flow again.
+            A lone gauge can be followed by a wrong state too, so it also counts as lost while the
+            spread is over a third of the flow's variation.
     """
 
     mean: Tensor
@@ -92,6 +98,7 @@ class Tracker:
         self.inflow = np.zeros((self.filter.count, len(self.filter.patterns)))
         self.steady = torch.zeros_like(model.rest)
         self.earlier: list[Tensor] = []  # up to `lag` frames' members, the latest first
+        self.trail: list[Tensor] = []  # see `replayed`
         self.remembered: list[Covariance] = []
         self.age = 0  # frames since the ensemble was last spread anew
         self.strayed = 0  # frames for which the flow has been lost
@@ -126,7 +133,14 @@ class Tracker:
     @property
     def lost(self) -> bool:
         """See `Estimate.lost`."""
-        return self.strayed > 0 or self.refused >= REFUSALS
+        return self.strayed > 0 or self.refused >= REFUSALS or self._undetermined()
+
+    def _undetermined(self) -> bool:
+        steps = self.filter
+        if not (steps.alone and self.frames):
+            return False
+        spreads = moments(self.members)[1].square().flatten(1).mean(1).sqrt().cpu().numpy()
+        return bool((spreads > VAGUE * steps.variation)[steps.measured].any())
 
     @torch.no_grad()
     def take(self, reading: Any) -> np.ndarray:
@@ -150,22 +164,27 @@ class Tracker:
         self.misfit, self.variance = np.where(believed, misfit, np.nan), variance
         if astray:
             members, self.age = self._recover(members, self.misfit), 0
+            self.trail = []
             watch.give_up(steps.tolerance)
         if self.lag:
             earlier = [self.members, *self.earlier] if self.frames else [members] * self.lag
             self.earlier = earlier[: self.lag]
-        members, self.inflow, cost = steps.update(
-            torch.cat([members, *self.earlier], 1) if self.lag else members,
+        parts = [members, *self.earlier, *self.trail]
+        moved, self.inflow, cost = steps.update(
+            torch.cat(parts, 1) if len(parts) > 1 else members,
             self.inflow,
             None if astray else seen,
             reading - datum,
             believed,
             self.remembered,
             self.age,
+            bool(self.trail),
             self.generator,
         )
-        if self.lag:
-            members, *self.earlier = members.split(len(reading), 1)
+        after = list(moved.split(len(reading), 1)) if len(parts) > 1 else [moved]
+        for old, new in zip(parts[: self.lag + 2], after, strict=False):  # the rest are changes
+            steps.bounds.limit(old, new)
+        members, self.earlier, self.trail = after[0], after[1 : self.lag + 1], after[self.lag + 1 :]
         self.strayed = self.strayed + 1 if watch.is_lost(steps.tolerance) else 0
         kept, dropped = int(np.count_nonzero(believed)), int(np.count_nonzero(rejected))
         if kept or dropped:
@@ -216,17 +235,24 @@ class Tracker:
 
     def _advance(self, reading: np.ndarray) -> Tensor:
         """The members a frame on."""
-        steps = self.filter
-        members, self.steady = steps.calm(self.members, self.steady)
+        steps, now = self.filter, self.members
+        # A new ensemble is wide for being new, and looking back would hold it to its first guess.
+        due = steps.lookback and self.age >= YOUNG and (self.trail or self.frames % GLANCES == 0)
+        wide = bool(due) and is_wide(steps, moments(now)[1])
         try:
+            if self.trail:
+                now, *self.trail = replayed(steps, self.trail, wide, self.time)
+            members, self.steady = steps.calm(now, self.steady)
             members, self.inflow = steps.advance(
                 members, self.inflow, self._doubt(), self.time, self.generator
             )
+            if self.trail or wide:
+                self.trail = [*(self.trail or [now]), members - steps.step(now, self.time)]
         except BlowUp:
             self.strayed = LONGEST_STRAY
         if self.strayed >= LONGEST_STRAY:
             members, self.age, self.strayed = self._start(reading), 0, 0
-            self.inflow = np.zeros_like(self.inflow)
+            self.inflow, self.trail = np.zeros_like(self.inflow), []
             self.watch.give_up(steps.tolerance)
         return members
 
@@ -264,6 +290,8 @@ class Tracker:
         """
         if not self.heard:
             raise ValueError("the tracker has no state yet; give it a sound reading with `update`")
+        if self._undetermined():
+            raise ValueError(ONE_GAUGE)
         if self.refused >= REFUSALS or (self.lost and self.frames > YOUNG):
             raise ValueError(
                 "the tracker cannot explain the latest readings, so it has no forecast; check "
@@ -315,6 +343,7 @@ class Tracker:
             "remembered": [[torch.as_tensor(x).cpu() for x in each] for each in self.remembered],
             "cost": float(self.cost),
             "members": self.members.cpu().clone(),
+            "trail": [part.cpu().clone() for part in self.trail],
             "steady": self.steady.cpu(),
             "arrays": {name: torch.tensor(values) for name, values in arrays.items()},
         }
@@ -334,6 +363,7 @@ class Tracker:
         tracker.members, tracker.steady = (
             state[name].to(model.rest) for name in ("members", "steady")
         )
+        tracker.trail = [part.to(model.rest) for part in state["trail"]]
         return tracker
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rplpo_fast.methods.ensemble.filter import Filter
 from rplpo_fast.methods.ensemble.model import EnsembleModel
 from rplpo_fast.methods.ensemble.trials import Stretches, Trial, run_trial
 
@@ -22,11 +23,13 @@ LONGEST_MEMORY = 64.0
 WIDEST = 4.0  # localisation, over the grid's longest side; there it does nothing
 MOST_RELAXATION = 0.9
 FEW = 3  # gauges
+PROBES, NUDGE, GROWTH = 8, 0.01, 4.0  # members, a part of their differences, and a factor on those
 # Nats a reading, for each e-fold of narrower localisation. A taper upsets the balance of fields
 # that nobody measured, at no cost to the gauges' forecasts: it leaves eddies behind, for one.
 # Letting those stay has the same price.
 IMBALANCE = 0.01
 # The same for less model error. Too little loses the flow now and then, which a trial may not show.
+# A filter that looks back finds it again sooner, and pays half.
 CAUTION = 0.015
 
 
@@ -56,7 +59,7 @@ class Knob(NamedTuple):
 
 def has_few_gauges(model: EnsembleModel) -> bool:
     """Too few for their forecasts to show what a reading does to the state far from them."""
-    return int(model.presence.any(0).sum()) <= FEW
+    return model.gauge_count() <= FEW
 
 
 def biases(trial: Trial) -> np.ndarray:
@@ -73,7 +76,19 @@ class Search:
         self.model, self.data = model, data
         self.readings = np.isfinite(data.readings[:, data.settling :]).sum()
         self.settled: list[Tensor] | None = None
+        self.caution = CAUTION
         self.restart()
+
+    def finds_chaos(self) -> bool:
+        """Whether small differences between settled members grow by themselves."""
+        if not (self.best and self.best.settled):
+            return False
+        steps, members, data = Filter(self.model), self.best.settled[0], self.data
+        members = members[0].lerp(members[:PROBES], NUDGE)
+        before = members.diff(dim=0).norm()
+        for frame in range(data.settling, 2 * data.settling):
+            members = steps.step(members, data.t0[0] + frame * steps.solver.dt)
+        return bool(members.diff(dim=0).norm() > GROWTH * before)
 
     def start_settled(self) -> None:
         """Begin all further trials where the best one had settled.
@@ -81,7 +96,10 @@ class Search:
         How soon a filter locks on to a chaotic flow is luck, which would drown what the values do.
         """
         if self.best and self.best.settled:
-            self.settled = self.best.settled
+            self.settled, self.caution = (
+                self.best.settled,
+                CAUTION / (1 + bool(self.model.lookback)),
+            )
             self.restart()
 
     def restart(self) -> None:
@@ -106,7 +124,7 @@ class Search:
 
     def _cost(self, trial: Trial) -> float:
         model, measured = self.model, self.model.presence.any(1)
-        price = -CAUTION * float(model.model_error[measured].log().mean())
+        price = -self.caution * float(model.model_error[measured].log().mean())
         if not measured.all():
             price += IMBALANCE * (float(model.fading == 0) - math.log(model.localisation))
         price = price * self.readings + trial.boldness
