@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rplpo_fast.nn.start_times import start_times
+
 
 @dataclass(frozen=True)
 class Observed:
@@ -76,17 +78,9 @@ class Observed:
         return self, None
 
 
-def start_times(t0: Any, count: int) -> Tensor:
-    """`t0`, a number or one for each of `count` trajectories, as (count,) in float64."""
-    times = torch.as_tensor(t0, dtype=torch.float64).detach().cpu()
-    if times.shape not in ((), (1,), (count,)) or not times.isfinite().all():
-        raise ValueError(f"t0 must be a finite number, or one for each of {count}; got {t0!r:.80}")
-    return times.expand(count)
-
-
 def frame_times(t0: Any, frames: Tensor, dt: float) -> Tensor:
     """The (trajectory, time) times of frames that start at `t0`."""
-    return start_times(t0, len(frames))[:, None] + dt * torch.arange(frames.shape[1]).double()
+    return start_times(t0, len(frames), dt)[:, None] + dt * torch.arange(frames.shape[1]).double()
 
 
 class Windows(nn.Module):

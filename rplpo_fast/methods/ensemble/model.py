@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rplpo_fast.data.observed import start_times
 from rplpo_fast.data.stored_model import read_stored
 from rplpo_fast.evaluation.forecaster import Examined, Forecaster, Prediction
 from rplpo_fast.methods.ensemble.filter import Filter
 from rplpo_fast.methods.ensemble.tracker import MAX_VALUES, ONE_GAUGE, Estimate, Tracker, moments
 from rplpo_fast.nn.solver import Solver
+from rplpo_fast.nn.start_times import start_times
 from rplpo_fast.sensing.sensors import Sensors
 
 SCALARS = (
