@@ -124,7 +124,8 @@ def trial_states(model: Forecaster, readings: Tensor) -> Tensor:
     even = torch.linspace(0, len(frames) - 1, min(TRIAL_FRAMES, len(frames))).long()
     extreme = torch.cat([frames.amax(2).argmax(0), frames.amin(2).argmin(0)]).cpu()
     states = kriged(model.sensors, frames[torch.cat([even, extreme])])
-    return model.physical(states, model.sensors.grid.ndim).to(model.mean.device)
+    ndim = model.sensors.grid.ndim
+    return model.floored(model.physical(states, ndim), ndim).to(model.mean.device)
 
 
 def _spread(times: Tensor, count: int) -> Tensor:

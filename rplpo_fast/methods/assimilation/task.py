@@ -57,11 +57,14 @@ class PriorTask(Task):
         self.scales = [coefficient_scale(model, value, trial) for value in model.unknowns()]
 
     def _tie_unmeasured_vectors(self) -> None:
-        model = self.model
+        """A component whose size was not given takes the mean of those that were, or of all."""
+        model, given = self.model, self.settings.typical or {}
         for vector in model.solver.equation.vectors:
             fields = [model.solver.fields.index(name) for name in vector]
             if not model.presence[fields].any():
-                model.std[fields] = model.std[fields].mean()
+                known = [field for field in fields if model.solver.fields[field] in given]
+                others = [field for field in fields if field not in known]
+                model.std[others] = model.std[known or fields].mean()
                 model.flow.tie(fields)
                 model.start.tie(fields)
 
