@@ -30,6 +30,7 @@ def setting(default: Any, help: str, *, at_least: float = 0, **rules: Any) -> An
     """A field of `Settings`. Its numbers must be finite, `at_least` and `at_most` so much,
     and a path must end in one of any `suffixes`.
 
+    A training setting that is given also sets what it `implies`, unless that is given too.
     Other rules shape its flag: a `metavar`, `aliases`, `positional`, and `spaced` for a tuple
     whose items may be separate words. One whose default is `MISSING` is required and positional.
     """

@@ -53,6 +53,8 @@ def tiny(method="rplpo", **changes):
         settings = {k: v for k, v in TINY.items() if k not in ("channels", "multipliers", "blocks")}
     if method == "rplpo":
         settings |= PAPER if changes.get("algorithm", "paper") == "paper" else TAUGHT
+    if changes.get("algorithm") == "taught":  # whose own encoder has none
+        del settings["multipliers"]
     data = {"readings": wave_readings(), "sensors": SENSORS, "solver": wave_solver()}
     return {**data, "method": method, **settings, **changes}
 

@@ -21,6 +21,7 @@ from rplpo_fast.methods.networks.taught import TaughtTask
 from rplpo_fast.methods.pino.model import BasinOperator
 from rplpo_fast.methods.sensor_data import SensorData
 from rplpo_fast.methods.settings import SETTINGS, method_settings
+from rplpo_fast.methods.unused import check_used
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.pde.series import Series
 from rplpo_fast.sensing.sensors import Sensors
@@ -136,6 +137,8 @@ def make_task(
         raise ValueError(f"the sensors are on {sensors.grid}, but the solver is on {solver.grid}")
     if solver.driven and "t0" in solver.equation.coefficient_names:
         raise ValueError("t0 is the time that a call starts at; rename that coefficient")
+    further = {"states": states, "unlabelled": unlabelled}
+    check_used(settings, [*parts, *(name for name, given in further.items() if given is not None)])
     pairs = count_pairs(readings, settings.history)
     check_memory(settings, solver.grid.shape, len(solver.fields), pairs)
     make_model, task_of = _sensor_method(settings)

@@ -1,5 +1,6 @@
 """Every method's settings, put together from topics that the methods share."""
 
+import math
 from typing import Any, Literal
 
 from rplpo_fast.settings import Settings, setting
@@ -51,7 +52,9 @@ class Encoder(Settings):
 
     encoder: Literal["unet", "transformer", "patches"] = setting("unet", "its kind")
     channels: int = setting(32, "the U-Net's width; a quarter of the others'", at_least=1)
-    multipliers: tuple[int, ...] = setting((1, 2, 2, 2), "each U-Net level's width", at_least=1)
+    multipliers: tuple[int, ...] = setting(
+        (1, 2, 2, 2), "each U-Net level's width", at_least=1, implies={"encoder": "unet"}
+    )
     blocks: int = setting(2, "blocks in a U-Net level; half the others' layers", at_least=1)
     dropout: float = setting(0.1, "the encoder's dropout", at_most=1)
     local_width: int = setting(0, "channels of convolutions beside the FNO; 0 for none")
@@ -152,6 +155,9 @@ class RplpoSettings(
         "small": {"learning_rate": 1e-2, "epochs": 13, "batch_size": 32, "base_epochs": 1}
         | {"channels": 24, "blocks": 2, "local_width": 16, "width": 8, "modes": 8, "head": 16},
     }
+
+    def taught_epochs(self) -> int:
+        return max(math.ceil(self.taught_share * self.epochs - 1e-9), 1)
 
 
 class PidlSettings(LoopSettings, History, Stepping, Fno, Encoder, PdeLoss, Routing):

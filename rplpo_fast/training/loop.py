@@ -99,7 +99,11 @@ class _Trainer:
 
     def run_epochs(self, show: bool) -> None:
         done, total = len(self.record.epochs), self.settings.epochs
-        with tqdm(total=total, initial=done, unit="epoch", disable=not show) as bar:
+        if done < total:
+            with seeded(self.settings.seed, device=self.device):  # alike in every process
+                self.task.prepare(resumed=done > 0, show=show)
+        title = self.task.title
+        with tqdm(desc=title, total=total, initial=done, unit="epoch", disable=not show) as bar:
             for epoch in range(done, total):
                 start = time.perf_counter()
                 with seeded(self.settings.seed, epoch, processes.rank(), device=self.device):

@@ -21,13 +21,26 @@ class RunSettings(Settings):
 
     @classmethod
     def create(cls, preset: str | None = None, **values: Any) -> Self:
-        """A preset's settings, with `values` laid over them."""
-        published = cls.PUBLISHED and cls.PUBLISHED.items() <= values.items()
-        presets = {"full": {}, **(cls.PUBLISHED_PRESETS if published else cls.PRESETS)}
+        """A preset's settings, with `values` laid over them, and whatever those imply."""
+        presets = cls._presets(values)
         if preset is not None and preset not in presets:
             raise ValueError(f"unknown preset {preset!r}; choose from {', '.join(presets)}")
         refuse_unknown(values, cls.names(), f"{cls.method} has")
-        return cls(**presets["full"] | presets[preset or "full"] | values)
+        implied: dict[str, Any] = {}
+        for name in values:
+            implied |= cls.__dataclass_fields__[name].metadata.get("implies", {})
+        return cls(**presets["full"] | presets[preset or "full"] | implied | values)
+
+    def chosen(self) -> set[str]:
+        """The settings whose values are no preset's, and so are the user's."""
+        presets = self._presets(vars(self))
+        usual = [vars(type(self)(**presets["full"] | preset)) for preset in presets.values()]
+        return {k for k, value in vars(self).items() if all(own[k] != value for own in usual)}
+
+    @classmethod
+    def _presets(cls, values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        published = cls.PUBLISHED and cls.PUBLISHED.items() <= values.items()
+        return {"full": {}, **(cls.PUBLISHED_PRESETS if published else cls.PRESETS)}
 
 
 class LoopSettings(RunSettings):
@@ -38,6 +51,8 @@ class LoopSettings(RunSettings):
     learning_rate: float = setting(1e-3, "the largest learning rate")
     weight_decay: float = setting(1e-4, "the optimiser's weight decay")
     schedule: Literal["step", "cosine", "one-cycle"] = setting("step", "of the learning rate")
-    halve_every: int = setting(100, "epochs between halvings of the step schedule", at_least=1)
+    halve_every: int = setting(
+        100, "epochs between halvings of the rate", at_least=1, implies={"schedule": "step"}
+    )
     clip: float = setting(0.0, "the largest gradient norm; 0 for no clipping")
     cuda_graph: bool = setting(True, "on a single GPU, replay the step as a CUDA graph")

@@ -17,10 +17,10 @@ from rplpo_fast.training.task import Losses, Stage, Task
 RISE = 0.1  # the part of the one-cycle schedule over which the rate rises
 
 
-def rate_factor(settings: LoopSettings, progress: float) -> float:
-    """The learning rate over its peak, when the fraction `progress` of training is done."""
+def rate_factor(settings: LoopSettings, progress: float, epochs: int | None = None) -> float:
+    """The learning rate over its peak, after the fraction `progress` of `epochs`, or of all."""
     if settings.schedule == "step":
-        return 0.5 ** ((progress * settings.epochs + 1e-9) // settings.halve_every)
+        return 0.5 ** ((progress * (epochs or settings.epochs) + 1e-9) // settings.halve_every)
     if settings.schedule == "one-cycle":
         if progress < RISE:
             return 0.04 + 0.96 * progress / RISE

@@ -50,6 +50,8 @@ class Arrays(nn.Module):
 class Task(nn.Module):
     """A model with its data and its losses. All that training learns must live in the model."""
 
+    title: str | None = None  # of its progress bar
+
     def __init__(self, model: TrainedModel, data: Arrays) -> None:
         super().__init__()
         self.model: Any = model
@@ -58,6 +60,9 @@ class Task(nn.Module):
 
     def forward(self, stage: Stage, index: Tensor, progress: Tensor) -> Losses:
         return stage.losses(index, progress)  # in a forward pass, for DistributedDataParallel
+
+    def prepare(self, resumed: bool, show: bool) -> None:
+        """Do any long work that the epochs need first, and `show` its progress."""
 
     def stage(self, epoch: int) -> Stage:
         """What epoch number `epoch`, counted from 0, trains."""

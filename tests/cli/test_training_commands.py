@@ -57,7 +57,8 @@ def no_pictures(monkeypatch):
 
 def test_train_fills_a_run_folder_and_evaluate_agrees(tmp_path, capsys, request):
     teaching = "--lessons 3 --teacher-epochs 1"
-    assert command(f"train wave.h5 --sensor-stride 2 --noise 0.1 {teaching}", *TINY_FLAGS) == 0
+    sizes = [flag for flag in TINY_FLAGS if "multipliers" not in flag]
+    assert command(f"train wave.h5 --sensor-stride 2 --noise 0.1 {teaching}", *sizes) == 0
     run, printed = tmp_path / "runs" / "wave-rplpo", capsys.readouterr()
     assert "2/2" in printed.err
     for row in ("model", "persistence", "extrapolation", "ridge", "bicubic", "spline"):
@@ -269,8 +270,8 @@ def test_every_method_trains_on_the_device_that_is_found(method, no_pictures):
         assert command(f"generate basin {SIZE} --frames 3") == 0
         sizes = "basin.h5 --width 4 --modes 2 --batch-size 1"
     elif method != "fno":
-        sizes += " --channels 4 --multipliers 1 --run-length 2"
-        sizes += " --lessons 3 --teacher-epochs 1" * (method == "rplpo")
+        sizes += " --channels 4 --run-length 2"
+        sizes += " --lessons 3 --teacher-epochs 1" if method == "rplpo" else " --multipliers 1"
     assert command(f"train {sizes} --method {method} --preset small --epochs 1 -o run") == 0
     assert np.isfinite(list(read("run/scores.json")["model"].values())).all()
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 
 import pytest
 import torch
@@ -20,10 +21,12 @@ from training_cases import (
 )
 
 import rplpo_fast as rf
+from rplpo_fast.data.random_fields import random_field
 from rplpo_fast.methods.catalogue import make_task
 from rplpo_fast.methods.networks import teacher
 from rplpo_fast.methods.networks.gaps import Gaps
 from rplpo_fast.methods.settings import method_settings
+from rplpo_fast.models import UNetEncoder
 from rplpo_fast.sensing.interpolation import fill_gaps
 from rplpo_fast.training import loop
 from rplpo_fast.training.run_folder import RunFolder, read_metrics
@@ -54,8 +57,9 @@ def scores(model, observed=SPARSE):
     return rf.evaluate(model, rf.Observed(observed(states), states=states))
 
 
-def test_readings_alone_teach_the_state_between_the_sensors(tmp_path):
-    model = rf.fit(**sparse(wave_states(12)), folder=tmp_path)
+def test_readings_alone_teach_the_state_between_the_sensors(tmp_path, capsys):
+    model = rf.fit(**sparse(wave_states(12)), folder=tmp_path, progress=True)
+    assert re.search(r"teacher: 100%.*2/2.*linear start: 100%.*1/1", capsys.readouterr().err, re.S)
     found = scores(model)
     assert found["model"]["epsilon"] < 0.5 * found["spline"]["epsilon"]
     assert found["model"]["step_4"] < 0.8 * found["persistence"]["step_4"]
@@ -142,19 +146,122 @@ def test_adapting_keeps_a_field_of_small_coefficients():
     torch.testing.assert_close(learned, torch.full_like(learned, 1e-7), rtol=0.8, atol=0)
 
 
-def test_labels_follow_the_size_that_an_unmeasured_vector_is_given():
+@pytest.mark.parametrize("sizes", [(0.1, 0.01), (0.1,)], ids=["both", "one"])
+def test_an_unmeasured_vector_keeps_its_typical_sizes_and_its_labels(sizes):
     solver = rf.Solver(rf.equations.shallow_water, GRID, 0.01, substeps=1, backend="torch")
     depth = 1 + 0.02 * (wave_states(4)[:, 0, 0] - 5)
     states = solver.rollout(torch.stack([depth, 0 * depth, 0 * depth], 1), 5)
     sensors = rf.Sensors.at(GRID, torch.rand(20, 2), observed=[True, False, False])
-    given = {"readings": sensors(states), "sensors": sensors, "solver": solver, "states": states}
-    typical = dict(zip(solver.fields[1:], [(0, 0.1), (0, 0.01)], strict=True))
-    task = make_task(**taught(**given, typical=typical, validation=None))
+    typical = {name: (0, size) for name, size in zip(solver.fields[1:], sizes, strict=False)}
+    given = {"readings": sensors(states), "sensors": sensors, "solver": solver, "typical": typical}
+    task = make_task(**taught(**given, states=states, validation=None))
     torch.testing.assert_close(task.model.physical(task.data.states, 2), states)
+    for model in task.model, make_task(**given, method="assimilation", rank=8).model:
+        assert model.std[1:].tolist() == pytest.approx([sizes[0], sizes[-1]])
+
+
+def beach(count, height=0.3, seed=0, backend="torch"):
+    """Water that sloshes up a slope whose top stays dry, as `rf.fit`'s keywords, and its states."""
+    grid, bed = rf.Grid(24, 1.0, "wall"), torch.linspace(0, 0.2, 24)[None]
+    solver = rf.Solver(rf.equations.flood(bed=bed), grid, 0.01, substeps=1, backend=backend)
+    waves = random_field(grid, count, torch.Generator().manual_seed(seed), length=0.25).float()
+    depth = (0.14 + height * waves - bed).clamp(min=0)
+    states = solver.rollout(torch.stack([depth, 0 * depth], 1), 7)
+    sensors = rf.Sensors.regular(grid, 3)
+    return {"readings": sensors(states), "sensors": sensors, "solver": solver}, states
+
+
+def test_a_dry_shore_is_taught(device):
+    given, _ = beach(12, backend="auto" if device.type == "cuda" else "torch")
+    more = {"epochs": 2, "taught_share": 0.5, "lessons": 10, "batch_size": 16}
+    model = rf.fit(**taught(**given, **more, device=str(device)))
+    tests, states = beach(6, seed=3)
+    found = rf.evaluate(model, rf.Observed(tests["readings"], states=states))
+    assert model.taught
+    assert found["model"]["epsilon"] < 0.7 * found["spline"]["epsilon"]
+
+
+def test_a_correction_neither_wets_nor_drains_dry_land():
+    given, states = beach(2)
+    model = make_task(**given, method="assimilation", correction="on", rank=8).model
+    for weights in model.correction.parameters():
+        nn.init.normal_(weights)
+    after = model.physical(model.dynamics().states(model.standardise(states[:, 0]), 0, 4))
+    torch.testing.assert_close(after[:, -1, 0].sum(1), states[:, 0, 0].sum(1))
+    assert not torch.allclose(after[:, :, 1], states[:, :4, 1], atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["rplpo", "pidl", "pino-star", "fno-star", "fno"])
+@pytest.mark.parametrize("equation", ["flood", "shallow_water"])
+def test_no_network_gives_a_negative_depth(method, equation):
+    given, _ = beach(4)
+    if equation == "shallow_water":
+        solver = rf.Solver(rf.equations.shallow_water, GRID, 0.01, substeps=1, backend="torch")
+        readings = torch.eye(3, 1) + 0.01 * torch.randn(4, 8, 3, len(SENSORS))
+        given = {"readings": readings, "sensors": SENSORS, "solver": solver}
+    model = make_task(**tiny(method, **given)).model
+    history = given["readings"][:, :4].clone()
+    history[:, :, 0, ::2] = -0.5
+    for result in (*model.forecast_with_states(history, 3), model.forecast(history, 3)):
+        assert result[:, :, 0].min() == 0 and result[:, :, 1].min() < 0
+
+
+def test_no_gradient_pushes_a_dry_cell_further_down():
+    given, states = beach(4)
+    model = make_task(**tiny(**given)).model
+    below = model.standardise(states[:, 0] - 1).requires_grad_()
+    model.advance(below, torch.zeros(4))[:, 0].sum().backward()
+    assert not below.grad.any()
+
+
+def test_the_step_schedule_halves_after_so_many_epochs():
+    task = make_task(**taught(epochs=8, taught_share=0.5, halve_every=3, adaptation=0.1))
+    task.prepare(resumed=False, show=False)
+    rates = [task.stage(epoch).rate((epoch + 0.5) / 8) for epoch in range(8)]
+    assert rates == pytest.approx([1, 1, 1, 0.5, 0.1, 0.1, 0.1, 0.05])
+
+
+def test_multipliers_choose_the_unet():
+    model = rf.fit(**taught(epochs=1) | {"multipliers": (1, 2)})
+    assert model.taught and isinstance(model.encoder, UNetEncoder)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"multipliers": (1, 2), "encoder": "patches"},
+        {"lessons": 7, "algorithm": "paper"},
+        {"taught_share": 0},
+    ],
+)
+def test_a_setting_without_effect_is_refused(given):
+    with pytest.raises(ValueError, match=f"{next(iter(given))} would have no effect"):
+        make_task(wave_readings(), SENSORS, wave_solver(), preset="small", **given)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {},
+        {"multipliers": (1, 3), "encoder": "transformer"},
+        {"halve_every": 2, "schedule": "cosine"},
+        {"dropout": 0.2, "encoder": nn.Identity()},
+        {"modes": 3, "transition": nn.Identity()},
+        {"gamma": 0.2, "epochs": 3},
+        {"states": wave_states(), "taught_share": 1},
+        {"base_epochs": 2},
+        {"encoder_epochs": 2, "base_epochs": 3, "unlabelled": wave_readings()},
+    ],
+    ids=lambda given: next(iter(given), "none"),
+)
+def test_one_that_an_earlier_release_took_is_named(given, caplog):
+    make_task(wave_readings(), SENSORS, wave_solver(), preset="small", **given)
+    assert re.findall(r"Ignoring (\w+):", caplog.text) == list(given)[:1]
 
 
 def test_one_long_driven_record_teaches():
     options = driven_arguments("rplpo", algorithm="taught", **TAUGHT)
+    del options["multipliers"]
     assert options["readings"].shape[:2] == (1, FRAMES)
     found = rf.evaluate((model := rf.fit(**options)).driven_by(**drives()), future())
     assert model.taught

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
+from tqdm.auto import trange
 
 from rplpo_fast.data.observed import Windows
 from rplpo_fast.methods.networks.models import TaughtModel
@@ -56,7 +57,7 @@ class Lessons(nn.Module):
             self.t0.copy_(t0)
 
     @torch.no_grad()
-    def set_up_model(self) -> None:
+    def set_up_model(self, show: bool) -> None:
         """Give the model all that needs no gradient: scales, gap filling and the linear start."""
         model, teacher = self.model, self.teacher
         for own, learned in zip(model.unknowns(), teacher.model.unknowns(), strict=True):
@@ -71,7 +72,7 @@ class Lessons(nn.Module):
         model.gaps.fit(model.present_only(self._histories(every)))
 
         def pairs() -> Iterator[tuple[Tensor, Tensor]]:
-            for epoch in range(FITTING_EPOCHS):
+            for epoch in trange(FITTING_EPOCHS, desc="linear start", unit="pass", disable=not show):
                 if epoch:
                     self.renew()
                 for index in every[torch.randperm(len(every))].split(PAIRS_AT_ONCE):

@@ -5,7 +5,6 @@ import logging
 import math
 from typing import Any
 
-from rplpo_fast.data.seeds import seeded
 from rplpo_fast.methods.networks.lessons import Lessons
 from rplpo_fast.methods.networks.models import TaughtModel
 from rplpo_fast.methods.networks.tasks import StepTask, papers_phases
@@ -38,13 +37,9 @@ class TaughtTask(StepTask):
         return [weights, *unknown]
 
     def stage(self, epoch: int) -> Stage:
-        if self.pde is None:
-            with seeded(self.settings.seed, device=self.model.mean.device):  # in every process
-                self._prepare(resumed=epoch > 0)
         if self.lessons is None:
             return super().stage(epoch)
-        settings = self.settings
-        taught = max(math.ceil(settings.taught_share * settings.epochs - 1e-9), 1)
+        settings, taught = self.settings, self.settings.taught_epochs()
         if epoch < taught:
             self.lessons.renew()
             stage = Stage("taught", self.lessons.samples, settings.batch_size, self.lessons.losses)
@@ -54,17 +49,16 @@ class TaughtTask(StepTask):
             first, last, peak = taught, settings.epochs, settings.adaptation
 
         def rate(progress: float) -> float:
-            return peak * rate_factor(
-                settings, (progress * settings.epochs - first) / (last - first)
-            )
+            done, epochs = progress * settings.epochs - first, last - first
+            return peak * rate_factor(settings, done / epochs, epochs)
 
         return dataclasses.replace(stage, rate=rate, waits=self.model.expects_gaps)
 
-    def _prepare(self, resumed: bool) -> None:
+    def prepare(self, resumed: bool, show: bool) -> None:
         model, equation = self.model, self.model.solver.equation
         try:
             if model.taught or not resumed:
-                self.teacher.learn()
+                self.teacher.learn(show)
                 self.lessons = Lessons(model, self.teacher)
                 equation = self.teacher.equation(equation)
         except CannotTeach as reason:
@@ -73,7 +67,7 @@ class TaughtTask(StepTask):
                 "Check the equation, its coefficients, dt and the units"
             )
         if self.lessons is not None and not resumed:
-            self.lessons.set_up_model()
+            self.lessons.set_up_model(show)
         self.with_pde(equation).to(model.mean.device)
 
     def validate(self) -> dict[str, float]:

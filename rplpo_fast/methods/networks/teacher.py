@@ -37,6 +37,8 @@ class CannotTeach(Exception):
 class _OnePrior(PriorTask):
     """Assimilation's training, of only the prior that trajectories will be drawn from."""
 
+    title = "teacher"
+
     def __init__(self, model: Assimilator, data: SensorData) -> None:
         super().__init__(model, data)
         self.from_start = bool(model.has_start) and data.readings.shape[1] <= LONGEST_TRAJECTORY
@@ -63,7 +65,7 @@ class Teacher:
 
     def __init__(self, student: Any, data: SensorData) -> None:
         given = student.settings
-        shared = {name: getattr(given, name) for name in ("history", "seed", "device")}
+        shared = {name: getattr(given, name) for name in ("history", "typical", "seed", "device")}
         settings = AssimilationSettings.create(
             "full", epochs=given.teacher_epochs, window=LONGEST_WINDOW, **shared, **SEARCH
         )
@@ -73,7 +75,7 @@ class Teacher:
         for name in ("mean", "std", "usual_times"):
             model.get_buffer(name).copy_(student.get_buffer(name))
         self.task, self.data = _OnePrior(model, data), data
-        student.std.copy_(model.std)  # which gives an unmeasured vector's components one size
+        student.std.copy_(model.std)  # in which an unmeasured vector's components may share a size
         if data.states is not None:
             data.states = student.standardise(data.given["states"], solver.grid.ndim).float()
         recorded = data.readings.shape[1]
@@ -81,10 +83,10 @@ class Teacher:
             recorded, recorded if self.task.from_start else model.history + FLOW_FRAMES
         )
 
-    def learn(self) -> None:
+    def learn(self, show: bool) -> None:
         """Fit the prior, the noise and any correction of the equation, or raise `CannotTeach`."""
         try:
-            train(self.task)
+            train(self.task, progress=show)
             with torch.no_grad():
                 self._take(self.task.examples())
         except (ValueError, Diverged) as error:
