@@ -412,14 +412,20 @@ class Reference:
         if self.function in (linear_shallow_water, rplpo_shallow_water):
             speed, drift = (g / inside(0, "depth") if "depth" in names else g).sqrt(), 0
 
+        def deeper(j):
+            """Where the flow is a velocity, it is the discharge that goes on smoothly."""
+            still = h + inside(j, "bottom") - inside(0, "bottom") if "bottom" in names else h
+            return (still / h).clamp(0.5, 2) if self.function is rplpo_shallow_water else 1
+
         def part(direction):
             level = lambda j: inside(j, "h") + sign * inside(j, name)  # noqa: E731
-            return lambda j: outward * inside(j, normal) - (drift - direction * speed) * level(j)
+            flow = lambda j: outward * inside(j, normal) * deeper(j)  # noqa: E731
+            return lambda j: flow(j) - (drift - direction * speed) * level(j)
 
         first = range(self.radius + 1)
         leaving, entering = through(first, map(part(1), first), -k), part(-1)(k)
         level = (leaving - entering) / (2 * speed)
-        flow = outward * (leaving + (drift - speed) * level)
+        flow = outward * (leaving + (drift - speed) * level) / deeper(k - 1)
         if self.function not in (shallow_water, nonlinear_shallow_water):
             return {"h": level - sign * inside(k - 1, name), normal: flow}
         depth = torch.maximum(level, h / 2 + sign * inside(0, name)) - sign * inside(k - 1, name)

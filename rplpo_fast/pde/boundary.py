@@ -135,7 +135,8 @@ class Robin(Condition):
 class Incoming(Condition):
     """An open side through which a given wave comes in, while those from inside leave.
 
-    It serves the built-in shallow-water equations, `flood` and `wave`.
+    It serves the built-in shallow-water equations, `flood` and `wave`, and your own if its waves
+    lie between one pair of fields.
 
     Args:
         value: the incoming wave's height above the still surface; for `wave`, its `psi`. It is a

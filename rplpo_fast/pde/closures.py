@@ -6,7 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from rplpo_fast.pde.space import Space
-from rplpo_fast.stencil.graph import ZERO, Node, add_all, const, index, shifted, substitute, walk
+from rplpo_fast.pde.waves import LongWaves, Radiating
+from rplpo_fast.stencil.graph import (
+    ONE,
+    ZERO,
+    Node,
+    add_all,
+    const,
+    index,
+    number,
+    shifted,
+    substitute,
+    walk,
+)
 from rplpo_fast.stencil.operations import maximum, minimum, where
 
 # How much a cubic closure can raise a second difference's largest eigenvalue.
@@ -140,64 +152,84 @@ class End:
         ghosts = range(not self.space.nodes, depth + 1)
         return {self.number(-k): value + (k - self.inset) * slope for k in ghosts}
 
-    def radiation(self, u: Node, note: Node, incoming: Node, depth: int) -> Cells:
-        """Sommerfeld's condition, for a `radiating` note on the tendency of `u`."""
-        rate, speed = note.args
+    def radiation(self, waves: Radiating, incoming: Node, depth: int) -> dict[Node, Cells]:
+        """Sommerfeld's condition."""
+        u, rate, speed, _ = waves
         slope = (2 * incoming - self.extrapolated(rate, -self.inset)) / abs(self.at(speed, 0))
-        return self.mirrored(u, ZERO, const(1), slope, depth)
+        return {u: self.mirrored(u, ZERO, const(1), slope, depth)}
 
     def characteristics(
         self,
-        h: Node,
-        note: Node,
+        long_waves: LongWaves,
         incoming: tuple[Node, Node] | None,
         depth: int,
         upwind: bool,
         wet: bool,
     ) -> dict[Node, Cells]:
-        """For a `long_waves` note on the tendency of `h`, the ghosts of `h` and of the normal flow.
+        """The ghosts of the height and of the normal flow.
 
         The wave that leaves is extrapolated. The one that enters is `incoming`, a height and the
         still level, or else has no slope in the first cell, which so keeps what it started with.
         If the water must stay `wet`, rough data cannot take more than half of the ghosts' depth.
         """
-        _, level, admittance, *vectors = note.args
-        flow, drift = vectors[self.axis], vectors[len(self.space.shape) + self.axis]
-        speed = self.at(admittance, 0)
-        current = ZERO if incoming else self.outward * self.at(drift, 0)
+        h, level, flow = long_waves.field, long_waves.level, long_waves.flow[self.axis]
+        admittance, speed = self.at(long_waves.admittance, 0), self.at(long_waves.speed, 0)
+        drift, current = (
+            ZERO if incoming else self.outward * self.at(x, 0)
+            for x in (long_waves.drift[self.axis], long_waves.current)
+        )
         bed, ghosts = substitute([level], {h: ZERO})[0], {h: {}, flow: {}}  # type: ignore[var-annotated]
+
+        def discharge(cell: int) -> Node:
+            """Over a slope this is smooth, and waves would grow if a velocity were taken to be."""
+            return self._section(long_waves, cell) * self.at(flow, cell)
 
         def waves(height: Node, out: Node) -> tuple[Node, Node]:
             """The part that leaves and the part that enters, from the state of the first cell."""
             height, out = height - self.at(level, 0), self.outward * (out - self.at(flow, 0))
-            return out - (current - speed) * height, out - (current + speed) * height
+            return out - (drift - admittance) * height, out - (drift + admittance) * height
 
         # With more cells or fewer, some wave along the side would grow.
         count = depth + 1 if len(self.space.shape) > 1 else max(depth + 1, 3)
         for k in range(1, depth + 1):
-            leaving, beyond = waves(*(self.extrapolated(x, -k, count) for x in (level, flow)))
-            stays, entering = waves(self.at(level, k), self.at(flow, k))
+            onward = _combined(_weights(range(count), -k), [*map(discharge, range(count))])
+            leaving, beyond = waves(self.extrapolated(level, -k, count), onward)
+            stays, entering = waves(self.at(level, k), discharge(k))
             if current is not ZERO:  # no wave runs against a rapid
                 leaving = where(current < -speed, stays, leaving)
                 entering = where(current > speed, beyond, entering)
             if incoming:
-                given = waves(incoming[1] + incoming[0], -self.outward * speed * incoming[0])[1]
+                wave, still = incoming
+                given = waves(still + wave, -self.outward * admittance * wave)[1]
                 cell = self.mirror(k)
-                mirrored = waves(self.at(level, cell), self.at(flow, cell))[1]
+                mirrored = waves(self.at(level, cell), discharge(cell))[1]
                 # A node on the side is drawn to the given wave too, or a sawtooth would grow.
                 imposed = (3 if self.space.nodes else 2) * given - mirrored
                 leaving, entering = (ZERO, given) if upwind else (leaving, imposed)
-            height = (leaving - entering) / (2 * speed)
-            out = leaving + (current - speed) * height
+            height = (leaving - entering) / (2 * admittance)
+            out = leaving + (drift - admittance) * height
             height = maximum(height, self.at(h, 0) / -2) if wet else height
+            section = self._section(long_waves, self.mirror(k))
             ghosts[h][self.number(-k)] = self.at(level, 0) - self.at(bed, self.mirror(k)) + height
-            ghosts[flow][self.number(-k)] = self.at(flow, 0) + self.outward * out
+            ghosts[flow][self.number(-k)] = (self.at(flow, 0) + self.outward * out) / section
         if current is not ZERO and len(self.space.shape) == 2:
             # The flow along the side comes in with the current, so it too has no slope then.
-            along, velocity = vectors[1 - self.axis], self.at(vectors[3 - self.axis], 0)
+            along = long_waves.flow[1 - self.axis]
+            velocity = self.at(long_waves.drift[1 - self.axis], 0)
             ghosts[along] = {}
             for k in range(1, depth + 1):
                 deeper = ghosts[h][self.number(-k)] - self.at(h, k)
                 entering = self.at(along, k) + velocity * deeper
                 ghosts[along][self.number(-k)] = where(current < 0, entering, self.at(along, 0))
         return ghosts
+
+    def _section(self, waves: LongWaves, cell: int) -> Node:
+        """A cell's section over the first cell's, if the water were level."""
+        if waves.section is ONE or not cell:
+            return ONE
+        still, (bed,) = number("still"), substitute([waves.level], {waves.field: ZERO})
+        (section,) = substitute([waves.section], {waves.field: still - bed})
+        own, first = substitute(
+            [self.at(section, cell), self.at(section, 0)], {still: self.at(waves.level, 0)}
+        )
+        return minimum(maximum(own / where(first != 0, first, 1), 0.5), 2)

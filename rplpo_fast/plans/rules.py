@@ -2,7 +2,7 @@
 
 import numbers
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -26,6 +26,15 @@ from rplpo_fast.pde.grid import Grid
 from rplpo_fast.pde.series import Series
 from rplpo_fast.pde.space import Space
 from rplpo_fast.pde.vocabulary import coordinates
+from rplpo_fast.pde.waves import (
+    LongWaves,
+    Radiating,
+    Waves,
+    first_order,
+    noted,
+    second_order,
+    with_section,
+)
 from rplpo_fast.plans.problem import Closure
 from rplpo_fast.stencil.differences import around, margins
 from rplpo_fast.stencil.ghosts import Side, Sides
@@ -97,12 +106,13 @@ class Rules:
     ) -> None:
         self.equation, self.grid, self.space, self.fields = equation, grid, space, fields
         self.constants, self.high_order = constants, high_order
+        self.unknowns = {field_symbol(f): f for f in range(len(fields))}
         self.values: list[tuple[Tensor | Series, int]] = []  # each with its side's axis
         self.symbols: list[Node] = []
         self.closures: list[Closure] = []
         self.gains = [ONE] * grid.ndim
         self.sides: list[Sides] = []
-        self.free: list[tuple[End, Node, tuple[Node, ...]]] = []  # open sides, depth and flow
+        self.free: list[tuple[End, Node, Sequence[Node]]] = []  # open sides, depth and flow
 
     def close(self, rates: Sequence[Node], terms: Sequence[Node]) -> list[Node]:
         """`terms`, the traced `rates` as they are on the grid, with what open sides change."""
@@ -110,7 +120,7 @@ class Rules:
         fourier = any(node.op == "fourier" for node in walk(terms))
         self.transformed = fourier or self.equation.incompressible
         self.needed = margins(terms, around((0,) * self.grid.ndim))
-        self.nonlinear = not is_affine(terms, [field_symbol(f) for f in range(len(self.fields))])
+        self.nonlinear = not is_affine(terms, [*self.unknowns])
         by_axis = []
         for axis in self.space.axes:
             self.cells: defaultdict[int, Cells] = defaultdict(dict)
@@ -139,7 +149,7 @@ class Rules:
             ends = [end.number(0) for end, *_ in self.free if end.axis == axis]
             cells, (_, h, flow) = reduce(or_, (index(axis) == i for i in ends)), self.free[0]
             for u, turned in [(h, ()), (flow[0], flow[1:]), (flow[1], flow[:1])]:
-                f = next(f for f in range(len(terms)) if field_symbol(f) is u)
+                f = self.unknowns[u]
                 terms[f] = _without_along(terms[f], cells, 1 - axis, turned)
         return terms
 
@@ -246,37 +256,54 @@ class Rules:
         return None if speed is ZERO else end.at(excess, 0) > 0
 
     def _opened(self, end: End, incoming: Incoming | None) -> dict[int, Cells]:
-        """The ghosts that let waves out, for an equation that says what its waves are."""
-        leaves, place = self.space.leaves(), {field_symbol(f): f for f in range(len(self.fields))}
-        notes = ("radiating", "long_waves") if self.grid.ndim < 3 else ("radiating",)
-        for f, rate in enumerate(self.rates):
-            u, depth = field_symbol(f), max(self._depth(end, g) for g in place.values())
-            for note in (n for n in walk([rate]) if n.op in notes):
-                upwind = self._degree(f, end.axis) >= UPWIND
-                if upwind and not incoming:  # an upwind flux takes nothing from copied ghosts
-                    return {}
-                self._check_size(end, depth)
-                wave = self._value(end, incoming.value) if incoming else ZERO
-                if note.op == "radiating":
-                    self.gains[end.axis] = maximum(self.gains[end.axis], CUBIC_GAIN)
-                    return {f: end.radiation(u, substitute([note], leaves)[0], wave, depth)}
-                note = Node(note.op, (ZERO, *substitute(note.args[1:], leaves)))
-                given = (wave, self._still(incoming, f)) if incoming else None
-                wet = self.fields[f] in self.equation.positive
-                ghosts = end.characteristics(u, note, given, depth, upwind, wet)
-                if not incoming:
-                    self.free.append((end, u, note.args[3:5]))
-                return {place[field]: cells for field, cells in ghosts.items()}
-        if incoming:
+        """The ghosts that let waves out, if the equation's waves are known."""
+        waves = self._waves(end.axis)
+        if not waves and incoming:
             raise ValueError(
-                f"rf.Incoming serves the built-in wave and shallow-water equations, not "
-                f"{self.equation.name}; drive it with rf.Dirichlet, rf.Neumann or rf.Robin"
+                f"rf.Incoming needs waves between one pair of fields, as in `wave` or in shallow "
+                f"water without viscosity, and {self.equation.name} has no such pair; drive it "
+                f"with rf.Dirichlet, rf.Neumann or rf.Robin"
             )
-        return {}
+        if not waves:
+            return {}
+        f = self.unknowns[waves.field]
+        upwind = self._degree(f, end.axis) >= UPWIND
+        if upwind and not incoming:  # an upwind flux takes nothing from copied ghosts
+            return {}
+        depth = max(self._depth(end, g) for g in range(len(self.fields)))
+        self._check_size(end, depth)
+        wave = self._value(end, incoming.value) if incoming else ZERO
+        if isinstance(waves, Radiating):
+            self.gains[end.axis] = maximum(self.gains[end.axis], CUBIC_GAIN)
+            ghosts = end.radiation(waves, wave, depth)
+        else:
+            waves = waves if upwind else with_section(waves, self.terms[f], end.axis)
+            given = (wave, self._still(incoming, waves)) if incoming else None
+            wet = self.fields[f] in self.equation.positive
+            ghosts = end.characteristics(waves, given, depth, upwind, wet)
+            if not incoming:
+                self.free.append((end, waves.field, waves.flow))
+        real = value(1) if waves.only_if is None else end.at(waves.only_if, 0)
+        return {
+            self.unknowns[u]: {i: where(real, x, end.at(u, 0)) for i, x in cells.items()}
+            for u, cells in ghosts.items()
+        }
 
-    def _still(self, incoming: Incoming, f: int) -> Node:
-        whole_depth = self.fields[f] in (*self.equation.positive, *self.equation.nonnegative)
-        if incoming.still is None and whole_depth:
+    def _waves(self, axis: int) -> Waves | None:
+        """Viscosity, dispersion or a user's own stencil needs other conditions than a wave does."""
+        waves = noted(self.rates, [*self.unknowns], self.space, axis)
+        if waves or self.transformed:
+            return waves
+        terms = dict(zip(self.unknowns, self.terms, strict=True))
+        degrees = {u: self._degree(f, axis) for u, f in self.unknowns.items()}
+        if max(degrees.values()) > 2:
+            return None
+        if waves := first_order(terms, self.space, axis):
+            return waves if degrees[waves.field] == degrees[waves.flow[axis]] == 1 else None
+        return second_order(terms, self.space, axis)
+
+    def _still(self, incoming: Incoming, waves: LongWaves) -> Node:
+        if incoming.still is None and waves.field in set(walk([waves.speed, waves.section])):
             raise ValueError(
                 f"for {self.equation.name}, rf.Incoming needs the level of the still surface, as "
                 f"in rf.Incoming(wave, still=1.0)"
@@ -349,9 +376,14 @@ def _without_along(rate: Node, cells: Node, axis: int, turned: Sequence[Node]) -
     stencils = (node for node in walk([rate]) if node.op == "stencil")
     hidden = {node: symbol(f"stencil{i}") for i, node in enumerate(stencils)}
     (rate,) = substitute([rate], hidden)
-    chosen = {*turned, *(x for node, x in hidden.items() if node.data[0] == axis)}
-    active = dependents([rate], chosen)
-    along, rest = separate(rate, chosen.__contains__, lambda node: node not in active)
+
+    def linear_in(rate: Node, chosen: set[Node], others: Iterable[Node] = ()) -> tuple[Node, Node]:
+        active = dependents([rate], [*chosen, *others])
+        return separate(rate, chosen.__contains__, lambda node: node not in active)
+
+    along, rest = linear_in(rate, {x for node, x in hidden.items() if node.data[0] == axis})
+    rotation, rest = linear_in(rest, set(turned), hidden.values())  # u dx(v) is none
+    along += rotation
     return substitute([rest + where(cells, 0, along)], {x: node for node, x in hidden.items()})[0]
 
 

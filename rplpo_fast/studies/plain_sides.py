@@ -156,8 +156,10 @@ class _Side:
         beds = [sign * raised(j) if raised else 0 for j in cells]
         speed = (given["g"] * (h(0) if whole else 1 / given.get("depth", 1))) ** 0.5
         drift = outward * q(0) / h(0) if whole and wave is None else 0
+        velocities = self.equation.name == "rplpo_shallow_water"
+        deeper = [(1 + (beds[0] - x) / h(0)).clamp(0.5, 2) if velocities else 1 for x in beds]
         leaving, entering = (
-            [outward * q(j) - (drift + way * speed) * (h(j) + beds[j]) for j in cells]
+            [outward * q(j) * deeper[j] - (drift + way * speed) * (h(j) + beds[j]) for j in cells]
             for way in (-1, 1)
         )
         ghosts: Ghosts = {"h": [], normal: [], **({tangent: []} if whole and wave is None else {})}
@@ -166,7 +168,7 @@ class _Side:
             if wave is not None:
                 back = -2 * speed * (2 * wave + getattr(self.rule, "still", 0)) - entering[k - 1]
             level = (out - back) / (2 * speed)
-            ghosts[normal].append(outward * (out + (drift - speed) * level))
+            ghosts[normal].append(outward * (out + (drift - speed) * level) / deeper[k - 1])
             level = torch.maximum(level, h(0) / 2 + beds[0]) if whole else level
             ghosts["h"].append(level - beds[k - 1])
             if tangent in ghosts:

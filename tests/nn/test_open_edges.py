@@ -7,7 +7,39 @@ from problems import SHAPE, TERRAIN, assert_close, noise, outcome
 
 import rplpo_fast as rf
 
-EQUATIONS = rf.equations
+EQUATIONS, dx, dy = rf.equations, rf.dx, rf.dy
+
+
+@rf.equation
+def membrane(height, rate, *, c=1.0):
+    return rate, c**2 * rf.laplacian(height)
+
+
+@rf.equation
+def light(e, hx, hy):
+    return dx(hy) - dy(hx), -dy(e), dx(e)
+
+
+@rf.equation(vectors=[("u", "v")])
+def sound(u, v, p, *, density=2.0, stiffness=2.0):
+    return -dx(p) / density, -dy(p) / density, -stiffness * (dx(u) + dy(v))
+
+
+@rf.equation(vectors=[("u", "v")])
+def velocities(h, u, v, *, bed=0.0):
+    rates = [-u * dx(w) - v * dy(w) - slope(h + bed) for w, slope in [(u, dx), (v, dy)]]
+    return -dx(h * u) - dy(h * v), *rates
+
+
+@rf.equation(vectors=[("p", "q")])
+def discharges(h, p, q, *, bed=0.0):
+    return (
+        -dx(p) - dy(q),
+        -dx(p**2 / h + h**2 / 2) - dy(p * q / h) - h * dx(bed),
+        -dx(p * q / h) - dy(q**2 / h + h**2 / 2) - h * dy(bed),
+    )
+
+
 # Each with waves of speed 1: its equation, its state at rest, and the height's field.
 WAVES = {
     "wave": (EQUATIONS.wave(c=1.0), (0, 0), 0),
@@ -15,6 +47,11 @@ WAVES = {
     "linear": (EQUATIONS.linear_shallow_water(g=1.0, depth=1.0), (0, 0, 0), 2),
     "rplpo": (EQUATIONS.rplpo_shallow_water(g=1.0, nu=0.0), (0, 0, 1), 2),
     "viscous": (EQUATIONS.nonlinear_shallow_water(g=1.0, nu=0.01), (0, 0, 1), 2),
+    "membrane": (membrane, (0, 0), 0),
+    "light": (light, (0, 0, 0), 0),
+    "sound": (sound, (0, 0, 0), 2),
+    "velocities": (velocities, (1, 0, 0), 0),
+    "discharges": (discharges, (1, 0, 0), 0),
 }
 
 
@@ -39,15 +76,17 @@ def test_under_two_percent_of_a_pulse_comes_back(name, order, points):
 
 
 @pytest.mark.parametrize("points", ["cells", "nodes"])
-@pytest.mark.parametrize("name", ["wave", "shallow_water"])
+@pytest.mark.parametrize("name", ["wave", "shallow_water", "own"])
 def test_a_wave_comes_in_and_its_echo_leaves(name, points):
     def height(t):
         return 1e-4 * np.exp(-((t - 16) ** 2) / 32)
 
-    times, water = np.linspace(0, 90, 361), name == "shallow_water"
+    times, water = np.linspace(0, 90, 361), name != "wave"
     incoming = rf.Incoming(rf.Series(times, height(times)), still=1.0)
     grid = rf.Grid(24, 24.0, {"x": (incoming, "wall")}, points=points)
     equation = EQUATIONS.shallow_water(g=1.0) if water else EQUATIONS.wave(c=1.0)
+    if name == "own":
+        equation = rf.equation(lambda h, u: (-dx(h * u), -u * dx(u) - dx(h)), vectors=[("u",)])
     start = torch.zeros(1, 2, 24, dtype=torch.float64) + torch.tensor([[1.0 * water], [0]])
     frames = rf.Solver(equation, grid, 15.0, substeps=15, backend="torch").rollout(start, 6)
     t, x = 15 * np.arange(7)[:, None], grid.coordinates()[0].numpy()
@@ -90,6 +129,15 @@ def test_nothing_grows_over_a_slope(basin, order, points):
 
 
 @pytest.mark.parametrize("basin", ["sea", "harbour"])
+@pytest.mark.parametrize("name", ["rplpo", "velocities", "discharges"])
+def test_nothing_grows_over_a_slope_in_other_variables(name, basin):
+    (equation, _, field), bed = WAVES[name], 0.5 * X + 0.1 * Y
+    equation = equation(bottom=-bed) if name == "rplpo" else equation(bed=bed)
+    rest = torch.stack([1 - bed if f == field else 0 * X for f in range(3)])
+    assert fastest_growth(equation, BASINS[basin], rest) < 1e-6
+
+
+@pytest.mark.parametrize("basin", ["sea", "harbour"])
 def test_nothing_grows_with_rotation(basin):
     equation = EQUATIONS.linear_shallow_water(g=1.0, depth=1.0, f=0.1)
     assert fastest_growth(equation, BASINS[basin], torch.zeros(3, *X.shape).double()) < 1e-6
@@ -97,10 +145,40 @@ def test_nothing_grows_with_rotation(basin):
 
 @pytest.mark.parametrize("current", [(0.3, 0.2), (1.5, 0)])
 @pytest.mark.parametrize("across", ["outflow", "periodic"])
-def test_nothing_grows_in_a_current(current, across):
+@pytest.mark.parametrize("name", ["shallow", "velocities"])
+def test_nothing_grows_in_a_current(name, current, across):
     rest = torch.stack([value + 0 * X for value in (1, *current)])
     boundary = {"x": "outflow", "y": across}
-    assert fastest_growth(EQUATIONS.shallow_water(g=1.0), boundary, rest) < 1e-6
+    assert fastest_growth(WAVES[name][0], boundary, rest) < 1e-6
+
+
+def test_the_waves_found_in_an_equation_are_those_that_the_built_in_one_notes():
+    @rf.equation(vectors=[("p", "q")], positive=["h"])
+    def retyped(h, p, q, *, bed):
+        rates = [-dx(w * p / h) - dy(w * q / h) - h * d(h + bed) for w, d in [(p, dx), (q, dy)]]
+        return -dx(p) - dy(q), *rates
+
+    grid, state = rf.Grid(SHAPE, 5.0, BASINS["bay"]), noise(2, 3, *SHAPE)
+    state[:, 0] += 1
+    found, noted = (
+        rf.Solver(equation(bed=TERRAIN), grid, 0.01, backend="torch").tendency(state)
+        for equation in (retyped, EQUATIONS.shallow_water(g=1.0))
+    )
+    torch.testing.assert_close(found, noted)
+
+
+@pytest.mark.parametrize("equation", [membrane(c=0.0), sound(stiffness=0.0)], ids=str)
+def test_where_no_wave_travels_the_edge_cell_is_repeated(equation, backend, device):
+    state = noise(1, len(equation.fields), *SHAPE).to(device).requires_grad_()
+    padded = torch.nn.functional.pad(state, (2, 2, 2, 2), "replicate")
+    opened, larger = (
+        rf.Solver(equation, rf.Grid(x.shape[2:], x.shape[2:], rule), 1.0, backend=backend)
+        .to(device)
+        .tendency(x)
+        for x, rule in [(state, "outflow"), (padded, "periodic")]
+    )
+    torch.testing.assert_close(opened, larger[..., 2:-2, 2:-2])
+    assert torch.autograd.grad(opened.square().sum(), state)[0].isfinite().all()
 
 
 def test_a_tide_at_rest_over_a_slope_drives_nothing():
@@ -111,18 +189,19 @@ def test_a_tide_at_rest_over_a_slope_drives_nothing():
     assert solver.tendency(torch.stack([1 - bed, 0 * bed, 0 * bed])[None]).abs().max() < 1e-12
 
 
-@pytest.mark.parametrize("name", ["shallow_water", "wave"])
+@pytest.mark.parametrize("name", ["shallow_water", "velocities", "wave"])
 def test_fused_open_edges_and_their_gradients(name, backend, device):
     def loss(before, after, height, terrain, backend=backend):
-        water, record = name == "shallow_water", rf.Series([0, 0.004, 1], height)
-        equation = EQUATIONS.shallow_water(bed=terrain) if water else EQUATIONS.wave(c=1 + terrain)
+        record = rf.Series([0, 0.004, 1], height)
+        water = velocities if name == "velocities" else EQUATIONS.shallow_water
+        equation = EQUATIONS.wave(c=1 + terrain) if name == "wave" else water(bed=terrain)
         boundary = {"x": (rf.Incoming(record, still=1.0), "wall"), "y": ("wall", "outflow")}
         grid = rf.Grid(SHAPE, 5.0, boundary)
         return rf.PDELoss(equation, grid, 0.01, scheme="rk2", substeps=1, backend=backend)(
             before, after
         )
 
-    pair = noise(2, 2, 3 if name == "shallow_water" else 2, *SHAPE)
+    pair = noise(2, 2, 2 if name == "wave" else 3, *SHAPE)
     pair[:, :, 0] += 1
     inputs = *pair, noise(3, SHAPE[1]), TERRAIN
     expected = outcome(lambda *x: loss(*x, backend="torch"), *inputs)
@@ -130,6 +209,7 @@ def test_fused_open_edges_and_their_gradients(name, backend, device):
     assert_close(outcome(loss, *inputs, device=device), expected)
 
 
-def test_incoming_needs_the_still_level_of_a_whole_depth():
+@pytest.mark.parametrize("name", ["shallow", "rplpo", "velocities", "discharges"])
+def test_incoming_needs_the_still_level_of_a_whole_depth(name):
     with pytest.raises(ValueError, match="still surface"):
-        rf.Solver(EQUATIONS.shallow_water, rf.Grid(9, 1.0, rf.Incoming(0.1)), 0.01)
+        rf.Solver(WAVES[name][0], rf.Grid(SHAPE, 1.0, rf.Incoming(0.1)), 0.01)

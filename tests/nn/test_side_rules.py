@@ -242,7 +242,7 @@ def test_a_modules_side_values_are_its_parameters_and_follow_it():
         (rf.Dirichlet({"w": 1}), "'w'"),
         (rf.Dirichlet(lambda t, x: x), "function of"),
         (rf.Dirichlet(lambda t, x, y: math.sin(x)), "rf.sin"),
-        (rf.Incoming(0.1), "built-in wave"),
+        (rf.Incoming(0.1), "one pair of fields"),
     ],
 )
 def test_bad_sides_are_named(boundary, named):
