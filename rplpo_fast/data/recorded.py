@@ -134,7 +134,8 @@ def on_grid(field: Field, grid: Grid, like: Recording | None = None) -> torch.Te
         (..., x, y), with a length of 1 along an axis that the field lacks.
 
     Raises:
-        ValueError: if the field must be interpolated and does not cover the grid.
+        ValueError: if the field must be interpolated and does not cover the grid, or if it has the
+            size of `like` and lies elsewhere.
 
     Examples:
         >>> import numpy as np, rplpo_fast as rf
@@ -151,14 +152,29 @@ def on_grid(field: Field, grid: Grid, like: Recording | None = None) -> torch.Te
     values = np.expand_dims(values, absent)
     if all(points is None for points in field.coordinates.values()):
         values = _without_ends(values, grid)
-    if all(size in (1, n) for size, n in zip(values.shape[-grid.ndim :], grid.shape, strict=True)):
-        return torch.from_numpy(values)
     theirs = like.coordinates if like and not like.at_sensors else (None,) * grid.ndim
+    if all(size in (1, n) for size, n in zip(values.shape[-grid.ndim :], grid.shape, strict=True)):
+        for name, wanted in zip(names, theirs, strict=True):
+            _check_same_place(field.coordinates.get(name), wanted, name)
+        return torch.from_numpy(values)
     for axis, (name, wanted) in enumerate(zip(names, theirs, strict=True)):
         if (points := field.coordinates.get(name)) is not None and len(points) > 1:
             wanted = grid.coordinates()[axis].flatten().numpy() if wanted is None else wanted
             values = _interpolated(values, axis - grid.ndim, points, wanted, name)
     return torch.from_numpy(values)
+
+
+def _check_same_place(points: np.ndarray | None, wanted: np.ndarray | None, name: str) -> None:
+    """To within a cell, as a staggered grid's points are. Mere numbers of cells say nothing."""
+    if points is None or wanted is None or len(points) != len(wanted) or len(points) < 2:
+        return
+    counted = any(x[0] in (0, 1) and (np.diff(x) == 1).all() for x in (points, wanted))
+    if not counted and abs(points - wanted).max() > 1.001 * np.diff(wanted).max():
+        raise ValueError(
+            f"its {name} runs from {points[0]:g} to {points[-1]:g}, and that of the frames from "
+            f"{wanted[0]:g} to {wanted[-1]:g}. If it is of the same place, see --units, or save it "
+            "without coordinates"
+        )
 
 
 def _without_ends(values: np.ndarray, grid: Grid) -> np.ndarray:

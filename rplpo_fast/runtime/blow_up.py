@@ -173,7 +173,7 @@ def _is_linearly_stiff(frame: Frame) -> bool:
         return False
     plain = Interpreted(request, frame.tensors, frame.numbers)
     factors = plain.rates(_physical(frame, frame.start), frame.elapsed)[1:]
-    rule = step_rule(request.problem, tuple(frame.numbers[: len(request.problem.constants)]))
+    rule = step_rule(request.problem, frame.numbers)
     return rule.needs(factors, 0).stable < MAX_SUBSTEPS / 10
 
 

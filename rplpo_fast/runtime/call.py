@@ -20,7 +20,7 @@ from rplpo_fast.runtime.axis_order import AxisOrder, scattered_states
 from rplpo_fast.runtime.frame import Frame, series_turning
 from rplpo_fast.runtime.gradients import Arrays, GradientArrays, Gradients
 from rplpo_fast.runtime.request import Numbers, Request
-from rplpo_fast.runtime.step_rule import StepRule, step_rule
+from rplpo_fast.runtime.step_rule import step_rule
 from rplpo_fast.runtime.substeps import first_count, settle
 
 V = TypeVar("V")
@@ -119,9 +119,6 @@ class Call:
     def numbers(self, given: Numbers, substeps: int, elapsed: int = 0) -> Numbers:
         return *given[:-1], given[-1] * self.share, elapsed, substeps
 
-    def rule(self, numbers: Numbers) -> StepRule:
-        return step_rule(self.problem, tuple(numbers[: len(self.problem.constants)]))
-
     def forward(self, tensors: Sequence[Tensor], numbers: Numbers, solving: bool = True) -> Result:
         """Unless `solving`, a step may end with dry cells."""
         arrays, count = self.arrays(tensors), self.request.substeps
@@ -218,7 +215,8 @@ class RolloutCall(Call):
             advance(0, steps, count)
             return Result(value, [count] * steps, None)
         turnings = series_turning(self.request, tensors, numbers)
-        counts = self._at_once(frame(0), turnings, advance) if self.rule(numbers).steady else []
+        steady = step_rule(self.problem, numbers).steady
+        counts = self._at_once(frame(0), turnings, advance) if steady else []
         for t in range(len(counts), steps):
             counts.append(settle(frame(t), partial(advance, t, 1), turnings[t], solving)[0])
         return Result(value, counts, None)
@@ -286,7 +284,7 @@ class _FusedFrame(Frame):
         numbers: Numbers,
         elapsed: int = 0,
     ) -> None:
-        super().__init__(call.request, call.rule(numbers), tensors, numbers, elapsed)
+        super().__init__(call.request, step_rule(call.problem, numbers), tensors, numbers, elapsed)
         self.call, self.arrays = call, arrays
 
     def rates(self) -> list[float]:

@@ -245,4 +245,9 @@ def _radius(matrix: np.ndarray) -> float:
     return float(np.abs(np.linalg.eigvals(matrix)).max())
 
 
-step_rule = lru_cache(maxsize=256)(StepRule)
+def step_rule(problem: Problem, numbers: Sequence[float]) -> StepRule:
+    """The rule for a call's numbers. Calls that differ only in their coefficients share one."""
+    return _shared_rule(problem, tuple(numbers[: len(problem.constants)]))
+
+
+_shared_rule = lru_cache(maxsize=256)(StepRule)

@@ -100,7 +100,7 @@ class Unfused(Interpreted):
         request, numbers = self.request, self.given
         if not elapsed:
             self.turning = series_turning(request, self.tensors, numbers)
-        rule = step_rule(self.problem, tuple(numbers[: len(self.problem.constants)]))
+        rule = step_rule(self.problem, numbers)
         tensors = [state, *self.tensors[1:]] if isinstance(request.task, Rollout) else self.tensors
         frame = _PlainFrame(request, rule, tensors, numbers, elapsed)
         frame.plain, start = self, self.physical(state)

@@ -1,8 +1,10 @@
 """What `simulate` takes over from its START file, besides the fields."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -22,6 +24,15 @@ def going_on(options: Simulate, equation: Equation) -> Simulate:
     return _with_settings(_with_bed(options, start, equation), start, equation)
 
 
+def earlier_run(path: str | Path) -> dict[str, Any]:
+    """A file's attributes if `simulate` wrote it, and else none."""
+    if Path(path).suffix == ".nc":
+        # Any reader's own error says better what is wrong with a file.
+        with suppress(OSError), optional_library("netCDF4").Dataset(path) as file:
+            return file.__dict__ if file.__dict__.get("format") == FORMAT else {}
+    return {}
+
+
 def _with_bed(options: Simulate, start: Path, equation: Equation) -> Simulate:
     """Depths mean nothing without their bed."""
     bound = equation.coefficients.get("bed", 0)
@@ -34,11 +45,7 @@ def _with_bed(options: Simulate, start: Path, equation: Equation) -> Simulate:
 
 def _with_settings(options: Simulate, start: Path, equation: Equation) -> Simulate:
     """Files that the earlier run names are not opened."""
-    if start.suffix != ".nc":
-        return options
-    with optional_library("netCDF4").Dataset(start) as file:
-        earlier = file.__dict__
-    if earlier.get("format") != FORMAT:
+    if not (earlier := earlier_run(start)):
         return options
     if not options.equation and earlier["equation"] != equation.name:
         raise ValueError(f"{start} is a run of {earlier['equation']}; give --equation")

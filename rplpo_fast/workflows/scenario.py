@@ -18,12 +18,13 @@ from rplpo_fast.pde.equation import Equation
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.pde.series import Series
 from rplpo_fast.readers import Field, Recording, read, read_field, read_positions
+from rplpo_fast.readers.units import Units
 from rplpo_fast.sensing.sensors import Sensors
 from rplpo_fast.training.processes import choose_device
 from rplpo_fast.workflows import files, physics
 from rplpo_fast.workflows.clock import on_clock, parse_time
 from rplpo_fast.workflows.grids import for_each_axis, make_grid, parse_boundary
-from rplpo_fast.workflows.restart import going_on
+from rplpo_fast.workflows.restart import earlier_run, going_on
 from rplpo_fast.workflows.simulation_settings import Simulate
 from rplpo_fast.workflows.values import file_and_name
 from rplpo_fast.workflows.water_sides import over_the_bed
@@ -57,7 +58,8 @@ def prepare(options: Simulate) -> Scenario:
     grid = _grid(options, given, survey)
     values = physics.coefficients(options, equation, grid, given)
     if survey:
-        values["bed"] = _on_grid(survey, grid, options.bed).to(dtype).expand(1, *grid.shape)
+        like = given if survey.values.shape == grid.shape else None  # neither is then interpolated
+        values["bed"] = _on_grid(survey, grid, options.bed, like).to(dtype).expand(1, *grid.shape)
     equation = equation(**values).on(grid.ndim)
     floor = elevation(equation, grid)
     bed = None if floor is None else floor[0]
@@ -79,7 +81,7 @@ def _read_start(options: Simulate, equation: Equation) -> Recording | None:
         return None
     how: dict[str, Any] = options.given("axes", "fields") | {
         "variables": options.variable or (),
-        "units": files.units_of(options),
+        "units": _units(options, options.start),
         "missing": options.missing_value,
         "frames": slice(options.frame, options.frame + 1 or None),
         "trajectories": slice(1),
@@ -92,8 +94,14 @@ def _read_start(options: Simulate, equation: Equation) -> Recording | None:
 
 def _read_map(options: Simulate, name: str) -> Field:
     """That of --bed or --level."""
-    file, units = getattr(options, name), files.units_of(options, name)
-    return read_field(*file_and_name(file), units=units, missing=options.missing_value)
+    file, variable = file_and_name(getattr(options, name))
+    units = _units(options, file, name)
+    return read_field(file, variable, units=units, missing=options.missing_value)
+
+
+def _units(options: Simulate, file: str | Path, coefficient: str | None = None) -> Units:
+    """An earlier run is in the solver's units, so the same flags must not convert it again."""
+    return "keep" if earlier_run(file) else files.units_of(options, coefficient)
 
 
 def _read_bed(options: Simulate, equation: Equation) -> Field | None:
@@ -153,9 +161,9 @@ def _check_placing(given: Recording, grid: Grid) -> None:
     )
 
 
-def _on_grid(field: Field, grid: Grid, name: object) -> Tensor:
+def _on_grid(field: Field, grid: Grid, name: object, like: Recording | None = None) -> Tensor:
     try:
-        values = on_grid(field, grid).double()
+        values = on_grid(field, grid, like).double()
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
     return _covering(values, grid, name)

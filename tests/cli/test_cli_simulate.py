@@ -105,8 +105,10 @@ def test_a_survey_in_feet_keeps_its_gaps_and_its_gauges(simulate):
         assert np.allclose(run.bed.T, np.where(BED < -1.3, 5, 0.3048 * BED))
         assert np.allclose(run.x, 0.3048 * X) and np.allclose(run.sensor_y, [16.1544, 17.0688])
     again = "simulation.nc --boundary wall --duration 0.1 --dt 0.1 --missing-value -999 -o next.nc"
-    assert "no gaps" in simulate(f"{again} --set bed=bed.asc", status=2)
-    assert "to 5," in simulate(f"{again} --bed bed.asc --units bed=ft --gaps 5")
+    assert "no gaps" in simulate(f"{again} --set bed=bed.asc {feet}", status=2)
+    assert "runs from 101 to 119" in simulate(f"{again} --bed bed.asc --gaps 5", status=2)
+    said = simulate(f"{again} --bed bed.asc {feet} --gaps 5")
+    assert "to 5," in said and "over 6.096 × 3.6576" in said  # the run is not converted twice
 
 
 def test_a_stretched_survey_and_an_end_that_is_not_stored_are_told(simulate):

@@ -30,6 +30,17 @@ def test_a_survey_is_interpolated_to_the_grid_that_it_covers():
         on_grid(Field(survey, {"x": x + 2, "y": y}), GRID)
 
 
+def test_a_survey_of_the_frames_size_must_lie_where_they_do():
+    frames = rf.read(xarray.DataArray(np.ones((4, 4)), {"x": X, "y": Y}, ("x", "y")))
+    survey = np.outer(X, Y)
+    for x in X, X - 0.5, np.arange(4.0):
+        np.testing.assert_equal(
+            on_grid(Field(survey, {"x": x, "y": Y}), GRID, frames).numpy(), survey
+        )
+    with pytest.raises(ValueError, match=r"x runs from 4\.5 to 7\.5"):
+        on_grid(Field(survey, {"x": X + 4, "y": Y}), GRID, frames)
+
+
 def test_a_profile_lies_along_its_own_axis():
     assert on_grid(Field(X, {"x": X}), GRID).shape == (4, 1)
     assert on_grid(Field(Y, {"y": Y}), GRID).shape == (1, 4)
