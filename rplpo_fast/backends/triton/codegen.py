@@ -173,7 +173,13 @@ class SmallGrid(Source):
 
     def __init__(self, program: Program, form: Form) -> None:
         super().__init__(program, form)
-        self.threads = self._threads()
+        works = [work for works in self.passes.values() for work in works]
+        reads = (sum(node.op == "read" for node in walk(work.values)) for work in works)
+        words = max(reads, default=0) * self.form.bits // 32
+        self.light = words <= WORDS_FOR_128_REGISTERS and not any(work.stacks for work in works)
+        # As many as there are cells and registers for: a block has 65,536 registers in all.
+        most = 512 if self.light else 256
+        self.threads = min(most, max(WARP, 1 << (math.prod(program.shape) - 1).bit_length()))
 
     def text(self) -> str:
         totals = self.program.totals
@@ -184,17 +190,10 @@ class SmallGrid(Source):
             lines += last_block(summing(self.program, self.form.bits, self.threads))
         signature = self.signature("\n".join(lines))
         del signature["t"], signature["n"]  # its own variables
-        self.kernels["whole"] = Header(signature, self.threads)
+        registers = None if self.light else MOST_REGISTERS
+        self.kernels["whole"] = Header(signature, self.threads, registers=registers)
         host = {"setup": [], "launch": ["start.whole()"]}
         return self.module(host, _function("@triton.jit", "whole", signature, lines))
-
-    def _threads(self) -> int:
-        """As many as there are cells and registers for: a block has 65,536 registers in all."""
-        works = [work for works in self.passes.values() for work in works]
-        reads = (sum(node.op == "read" for node in walk(work.values)) for work in works)
-        light = max(reads, default=0) * self.form.bits // 32 <= WORDS_FOR_128_REGISTERS
-        most = 512 if light and not any(work.stacks for work in works) else 256
-        return min(most, max(WARP, 1 << (math.prod(self.program.shape) - 1).bit_length()))
 
     def place(self) -> list[str]:
         return [*SAMPLE, "part = sample.to(tl.int64)"]
