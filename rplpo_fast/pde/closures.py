@@ -74,9 +74,10 @@ class End:
         return self.space.shape[self.axis] - 1 - cell if self.high else cell
 
     def at(self, expression: Node, cell: int) -> Node:
-        """A pointwise expression's value in a cell."""
+        """A pointwise expression's value in a cell. In a ghost, arrays mirror and places go on."""
         symbols = (node for node in walk([expression]) if node.op == "symbol")
-        moved = {symbol: shifted(symbol, self.axis, self.number(cell)) for symbol in symbols}
+        source = self.number(cell if cell >= 0 else self.mirror(-cell))
+        moved = {symbol: shifted(symbol, self.axis, source) for symbol in symbols}
         return substitute([expression], moved | {index(self.axis): const(self.number(cell))})[0]
 
     def mirror(self, ghost: int) -> int:
@@ -209,8 +210,8 @@ class End:
             height = (leaving - entering) / (2 * admittance)
             out = leaving + (drift - admittance) * height
             height = maximum(height, self.at(h, 0) / -2) if wet else height
-            section = self._section(long_waves, self.mirror(k))
-            ghosts[h][self.number(-k)] = self.at(level, 0) - self.at(bed, self.mirror(k)) + height
+            section = self._section(long_waves, -k)
+            ghosts[h][self.number(-k)] = self.at(level, 0) - self.at(bed, -k) + height
             ghosts[flow][self.number(-k)] = (self.at(flow, 0) + self.outward * out) / section
         if current is not ZERO and len(self.space.shape) == 2:
             # The flow along the side comes in with the current, so it too has no slope then.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rplpo_fast.pde.space import Space
 from rplpo_fast.stencil.derivatives import derivative
+from rplpo_fast.stencil.differences import symmetry
 from rplpo_fast.stencil.graph import (
     ONE,
     ZERO,
@@ -18,7 +19,7 @@ from rplpo_fast.stencil.graph import (
     walk,
     where,
 )
-from rplpo_fast.stencil.linearity import affine_terms, transport
+from rplpo_fast.stencil.linearity import affine_terms, jacobian_terms, levelled, transport
 from rplpo_fast.stencil.operations import sqrt
 
 
@@ -72,7 +73,7 @@ def second_order(terms: dict[Node, Node], space: Space, axis: int) -> Radiating 
         read = [node for node in walk([terms[u]]) if node in terms]
         if len(read) == 1 and (v := read[0]) is not u and _is_pointwise(terms[u]):
             square = derivative(terms[u], v) * transport(terms[v], u, axis)[1]
-            if square is not ZERO:
+            if square is not ZERO and _is_compact(terms[v], u, axis):
                 speed = sqrt(where(square > 0, square, 1)) * space.spacing(axis)
                 found.append(Radiating(u, terms[u], speed, square > 0))
     return found[0] if len(found) == 1 else None
@@ -108,6 +109,8 @@ def first_order(terms: dict[Node, Node], space: Space, axis: int) -> LongWaves |
     rises = [where(rise != 0, rise, 1) for rise in rises]
     speed, current = sqrt(where(real, square, 1)), carried(h, h, axis) + gaps[axis]
     level, drift = h + _bed(terms, h, flow[axis], axis), list(map(truediv, gaps, rises))
+    if level is not h and flow[axis] in set(walk([levelled(terms[flow[axis]])])):
+        return None  # with a bed and friction it may be a river, whose surface is not level
     return LongWaves(h, level, speed / rises[axis], flow, drift, current, speed, only_if=real)
 
 
@@ -117,6 +120,14 @@ def with_section(waves: LongWaves, rise: Node, axis: int) -> LongWaves:
     operands = {n.args[0] for n in walk([rise]) if n.op == "stencil" and n.data[0] == axis}
     fluxes = [x for x in operands if flow in set(walk([x])) and _is_pointwise(x)]
     return waves._replace(section=derivative(fluxes[0], flow)) if len(fluxes) == 1 else waves
+
+
+def _is_compact(rate: Node, u: Node, axis: int) -> bool:
+    """One central difference of another misses a sawtooth, which an open side then makes grow."""
+    chains = (term.operators for term in jacobian_terms([rate], [u]))
+    return all(
+        sum(x.data[0] == axis and symmetry(x.data[1]) < 0 for x in chain) < 2 for chain in chains
+    )
 
 
 def _is_pointwise(expression: Node) -> bool:

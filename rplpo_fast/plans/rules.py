@@ -300,7 +300,9 @@ class Rules:
             return None
         if waves := first_order(terms, self.space, axis):
             return waves if degrees[waves.field] == degrees[waves.flow[axis]] == 1 else None
-        return second_order(terms, self.space, axis)
+        waves = second_order(terms, self.space, axis)
+        damped = waves and any(degrees.get(node) for node in walk([waves.rate]))
+        return None if damped else waves
 
     def _still(self, incoming: Incoming, waves: LongWaves) -> Node:
         if incoming.still is None and waves.field in set(walk([waves.speed, waves.section])):

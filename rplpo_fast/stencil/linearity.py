@@ -16,8 +16,8 @@ from rplpo_fast.stencil.graph import (
     Node,
     dependents,
     rebuild,
+    rewrite,
     split_factor,
-    substitute,
     walk,
 )
 
@@ -137,11 +137,21 @@ def transport(rate: Node, field: Node, axis: int) -> tuple[Node, Node]:
             along, taps = operator.data if operator.op == "stencil" else (axis, ())
             moments = [sum(w * (k * (along == axis)) ** p for k, w in taps) for p in range(3)]
             series = np.convolve(series, np.divide(moments, [1, 1, 2]).round(12))
-        slopes = {node: ZERO for node in walk([term.factor]) if node.op in SPATIAL}
-        weight = term.scale * substitute([term.factor], slopes)[0]
+        weight = term.scale * levelled(term.factor)
         _, first, second, *_ = *series.tolist(), 0, 0
         speed, diffusivity = speed - first * weight, diffusivity + second * weight
     return speed, diffusivity
+
+
+def levelled(expression: Node) -> Node:
+    """Its value where all is the same in every cell: a slope is 0, and a mean is the value."""
+
+    def rule(node: Node) -> Node:
+        if node.op == "stencil":
+            return round(sum(weight for _, weight in node.data[1]), 12) * node.args[0]
+        return ZERO if node.op == "fourier" else node
+
+    return rewrite([expression], rule)[0]
 
 
 def _split_constant(node: Node) -> tuple[Node, Node]:

@@ -16,6 +16,11 @@ def membrane(height, rate, *, c=1.0):
 
 
 @rf.equation
+def layers(height, rate, *, stiffness=1.0):
+    return rate, rf.diffusion(stiffness, height)
+
+
+@rf.equation
 def light(e, hx, hy):
     return dx(hy) - dy(hx), -dy(e), dx(e)
 
@@ -48,6 +53,7 @@ WAVES = {
     "rplpo": (EQUATIONS.rplpo_shallow_water(g=1.0, nu=0.0), (0, 0, 1), 2),
     "viscous": (EQUATIONS.nonlinear_shallow_water(g=1.0, nu=0.01), (0, 0, 1), 2),
     "membrane": (membrane, (0, 0), 0),
+    "layers": (layers, (0, 0), 0),
     "light": (light, (0, 0, 0), 0),
     "sound": (sound, (0, 0, 0), 2),
     "velocities": (velocities, (1, 0, 0), 0),
@@ -179,6 +185,42 @@ def test_where_no_wave_travels_the_edge_cell_is_repeated(equation, backend, devi
     )
     torch.testing.assert_close(opened, larger[..., 2:-2, 2:-2])
     assert torch.autograd.grad(opened.square().sum(), state)[0].isfinite().all()
+
+
+def chemotaxis(n, c):
+    return rf.dxx(n) - dx(n * dx(c)), -n
+
+
+def river(h, q):
+    (x,) = rf.coordinates()
+    return -dx(q), -dx(q**2 / h) - h * dx(h - 0.01 * x) - 0.04 * q * abs(q) / h**2
+
+
+def lake(h, q):
+    (x,) = rf.coordinates()
+    return -dx(q), -dx(q**2 / h) - h * dx(h - 0.01 * x)
+
+
+@pytest.mark.parametrize(
+    ("function", "first", "second"),
+    [(chemotaxis, lambda x: 1, 0.0), (river, lambda x: 1, 0.5), (lake, lambda x: 1 + 0.01 * x, 0)],
+)
+def test_what_is_steady_stays_so_at_an_open_side(function, first, second):
+    grid = rf.Grid(12, 12.0, "outflow")
+    (x,) = grid.coordinates()
+    state = torch.stack([first(x) + 0 * x, second + 0 * x])[None]
+    end = rf.Solver(rf.equation(function), grid, 5.0, backend="torch")(state)
+    torch.testing.assert_close(end[:, 0], state[:, 0])
+
+
+def test_nothing_grows_where_the_speed_varies():
+    stiffness = torch.linspace(1, 2, 24).double()[None]
+    nested = rf.equation(lambda u, v, *, stiffness: (v, dx(stiffness * dx(u))))
+    for equation in layers, nested:
+        assert (
+            fastest_growth(equation(stiffness=stiffness), "outflow", torch.zeros(2, 24).double())
+            < 1e-6
+        )
 
 
 def test_a_tide_at_rest_over_a_slope_drives_nothing():
