@@ -44,15 +44,23 @@ def _codes(values: np.ndarray) -> np.ndarray:
     far = ((distance > limit) & (limit > 0))[:, 1:] & (values[:, 1:] == values[:, :-1])
     codes = np.zeros(values.shape, bool)
     for field, sensor in np.argwhere(far.any((0, 1))):
-        own = np.s_[..., field, sensor]
-        known, first = np.unique(values[own], return_index=True)
-        gaps = np.diff(known, prepend=np.nan, append=np.nan)
-        steps = WILD * np.nanmin(gaps) * (len(known) > 2)  # a coarse gauge's values are all apart
-        alone = np.fmin(gaps[:-1], gaps[1:]) > np.fmax(distance[own].ravel()[first] / 2, steps)
-        codes[own] = np.isin(
-            values[own], np.intersect1d(known[alone], values[own][:, 1:][far[own]])
-        )
+        own = values[..., field, sensor]
+        alone = _alone(own, np.unique(own[:, 1:][far[..., field, sensor]]))
+        codes[..., field, sensor] = np.isin(own, alone)
     return codes
+
+
+def _alone(readings: np.ndarray, doubted: np.ndarray) -> np.ndarray:
+    """The `doubted` values of one gauge to which no chain of near values leads from its others."""
+    known = np.unique(readings[~np.isnan(readings)])
+    coarse = WILD * np.diff(known).min() if len(known) > 2 else 0  # its values are all apart
+    while len(doubted):
+        gaps = abs(doubted[:, None] - np.setdiff1d(known, doubted)).min(1, initial=np.inf)
+        near = gaps <= np.maximum(abs(doubted - np.nanmedian(readings)) / 2, coarse)
+        if not near.any():
+            break
+        doubted = doubted[~near]
+    return doubted
 
 
 def _spikes(values: np.ndarray) -> np.ndarray:

@@ -474,3 +474,26 @@ def test_it_runs_on_any_device(model, device, tmp_path):
     options = QUICK | {"device": str(device), "members": 4}
     fitted = rf.fit(readings[None, :5], model.sensors, channel(), **options)
     assert fitted.noise.device == fitted.smooth(readings).spread.device == found.mean.device
+
+
+def test_an_inflow_fills_the_cells_that_a_wave_crosses_in_a_frame():
+    """The truth is exact: waves of speed 10 come in, and return from a wall 2 km on."""
+    periods, phases = np.array([900, 610, 430, 333]), np.arange(4.0)
+
+    def level(x):
+        times = 20 * np.arange(150)[:, None, None]
+        ways = (times - way[:, None] / 10 for way in (x, 4000 - x))
+        return sum(0.02 * np.sin(2 * np.pi * t / periods + phases).sum(-1) for t in ways)
+
+    equation = rf.equation(lambda h, q: (-rf.dx(q), -100 * rf.dx(h)), vectors=[("q",)])
+    grid = rf.Grid(24, 2000.0, {"x": (rf.Incoming(0.0), "wall")})
+    places = np.array([150, 520, 880, 1230, 1600, 1900.0])
+    levels = level(places) + 0.003 * np.random.default_rng(0).normal(size=(150, 6))
+    readings = torch.tensor(np.stack([levels, levels * np.nan], 1)).float()
+    sensors, solver = rf.Sensors.at(grid, places.tolist()), rf.Solver(equation, grid, 20.0)
+    model = rf.fit(readings[None], sensors, solver, method="ensemble", preset="small")
+    errors = (
+        model.smooth(readings, lag=0).mean[50:, 0].numpy()
+        - level(grid.coordinates()[0].numpy())[50:]
+    )
+    assert errors[:, 0].std() < 0.012  # of waves of 0.04

@@ -40,6 +40,20 @@ def test_a_code_is_found_at_any_gauge_however_long_it_lasts(kind, gauge, first, 
     assert torch.equal(wild_readings(readings), readings == -9999)
 
 
+@pytest.mark.parametrize(("first", "second"), [(-9999, -8888), (99.0, 99.9)])
+def test_two_codes_at_one_gauge_are_both_found(first, second):
+    readings = record(2e-3 * LIVELY["waves"])
+    readings[0, 40:46, 0, 2], readings[0, 90:96, 0, 2] = first, second
+    assert torch.equal(wild_readings(readings), readings.abs() > 90)
+
+
+def test_a_code_is_found_at_a_dry_gauge_with_a_gap():
+    readings = record(2e-3 * LIVELY["waves"])
+    readings[0, :, 0, 2] = 0
+    readings[0, 40:46, 0, 2], readings[0, 100, 0, 2] = -9999, torch.nan
+    assert torch.equal(wild_readings(readings), readings == -9999)
+
+
 def test_spikes_and_flickering_dropouts_are_found_beside_a_burst():
     readings = record(2e-3 * LIVELY["waves"])
     readings[0, 20:60:2, 0, 1] = readings[0, 60:63, 0, 1] = 0

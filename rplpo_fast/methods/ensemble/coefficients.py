@@ -21,9 +21,7 @@ ROUNDS, LONGEST_MOVE = 2, 1.5  # Newton's steps, and the differences that one ma
 LARGER, MOST_VALUES = 3, 2**24  # times the members and their localisation, and their most values
 PART = 20  # frames, beyond which costs are taken to be independent
 BIAS_LEFT = 2 / 3  # as a deviation, in parts of what the larger ensemble removed
-LEAST_ERROR = (
-    0.01  # in the logarithm: the bias that a localised filter keeps on readings without noise
-)
+LEAST_ERROR = 0.01  # in the logarithm: the bias that localising leaves even without noise
 QUANTILE = 1.645  # for 90%
 
 

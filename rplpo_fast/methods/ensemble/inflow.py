@@ -11,6 +11,7 @@ from rplpo_fast.methods.ensemble.perturbations import STEEPNESS, Bounds
 from rplpo_fast.pde.grid import Grid
 
 PROBE = 0.1  # of a field's variation
+FILLED = 0.6  # of a frame's reach: the deviation of a ridge that holds what came in meanwhile
 
 
 def open_sides(grid: Grid) -> list[tuple[int, bool]]:
@@ -32,9 +33,10 @@ def inflow_patterns(model: Any, step: Callable[[Tensor], Tensor]) -> Tensor:
     vectors = [[solver.fields.index(name) for name in vector] for vector in solver.equation.vectors]
     patterns = [rest.new_zeros(0, *rest.shape)]
     for axis, high in open_sides(solver.grid):
-        ridges = _ridges(solver.grid, axis, high, model.spacing, float(model.inflow_length)).to(
-            rest
-        )
+        grid, length = solver.grid, float(model.inflow_length)
+        reach = _reach(step, rest, PROBE * model.variation, grid, axis)
+        width = max(model.spacing / 4, grid.spacing[axis], FILLED * reach)
+        ridges = _ridges(grid, axis, high, width, model.spacing, length).to(rest)
         ridges *= Bounds(solver).wet(rest[None])[0].amin(0)
         for field in model.inflow_error.nonzero()[:, 0].tolist():
             pattern = rest.new_zeros(len(ridges), *rest.shape)
@@ -47,7 +49,9 @@ def inflow_patterns(model: Any, step: Callable[[Tensor], Tensor]) -> Tensor:
     return torch.cat(patterns)
 
 
-def _ridges(grid: Grid, normal: int, high: bool, spacing: float, length: float) -> Tensor:
+def _ridges(
+    grid: Grid, normal: int, high: bool, width: float, spacing: float, length: float
+) -> Tensor:
     """(ridge, *grid), of a total variance of about 1 at the side.
 
     They vary along it over `length`, and no faster than gauges `spacing` apart could tell.
@@ -56,7 +60,7 @@ def _ridges(grid: Grid, normal: int, high: bool, spacing: float, length: float) 
     for axis, points in enumerate(grid.coordinates()):
         extent, places = grid.extent[axis], points - grid.origin[axis]
         if axis == normal:
-            distance = (places - high * extent) / max(spacing / 4, grid.spacing[axis])
+            distance = (places - high * extent) / width
             along = torch.exp(-distance.square().clamp(max=30) / 2)[None]
         else:
             k = math.pi / extent * torch.arange(math.ceil(extent / spacing))[:, None]
@@ -64,6 +68,18 @@ def _ridges(grid: Grid, normal: int, high: bool, spacing: float, length: float) 
             along = (sizes / sizes.sum()).sqrt() * torch.cos(k * places)
         ridges = torch.einsum("a...,bx->ab...x", ridges, along).flatten(0, 1)
     return ridges
+
+
+def _reach(
+    step: Callable[[Tensor], Tensor], rest: Tensor, sizes: Tensor, grid: Grid, axis: int
+) -> float:
+    """How far along an axis a disturbance in the middle of the grid goes in a frame."""
+    places = grid.coordinates()[axis].to(rest).view(-1, *[1] * (grid.ndim - 1 - axis))
+    distance, sizes = places - places.mean(), sizes.view(-1, *[1] * grid.ndim)
+    hump = torch.exp(-(distance / grid.spacing[axis]).square().clamp(max=30) / 2)
+    still, raised = step(torch.stack([rest, rest + sizes * hump]))
+    energy = ((raised - still) / sizes).square()
+    return float(((energy * distance**2).sum() / energy.sum()).sqrt().nan_to_num(0, 0))
 
 
 def _flow_of_a_wave(
