@@ -150,9 +150,14 @@ class ResidualLoss(EquationModule):
         left = weight.flatten(1).any(1)
         lost = (counted & ~left).any() if self._reduction == Reduction.EACH else ~left.any()
         if can_look_at(weight) and lost:
+            remedy = (
+                "a Fourier transform spreads it over its sample, so"
+                if self._main.problem.transforms
+                else 'use a lower order, fewer substeps or scheme="crank_nicolson", or'
+            )
             raise ValueError(
-                "every counted cell's stencils reach a missing value; use a lower order, fewer "
-                'substeps or scheme="crank_nicolson", or fill the excluded cells with finite values'
+                f"every counted cell's stencils reach a missing value; {remedy} fill the excluded "
+                "cells with finite values"
             )
         return self._reduce(form, filled, known, t0, weight, substeps)
 

@@ -241,6 +241,16 @@ def test_a_nan_stays_in_its_sample(shape, device, backend):
         assert torch.equal(found[1:], clean[1:])
 
 
+def test_a_masked_gap_in_every_sample_is_refused_with_a_remedy_that_works():
+    grid = rf.Grid(16, 1.0, "periodic")
+    loss = rf.PDELoss(rf.equations.burgers(nu=0.01), grid, 0.01, order="spectral", backend="torch")
+    mask = torch.arange(16) != 3
+    state = torch.rand(2, 1, 16).masked_fill(~mask, math.nan)
+    with pytest.raises(ValueError, match="spreads it over its sample, so fill the excluded"):
+        loss(state, state, mask=mask)
+    assert loss(state.nan_to_num(), state, mask=mask).isfinite()
+
+
 @pytest.mark.parametrize("shape", [(20,), (7, 6)], ids=str)
 def test_the_adjoint_identity(shape, device, backend):
     linear = rf.equation(lambda u: rf.dx(rf.inverse_laplacian(u) + rf.dxx(u)) + rf.mean(u))
