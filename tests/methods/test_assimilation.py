@@ -6,6 +6,7 @@ import functools
 
 import pytest
 import torch
+from test_taught import beach
 from torch import nn
 from training_cases import (
     GRID,
@@ -234,6 +235,26 @@ def slope(values, axis):
     """The fourth-order derivative on the periodic grid, whose spacing is 1/12."""
     near, far = (values.roll(-step, axis) - values.roll(step, axis) for step in (1, 2))
     return 8 * near - far
+
+
+def test_gauges_on_dry_land_or_in_still_water_are_not_taken_for_stuck():
+    given, _ = beach(24, height=0.1, backend="auto")
+    model = rf.fit(**given, method="assimilation", preset="small", device="cpu")
+    histories = beach(8, height=0.1, seed=3, backend="auto")[0]["readings"][:, :4]
+    assert not histories[..., -1].any()
+    found = model.examine(histories)
+    assert not found.rejected.any() and not found.unexplained.any()
+
+
+def test_a_stuck_gauge_is_named():
+    model = fit(wave_readings(24), LATTICE, fused_wave())
+    sound = wave_readings(16, seed=5)[:, :4]
+    faulty = sound.clone()
+    faulty[:, :, 1, 3] = sound[:, :1, 1, 3]
+    wrong = (faulty - sound)[:, -1, 1, 3].abs() > 0.25 * sound[:, :, 1].std()
+    rejected = model.examine(faulty).rejected
+    assert wrong.sum() > 8 and rejected[wrong, :, 1, 3].all()
+    assert rejected.sum() == rejected[:, :, 1, 3].sum()
 
 
 def test_an_incompressible_state_has_no_divergence():

@@ -32,7 +32,8 @@ def fit_sound_readings(model: Any, history: Tensor, t0: Tensor) -> tuple[Tensor,
     level = level * (level.abs() > 2 * variation)
     apart, leeway = (departures - level).abs(), _leeway(model.reach)
     far = apart > (ABSURD * variation.maximum(_median(apart))).maximum(leeway)
-    rejected = far | _stuck(history, variation)
+    stuck = _stuck(history, variation)
+    rejected = far | stuck
     # Those at another level are fitted again below.
     states = model.assimilate((history - level).masked_fill(rejected, torch.nan), t0).clone()
     unexplained = (level.abs() > FAR * variation).flatten(1).any(1)
@@ -53,7 +54,10 @@ def fit_sound_readings(model: Any, history: Tensor, t0: Tensor) -> tuple[Tensor,
                 break
             rejected[row] |= faulty
             level[row] += rise
-    misfits = (history - model.read(states)).masked_fill(rejected, torch.nan)
+    misfits = history - model.read(states)
+    # A gauge on dry land or ahead of a wave stands too, but the state fitted without it agrees.
+    rejected &= ~stuck | (stuck & (misfits.abs() > NOTICEABLE / 3 * variation)).any(1, keepdim=True)
+    misfits = misfits.masked_fill(rejected, torch.nan)
     signal = (departures - level).masked_fill(rejected, torch.nan)
     poor = _size(misfits) > (GATE / 2 * model.flow.noise[:, None]).maximum(_size(signal) / 2)
     crowded = rejected.flatten(1).sum(1) > MOST_REJECTED * history.isfinite().flatten(1).sum(1)
