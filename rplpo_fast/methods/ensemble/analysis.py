@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.linalg.lapack import dpotrf, dtrtrs
+from scipy.linalg.lapack import dpotrf, dtrtri
 from torch import Tensor
 
 from rplpo_fast.pde.grid import Grid
@@ -108,12 +108,14 @@ def analyse(
     """
     identity, used = np.eye(len(misfit)), used[:, None]
     root = dpotrf(with_gauges * (used & used.T) + identity, lower=True)[0]
-    errors = dtrtrs(root, misfit[:, None], lower=True)[0]
+    # OpenBLAS shares out even the smallest solve, and its threads stall on a busy machine.
+    inverse = dtrtri(root, lower=True)[0]
+    errors = inverse @ misfit[:, None]
     if jitter is None:  # Andrews's gain for the departures
-        shrunk = dtrtrs(root + identity, used * departures, lower=True)[0]
+        shrunk = dtrtri(root + identity, lower=True)[0] @ (used * departures)
     else:
-        shrunk = dtrtrs(root, used * (departures + jitter), lower=True)[0]
-    weights = dtrtrs(root, errors - (1 - relaxation) * shrunk, lower=True, trans=1)[0]
+        shrunk = inverse @ (used * (departures + jitter))
+    weights = inverse.T @ (errors - (1 - relaxation) * shrunk)
     return weights.T, errors[:, 0], root.diagonal()
 
 
