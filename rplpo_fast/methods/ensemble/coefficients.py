@@ -4,17 +4,17 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from rplpo_fast.methods.ensemble.trials import Trial, run_trial
+from rplpo_fast.methods.ensemble.trials import run_trial
 from rplpo_fast.methods.ensemble.tuning import Knob, Search
 
-LEAP, MOST_LEAPS = 4.0, 5  # a factor, and how many of them a guess may be off
-FLAT = 0.01  # nats a reading: a leap that loses less has not passed the best value
+LEAP, MOST_LEAPS = 2**0.5, 16  # a factor, and how many of them a guess may be off
+RIDGE = 0.5  # nats a reading: the most between two valleys
 STEP, OTHERS_STEP = 0.2, 0.4  # of the differences, in the logarithm
 STEEP = 40.0  # nats: a step that costs more reaches beyond where the cost is a parabola
 ROUNDS, LONGEST_MOVE = 2, 1.5  # Newton's steps, and the differences that one may span
@@ -25,16 +25,48 @@ LEAST_ERROR = 0.01  # in the logarithm: the bias that localising leaves even wit
 QUANTILE = 1.645  # for 90%
 
 
-def approach(search: Search, value: Tensor) -> None:
-    """Bring a number near its best value, from a guess that may be far off or of the wrong sign."""
-    guess = value.clone()
-    for sign, leap in ((1, 1 / LEAP), (1, LEAP), (-1, 1)):
-        if not torch.equal(value, guess):
-            return
-        for count in range(1, 1 + (MOST_LEAPS if sign > 0 else 1)):
-            search.attempt(lambda by=sign * leap**count: value.copy_(guess * by))  # type: ignore[misc]
-            if search.best and search.latest > search.cost + FLAT * search.readings:
+def approach(search: Search, values: list[Tensor]) -> None:
+    """Bring numbers near their best values, from guesses that may be far off or of the wrong sign.
+
+    Unmeasured fields start astir. Where short records start with them at rest, a slower equation
+    would make up for that, so the model's `spin_up` is left at 0 if that fits better.
+    """
+    search, model = search.calibrated(), search.model
+    for value in values:
+        _scan(search, value)
+    _close_in(search, values)
+
+    def start_at_rest() -> None:
+        model.spin_up.zero_()
+        _close_in(search.calibrated(), values)
+
+    if not (search.data.settling or model.presence.any(1).all()):
+        search.attempt(start_at_rest)
+
+
+def _scan(search: Search, value: Tensor) -> None:
+    """A speed's cost has a narrow valley below false ones, so all smaller values are tried.
+
+    Larger ones, and those of the other sign, take ever more substeps. They are tried up to a ridge.
+    """
+    guess, first = value.clone(), search.cost
+
+    def cost_at(count: int, sign: int = 1) -> float:
+        search.attempt(partial(value.copy_, guess * sign * LEAP**count))
+        return search.latest
+
+    near_zero = [cost_at(-count) for count in range(1, MOST_LEAPS + 1)][-1]
+    for sign, start, foot in (1, 1, first), (-1, -MOST_LEAPS, near_zero):
+        for count in range(start, MOST_LEAPS + 1):
+            cost = cost_at(count, sign)
+            if search.best and cost >= max(foot, search.cost + RIDGE * search.readings):
                 break
+
+
+def _close_in(search: Search, values: list[Tensor]) -> None:
+    for factor in LEAP, LEAP**0.5, LEAP**0.25:
+        for value in values:
+            search.walk(knob_of(value), factor)
 
 
 def knob_of(value: Tensor) -> Knob:
@@ -49,11 +81,12 @@ def refine(search: Search, values: list[Tensor]) -> list[tuple[float, float]]:
     move them all together, under a larger ensemble that reaches further. The intervals allow for
     a further bias of the size that this removes.
     """
-    steps, count = [_short_enough(search, value, STEP) for value in values], len(values)
-    _step(search, values, steps)
-    search.restart()
-    steps = [_short_enough(search, x, step / 2) for x, step in zip(values, steps, strict=True)]
-    _step(search, values, steps)
+    rough, count = search.calibrated(), len(values)  # while the filter's own values stay behind
+    steps = [_short_enough(rough, value, STEP) for value in values]
+    _step(rough, values, steps)
+    rough.restart()
+    steps = [_short_enough(rough, x, step / 2) for x, step in zip(values, steps, strict=True)]
+    _step(rough, values, steps)
     first = np.array([float(value) for value in values])
     with _larger_ensemble(search.model):
         for _ in range(ROUNDS):
@@ -65,7 +98,6 @@ def refine(search: Search, values: list[Tensor]) -> list[tuple[float, float]]:
                 knob.turn(1)  # back within its limits
             if (abs(moves) < np.maximum(errors / 2, 0.1 * np.array(steps))).all():
                 break
-    search.restart()
     deviations = np.hypot(errors, BIAS_LEFT * np.log([float(value) for value in values] / first))
     factors = np.exp(np.minimum(QUANTILE * deviations, 50)).tolist()
     ends = [(float(x) / by, float(x) * by) for x, by in zip(values, factors, strict=True)]
@@ -79,7 +111,7 @@ def _step(search: Search, values: list[Tensor], steps: list[float]) -> np.ndarra
     usable = [at for at, pair in enumerate(pairs) if pair is not None]
     if usable and (middle := run_trial(search.model, search.data, None, search.settled)):
         below, above = np.array([pairs[at] for at in usable]).swapaxes(0, 1)
-        found[:, usable] = np.array(_newton(below, _costs(search, middle), above))
+        found[:, usable] = np.array(_newton(below, search.costs(middle), above))
     for value, move, step in zip(values, found[0], steps, strict=True):
         value *= math.exp(step * move.clip(-LONGEST_MOVE, LONGEST_MOVE))
     return found * steps
@@ -100,10 +132,6 @@ def _larger_ensemble(model: Any) -> Iterator[None]:
             value.copy_(old)
 
 
-def _costs(search: Search, trial: Trial) -> np.ndarray:
-    return trial.costs[:, search.data.settling :].ravel()
-
-
 def _either_side(search: Search, value: Tensor, step: float) -> list[np.ndarray] | None:
     """Each frame's cost with a value a step lower, and a step higher."""
     held, trials = value.clone(), []
@@ -111,7 +139,7 @@ def _either_side(search: Search, value: Tensor, step: float) -> list[np.ndarray]
         value.copy_(held * math.exp(sign * step))
         trials.append(run_trial(search.model, search.data, None, search.settled))
     value.copy_(held)
-    costs = [_costs(search, trial) for trial in trials if trial]
+    costs = [search.costs(trial) for trial in trials if trial]
     return costs if len(costs) == 2 else None
 
 

@@ -199,14 +199,14 @@ class Filter:
         age: int,
         looks_back: bool,
         generator: Generator,
-    ) -> tuple[Tensor, np.ndarray, float]:
+    ) -> tuple[Tensor, np.ndarray, np.ndarray]:
         """The members and inflows moved to the readings, and the readings' `unlikeliness`.
 
         The members may have more to move as further fields, and `seen` is `read` of them if that
         is known. The covariances of the last `age` frames are `remembered` for each block of
         gauges, and that list is brought up to date. The result may be out of `bounds`.
         """
-        old, cost, fields = members, 0.0, len(reading)
+        old, cost, fields = members, np.zeros(3), len(reading)
         weight = min(self.memory, age / (age + FORGETTING))
         # Shrunk again and again, a chaotic flow's many members would bunch up and leave their
         # variance to a few strays. Noise on their readings keeps them mixed.
@@ -235,6 +235,10 @@ class Filter:
         return members, inflow, cost
 
 
-def unlikeliness(errors: np.ndarray, deviations: np.ndarray) -> float:
-    """The negative log likelihood of misfits that are `errors` times their `deviations`."""
-    return float(((TAILS + 1) / 2 * np.log1p(errors**2 / TAILS) + np.log(deviations)).sum())
+def unlikeliness(errors: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    """The negative log likelihood of misfits that are `errors` times their `deviations`.
+
+    With it come the part that the `errors` make, and their number.
+    """
+    strain = (TAILS + 1) / 2 * np.log1p(errors**2 / TAILS).sum()
+    return np.array([strain + np.log(deviations).sum(), strain, len(errors)])

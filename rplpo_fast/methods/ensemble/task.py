@@ -68,18 +68,14 @@ class EnsembleTask(SearchTask):
                 value.detach().fill_(scale)
         with torch.no_grad():
             guess(model, data.given["readings"])
+        self.spin_up = model.spin_up.clone()
 
     @torch.no_grad()
     @allowing_gaps()
     def search(self, epoch: int) -> dict[str, float]:
         model, numbers = self.model, self.model.unknown_numbers()
         if epoch == 0 and numbers:
-            brief = Search(model, self.stretches.first(APPROACHING_FRAMES))
-            if model.presence.sum() > self.settings.members:
-                # More gauges than members swamp them, and a wrong number would then fit best.
-                brief.attempt(partial(self._suit_chaos, model.offset.clone(), 1))
-            for value in numbers.values():
-                approach(brief, value)
+            self._approach_numbers()
         search = Search(model, self.stretches)
         if epoch == 0:
             guessed = model.offset.clone()
@@ -104,6 +100,10 @@ class EnsembleTask(SearchTask):
             search.attempt(model.fading.zero_)
         if numbers and search.best and epoch + 1 == self.settings.epochs:
             model.intervals = dict(zip(numbers, refine(search, [*numbers.values()]), strict=True))
+            model.spin_up.copy_(
+                self.spin_up
+            )  # the records may start at rest, but a tracker need not
+            search.restart()
         if search.best and has_few_gauges(model) and self._allow_for_bursts(search.best.misfits):
             search.restart()
         if search.best is None:
@@ -115,6 +115,18 @@ class EnsembleTask(SearchTask):
             "loss": self._size(misfits),
             "misfit_over_spread": float(np.sqrt(np.nanmean(misfits**2 / search.best.variances))),
         }
+
+    def _approach_numbers(self) -> None:
+        model, (readings, t0) = self.model, self.stretches
+        if not self.stretches.settling:
+            # Too rough a start would pass for a decay. Its own frames show its shape.
+            starts = Search(model, Stretches(readings[:, :1], t0))
+            starts.walk(starts.start_knobs()[0], FIRST_FACTOR)
+        brief = Search(model, self.stretches.first(APPROACHING_FRAMES))
+        if model.presence.sum() > self.settings.members:
+            # More gauges than members swamp them, and a wrong number would then fit best.
+            brief.attempt(partial(self._suit_chaos, model.offset.clone(), 1))
+        approach(brief, [*model.unknown_numbers().values()])
 
     def _try_without_offsets(self, search: Search) -> None:
         if count := int(self.model.offset.count_nonzero()):

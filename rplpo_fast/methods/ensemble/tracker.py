@@ -94,6 +94,7 @@ class Tracker:
         self.t0, self.seed, self.lag = t0, seed, 0
         self.filter, self.watch = steps, Watch.begin(model.presence.shape)
         self.frames, self.cost = 0, 0.0
+        self.score = np.zeros(3)  # the `unlikeliness` of the latest frame's believed readings
         self.members: Tensor = model.rest[:0]
         self.inflow = np.zeros((self.filter.count, len(self.filter.patterns)))
         self.steady = torch.zeros_like(model.rest)
@@ -170,7 +171,7 @@ class Tracker:
             earlier = [self.members, *self.earlier] if self.frames else [members] * self.lag
             self.earlier = earlier[: self.lag]
         parts = [members, *self.earlier, *self.trail]
-        moved, self.inflow, cost = steps.update(
+        moved, self.inflow, self.score = steps.update(
             torch.cat(parts, 1) if len(parts) > 1 else members,
             self.inflow,
             None if astray else seen,
@@ -190,7 +191,7 @@ class Tracker:
         if kept or dropped:
             self.refused = self.refused + 1 if dropped > 2 * kept else 0
         self.heard += kept
-        self.cost, self.age = self.cost + cost, self.age + 1
+        self.cost, self.age = self.cost + float(self.score[0]), self.age + 1
         if dropped or astray:
             unforeseen = rejected | believed & astray
             self.cost += np.log(steps.variation / FAULTY) @ unforeseen.sum(1)

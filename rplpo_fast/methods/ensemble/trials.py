@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rplpo_fast.methods.ensemble.analysis import TINY
 from rplpo_fast.methods.ensemble.filter import YOUNG, Filter, unlikeliness
 from rplpo_fast.methods.ensemble.model import EnsembleModel
 from rplpo_fast.methods.ensemble.tracker import Tracker
@@ -15,6 +16,7 @@ from rplpo_fast.runtime.blow_up import BlowUp
 LONG = 64  # frames, from which a record's beginning is left to the filter to settle in
 SETTLING = 0.25  # of such a record
 EXCUSED = 1.2  # times its mean variance, up to which a mean square misfit is chance
+ENOUGH = 30  # readings, to tell the size of their misfits
 ABSENCE = 12  # frames for which a gauge is withheld
 HANDOVER = 10  # frames in which members that another trial settled get used to new values
 # After this part, a trial ends if it is so many deviations behind its rival.
@@ -72,14 +74,27 @@ class Trial(NamedTuple):
     `misfits` are the errors of the forecasts of the scored readings, and `variances` what the
     filter expected of their squares. Both are (stretch, time, field, sensor). `settled` is each
     stretch's members shortly before its scored frames. `boldness` is a further cost, of spreads
-    that are too small on the whole.
+    that are too small on the whole. `strains` is the misfits' part of `costs`, and `counts` their
+    number.
     """
 
     costs: np.ndarray
+    strains: np.ndarray
+    counts: np.ndarray
     misfits: np.ndarray
     variances: np.ndarray
     settled: list[Tensor]
     boldness: float
+
+    def calibrated(self, first: int) -> np.ndarray:
+        """The `costs` from a `first` frame on, were all spreads scaled to suit the misfits.
+
+        Where each has enough readings, as in many short records, each frame gets its own scale.
+        """
+        costs, strains, counts = (part[:, first:] for part in self[:3])
+        axis = 0 if counts.sum(0).min() >= ENOUGH and not first else None
+        variance = 2 * strains.sum(axis) / np.maximum(counts.sum(axis), 1) + TINY
+        return costs + strains * (1 / variance - 1) + counts * np.log(variance) / 2
 
 
 def run_trial(
@@ -93,13 +108,14 @@ def run_trial(
     Given another trial's `settled` members, it goes on from those.
     """
     handover, members = max(data.settling - HANDOVER, 1), []
-    costs, race = np.zeros(data.readings.shape[:2]), _Race(data, rival)
+    scores, race = np.zeros((3, *data.readings.shape[:2])), _Race(data, rival)
     misfits, unseen, variances = (np.full(data.readings.shape, np.nan) for _ in range(3))
     withheld, steps = data.withheld() & (settled is None), Filter(model)
     for at, (record, t0) in enumerate(zip(data.readings, data.t0, strict=True)):
         tracker = Tracker(steps, t0, model.settings.seed + at)
         if settled:
-            tracker.members, tracker.frames, tracker.age = settled[at], handover, YOUNG
+            repeated = torch.arange(steps.count) % len(settled[at])  # for a larger ensemble
+            tracker.members, tracker.frames, tracker.age = settled[at][repeated], handover, YOUNG
         for frame, reading in list(enumerate(record))[tracker.frames :]:
             members += [tracker.members] * (frame == handover and data.settling > 0)
             tracker.cost, away = 0.0, withheld[at, frame]
@@ -107,19 +123,21 @@ def run_trial(
                 tracker.take(np.where(away, np.nan, reading))
             except BlowUp:
                 return None
+            score = np.array([tracker.cost, *tracker.score[1:]])
             if away.any():
                 missed = unseen[at, frame, away] = (reading - tracker.expected)[away]
                 deviations = np.sqrt(tracker.variance[away])
-                tracker.cost += unlikeliness(missed / deviations, deviations)
-            costs[at, frame] = tracker.cost
+                score += unlikeliness(missed / deviations, deviations)
+            scores[:, at, frame] = score
             if frame >= max(data.settling, 1):
                 misfits[at, frame] = tracker.misfit + tracker.watch.datum
                 variances[at, frame] = tracker.variance
-            if not math.isfinite(tracker.cost) or race.is_lost(at, frame, tracker.cost):
+            if not math.isfinite(score[0]) or race.is_lost(at, frame, score[0]):
                 return None
     misfits[:, 1:][withheld[:, :-1]] = np.nan  # which are not of one step
     boldness = _boldness(misfits, variances) + _boldness(unseen, variances)
-    return Trial(costs, misfits, variances, members, boldness)
+    costs, strains, counts = scores
+    return Trial(costs, strains, counts, misfits, variances, members, boldness)
 
 
 class _Race:

@@ -4,6 +4,7 @@ The filter's cost has no useful gradient: it depends on hundreds of frames of a 
 chaotic. So each value in turn is moved for as long as the cost falls, with the same random draws.
 """
 
+import copy
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -76,8 +77,18 @@ class Search:
         self.model, self.data = model, data
         self.readings = np.isfinite(data.readings[:, data.settling :]).sum()
         self.settled: list[Tensor] | None = None
-        self.caution = CAUTION
+        self.caution, self.calibrates = CAUTION, False
         self.restart()
+
+    def calibrated(self) -> "Search":
+        """A search of the same model by `Trial.calibrated` costs, which suit unknown numbers.
+
+        By the plain costs, a wrong number gains by bringing the spread nearer to the misfits.
+        """
+        search = copy.copy(self)
+        search.calibrates = True
+        search.restart()
+        return search
 
     def finds_chaos(self) -> bool:
         """Whether small differences between settled members grow by themselves."""
@@ -113,7 +124,8 @@ class Search:
         model = self.model
         held = [*model.buffers(recurse=False), *model.unknowns()]
         before = [value.clone() for value in held]
-        trial = None if change() is False else run_trial(model, self.data, self.best, self.settled)
+        rival = None if self.calibrates else self.best  # a race is by the plain costs
+        trial = None if change() is False else run_trial(model, self.data, rival, self.settled)
         self.latest = self._cost(trial) if trial else math.inf
         if self.latest < self.cost - LEAST_GAIN * numbers:
             self.best, self.cost = trial, self.latest
@@ -128,7 +140,12 @@ class Search:
         if not measured.all():
             price += IMBALANCE * (float(model.fading == 0) - math.log(model.localisation))
         price = price * self.readings + trial.boldness
-        return float(trial.costs[:, self.data.settling :].sum()) + price
+        return float(self.costs(trial).sum()) + price
+
+    def costs(self, trial: Trial) -> np.ndarray:
+        """Those of the scored frames."""
+        first = self.data.settling
+        return (trial.calibrated(first) if self.calibrates else trial.costs[:, first:]).ravel()
 
     def walk(self, knob: Knob, factor: float) -> None:
         """Turn a knob by a factor, or else back, for as long as that gains."""
@@ -139,6 +156,12 @@ class Search:
             if moves:
                 return
 
+    def start_knobs(self) -> list[Knob]:
+        """Those of the first members' shape, unless the filter has time to forget it."""
+        model, grid = self.model, self.model.solver.grid
+        length = Knob(model.start_length, min(grid.spacing) / 3, max(grid.extent), pace=0.4)
+        return [] if self.data.settling else [length, Knob(model.start_steepness, 1, 64)]
+
     def knobs(self, shaping: bool = True) -> list[Knob]:
         """Those of the flow's statistics, and those `shaping` the members' covariance.
 
@@ -146,10 +169,7 @@ class Search:
         """
         model, grid = self.model, self.model.solver.grid
         lengths = min(grid.spacing) / 3, max(model.spacing / 2, max(grid.extent) / 20)
-        knobs = [Knob(model.error_length, *lengths, pace=-0.6)]
-        if not self.data.settling:
-            knobs.insert(0, Knob(model.start_length, lengths[0], max(grid.extent), pace=0.4))
-            knobs.insert(1, Knob(model.start_steepness, 1, 64))
+        knobs = [*self.start_knobs(), Knob(model.error_length, *lengths, pace=-0.6)]
         for field in model.presence.any(1).nonzero()[:, 0]:
             least = float(model.least_noise[field])
             if model.inflow_error[field]:
