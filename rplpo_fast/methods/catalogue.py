@@ -137,13 +137,14 @@ def make_task(
         raise ValueError(f"the sensors are on {sensors.grid}, but the solver is on {solver.grid}")
     if solver.driven and "t0" in solver.equation.coefficient_names:
         raise ValueError("t0 is the time that a call starts at; rename that coefficient")
-    further = {"states": states, "unlabelled": unlabelled}
-    check_used(settings, [*parts, *(name for name, given in further.items() if given is not None)])
     pairs = count_pairs(readings, settings.history)
     check_memory(settings, solver.grid.shape, len(solver.fields), pairs)
     make_model, task_of = _sensor_method(settings)
     with seeded(settings.seed):
         model = make_model(sensors, _physical_solver(solver), settings, **parts).cpu()
+        unknowns = model.unknown_numbers() or None
+        given = parts | {"states": states, "unlabelled": unlabelled, "unknowns": unknowns}
+        check_used(settings, [name for name, value in given.items() if value is not None])
         data = SensorData(model, readings, unlabelled, validation, states, t0)
         if method != "ensemble":
             estimate_coefficients(model, data)

@@ -9,6 +9,7 @@ from rplpo_fast.methods.settings import (
     FineTuning,
     Fno,
     PdeLoss,
+    PinoSettings,
     Routing,
     RplpoSettings,
     Teaching,
@@ -29,7 +30,7 @@ class Unused(NamedTuple):
 
 
 def check_used(settings: Any, given: Collection[str]) -> None:
-    """Raise or warn. `given` names the user's own networks, and any `states` or `unlabelled`."""
+    """Raise or warn. `given` names any own networks, `states`, `unlabelled` or `unknowns`."""
     chosen = settings.chosen() | ({"states"} & set(given))
     for names, reason, refused in _unused(settings, given):
         if not (ignored := [name for name in names if name in chosen]):
@@ -49,6 +50,12 @@ def _unused(settings: Any, given: Collection[str]) -> Iterator[Unused]:
         yield Unused(["multipliers"], f"the encoder is {kind}, not unet", kind == "patches")
     if "transition" in given:
         yield Unused([*Fno.names(), "padding", "local_width"], "the transition is your own")
+    if settings.method != "ensemble" and "unknowns" not in given:
+        yield Unused(["tuning_frames"], "no coefficient is a number to be learned")
+    if all(getattr(settings, name, None) is not None for name in Routing.names()):
+        yield Unused(["gamma"], "each network has a gamma of its own")
+    if isinstance(settings, PinoSettings) and not settings.physics_weight:
+        yield Unused(["ramp", "unlabelled", "unlabelled_ratio"], "physics_weight is 0")
     if isinstance(settings, RplpoSettings):
         yield from _of_missing_stages(settings, "unlabelled" in given)
 

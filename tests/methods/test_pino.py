@@ -56,6 +56,12 @@ def wall_discharges(frames):
     )
 
 
+@pytest.mark.parametrize("weight", [0, 0.5])
+def test_a_ramp_without_physics_is_named(basin, caplog, weight):
+    make(basin, physics_weight=weight, ramp=0.5)
+    assert ("Ignoring ramp" in caplog.text) == (weight == 0)
+
+
 def test_scenarios_are_a_hump_at_rest_over_beds_of_each_family(basin):
     frames, beds = scenarios(basin, "train")
     assert frames.shape == (16, 6, 3, 16, 16) and basin.states("unlabelled").shape[1] == 1

@@ -249,6 +249,8 @@ def test_a_setting_without_effect_is_refused(given):
         {"modes": 3, "transition": nn.Identity()},
         {"gamma": 0.2, "epochs": 3},
         {"states": wave_states(), "taught_share": 1},
+        {"gamma": 0.2, "encoder_gamma": 0.1, "transition_gamma": 0.3},
+        {"tuning_frames": 50},
         {"base_epochs": 2},
         {"encoder_epochs": 2, "base_epochs": 3, "unlabelled": wave_readings()},
     ],

@@ -13,6 +13,7 @@ from rplpo_fast.methods.memory import check_memory
 from rplpo_fast.methods.pino.model import BasinOperator
 from rplpo_fast.methods.pino.scores import change_errors, crank_nicolson_loss, scenarios
 from rplpo_fast.methods.settings import PinoSettings
+from rplpo_fast.methods.unused import check_used
 from rplpo_fast.nn.loss import PDELoss
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.nn.wall_loss import wall_loss
@@ -28,6 +29,7 @@ class PinoTask(Task):
     """
 
     def __init__(self, dataset: Dataset, settings: PinoSettings) -> None:
+        check_used(settings, ())
         frames, beds = scenarios(dataset, "train", settings.labelled)
         starts, unlabelled_beds = scenarios(dataset, "unlabelled", settings.unlabelled)
         validation_frames, validation_beds = scenarios(dataset, "validation")
