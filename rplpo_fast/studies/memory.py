@@ -23,6 +23,8 @@ def peak_memory_with_scratch(call: Call, device: torch.device) -> int:
 
 def _peak_on_cuda(call: Call, device: torch.device) -> int:
     """What is asked for, as on the CPU. Rounded blocks would depend on what the cache holds."""
+    # Autograd's thread holds the last call's gradients for a moment. This queues behind that.
+    torch.ones((), device=device, requires_grad=True).neg().backward()
     torch.cuda.reset_peak_memory_stats(device)
     held = torch.cuda.memory_stats(device).get("requested_bytes.all.current", 0)
     call()

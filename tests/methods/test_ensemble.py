@@ -463,10 +463,10 @@ def test_a_tide_floods_a_beach_and_no_depth_is_negative():
 
 def test_it_runs_on_any_device(model, device, tmp_path):
     small = copy.deepcopy(model).to(device)
-    readings = READINGS[:6].to(device)
+    readings = READINGS[:12].to(device)  # one gauge has a gap until the sixth
     found = small.smooth(readings.masked_fill(readings > 1.01, torch.nan), lag=1)
     assert all(part.device.type == device.type for part in found)
-    assert (small.sensors.sample(found.mean) + small.offset - readings)[-1, 0].std() < 3e-3
+    assert (small.sensors.sample(found.mean) + small.offset - readings)[-1, 0].std() < 1e-3
     tracker = small.track()
     tracker.update(readings[0])
     tracker.save(tmp_path / "tracker.pt")
