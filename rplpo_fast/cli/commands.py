@@ -46,7 +46,10 @@ def train(**options: Any) -> int:
     if scores is not None:  # of several processes, only the first has them
         for name, (low, high) in getattr(model, "intervals", {}).items():
             value = model.unknown_numbers()[name].item()
-            print(f"Learned {name} = {value:.6g} (90% interval: {low:.4g} to {high:.4g})")
+            bounds = f"90% interval: {low:.4g} to {high:.4g}"
+            if high == float("inf"):
+                bounds = "the readings do not determine it"
+            print(f"Learned {name} = {value:.6g} ({bounds})")
         _print_scores(scores)
         print(f"The run is in {folder}")
     return 0

@@ -64,18 +64,30 @@ def _alone(readings: np.ndarray, doubted: np.ndarray) -> np.ndarray:
 
 
 def _spikes(values: np.ndarray) -> np.ndarray:
-    """Leaps far beyond a typical gauge's largest, the liveliest's usual and those about then."""
-    course = _course(values)
-    moves = abs(np.diff(course, axis=1, prepend=np.nan))
+    """Leaps far beyond a typical gauge's largest, the liveliest's usual and those about then.
+
+    Gaps are closed up, or a spike between two would be its own course.
+    """
+    frames = np.isnan(values).argsort(1, kind="stable")
+    values = np.take_along_axis(values, frames, 1)
+    times = np.where(np.isnan(values), np.nan, frames)
+    apart = np.fmax(np.nanmax(abs(_windows(times) - times[..., None]), -1) / (WINDOW // 2), 1)
+    course = np.where(np.isnan(values), np.nan, _course(values))
+    moves = abs(np.diff(course, axis=1, prepend=np.nan)) / apart
     liveliest = np.nanmax(np.nanquantile(moves, OFTEN, (0, 1)), 1, keepdims=True)
     usual = np.fmax(_typical_most(moves), liveliest)
     nearby = maximum_filter1d(np.nan_to_num(moves), NEARBY, 1)
-    return (abs(values - course) > WILD * np.maximum(usual, nearby)) & (usual > 0)
+    spikes = (abs(values - course) / apart > WILD * np.maximum(usual, nearby)) & (usual > 0)
+    return np.take_along_axis(spikes, frames.argsort(1), 1)
 
 
 def _course(values: np.ndarray) -> np.ndarray:
+    return torch.tensor(_windows(values)).nanmedian(-1).values.numpy()
+
+
+def _windows(values: np.ndarray) -> np.ndarray:
     padded = np.pad(values, [(0, 0), (WINDOW // 2,) * 2, (0, 0), (0, 0)], "reflect")
-    return torch.tensor(sliding_window_view(padded, WINDOW, 1)).nanmedian(-1).values.numpy()
+    return sliding_window_view(padded, WINDOW, 1)
 
 
 def _typical_most(values: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Unknown numbers, from exact solutions on a ring and guesses that are far off."""
+"""Unknown numbers, from exact solutions and guesses that are far off."""
 
 import pytest
 import torch
@@ -21,12 +21,31 @@ def modes(records, frames):
     )
 
 
-def estimated(equation, name, guess, *fields):
-    value = torch.nn.Parameter(torch.tensor(guess))
-    solver = rf.Solver(equation(**{name: value}), GRID, DT)
+def fitted(equation, guesses, *fields, sensors=SENSORS):
+    values = {name: torch.nn.Parameter(torch.tensor(guess)) for name, guess in guesses.items()}
+    solver = rf.Solver(equation(**values), sensors.grid, DT)
     readings = torch.stack(fields, 2).float()
-    model = rf.fit(readings, SENSORS, solver, "ensemble", epochs=1, members=48, device="cpu")
-    return model, value.item(), model.intervals[name]
+    model = rf.fit(readings, sensors, solver, "ensemble", epochs=1, members=48, device="cpu")
+    return model, {name: value.item() for name, value in values.items()}
+
+
+def estimated(equation, name, guess, *fields, **named):
+    model, values = fitted(equation, {name: guess}, *fields, **named)
+    return model, values[name], model.intervals[name]
+
+
+def noisy(u):
+    return u + 0.02 * u.std() * torch.randn(u.shape, generator=torch.Generator().manual_seed(1))
+
+
+def drifting(records, frames, speed, nu):
+    sizes, phases, time = modes(records, frames)
+    return noisy((sizes * torch.cos(phases - speed * K * time) * (-nu * K**2 * time).exp()).sum(0))
+
+
+@rf.equation
+def transport(u, *, speed, nu):
+    return nu * rf.laplacian(u) - speed * rf.dx(u)
 
 
 @pytest.mark.parametrize("guess", [4e-4, 0.2])
@@ -58,3 +77,45 @@ def test_a_guess_of_the_wrong_sign_is_turned_round(guess):
     sizes, phases, time = modes(8, 10)
     u = (sizes * torch.cos(phases - 0.7 * K * time)).sum(0)
     assert estimated(drift, "speed", guess, u)[1] == pytest.approx(0.7, rel=0.01)
+
+
+def test_a_rod_that_warms_from_one_end_is_not_taken_for_gauges_with_offsets():
+    nu, rod = 0.03, rf.Grid(48, 1.0, [(rf.Dirichlet(1.0), rf.Dirichlet(0.0))])
+    sensors = rf.Sensors.at(rod, torch.linspace(0.1, 0.9, 7)[:, None])
+    x, time = sensors.positions[:, 0], DT * torch.arange(5, 125)[:, None]
+    k = torch.pi * torch.arange(1, 60).view(-1, 1, 1)
+    u = 1 - x - (2 / k * torch.sin(k * x) * torch.exp(-nu * k**2 * time)).sum(0)
+    heat = transport(speed=0.0)
+    model, found, (low, high) = estimated(heat, "nu", 0.1, noisy(u[None]), sensors=sensors)
+    assert found == pytest.approx(nu, rel=0.05) and low < nu < high
+    assert not model.offset.any()
+
+
+def test_gauges_with_offsets_do_not_bias_a_number():
+    nu, offsets = 0.01, 0.03 * torch.arange(10.0).mul(2.3).sin()
+    u = drifting(1, 100, 0.0, nu) + offsets
+    _, found, (low, high) = estimated(transport(speed=0.0), "nu", 0.1, u)
+    assert found == pytest.approx(nu, rel=0.1) and low < nu < high
+
+
+def test_two_numbers_are_found_together():
+    _, found = fitted(transport, {"speed": 0.05, "nu": 0.05}, drifting(8, 10, 0.5, 0.01))
+    assert found == pytest.approx({"speed": 0.5, "nu": 0.01}, rel=0.05)
+
+
+def test_the_interval_of_a_number_that_is_0_holds_0():
+    u = drifting(8, 10, 0.0, 0.01)
+    low, high = estimated(transport(nu=0.01), "speed", 0.5, u)[2]
+    assert -0.02 < low < 0 < high < 0.02
+
+
+def test_numbers_that_make_up_for_each_other_get_no_bounds(tmp_path):
+    @rf.equation
+    def heat(u, *, conductivity, capacity):
+        return conductivity / capacity * rf.laplacian(u)
+
+    model, found = fitted(heat, {"conductivity": 0.1, "capacity": 2.0}, drifting(8, 10, 0.0, 0.01))
+    assert found["conductivity"] / found["capacity"] == pytest.approx(0.01, rel=0.05)
+    model.save(tmp_path / "model.pt")
+    intervals = rf.load(tmp_path / "model.pt").intervals
+    assert {tuple(each) for each in intervals.values()} == {(-torch.inf, torch.inf)}

@@ -62,3 +62,10 @@ def test_spikes_and_flickering_dropouts_are_found_beside_a_burst():
     assert torch.equal(
         wild_readings(readings) & (readings < 3), (readings == 0) | (readings == 2.2)
     )
+
+
+def test_a_spike_is_found_between_gaps():
+    readings = record(2e-3 * LIVELY["waves"])
+    readings[0, 97:104, 0, 2] = torch.nan
+    readings[0, 100, 0, 2] = 3.0
+    assert torch.equal(wild_readings(readings), readings == 3.0)

@@ -4,73 +4,36 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from rplpo_fast.methods.ensemble.approach import knob_of
 from rplpo_fast.methods.ensemble.trials import run_trial
 from rplpo_fast.methods.ensemble.tuning import Knob, Search
 
-LEAP, MOST_LEAPS = 2**0.5, 16  # a factor, and how many of them a guess may be off
-RIDGE = 0.5  # nats a reading: the most between two valleys
-STEP, OTHERS_STEP = 0.2, 0.4  # of the differences, in the logarithm
+STEP, OTHERS_STEP = 0.2, 0.4  # of the differences, in parts of a value
 STEEP = 40.0  # nats: a step that costs more reaches beyond where the cost is a parabola
-ROUNDS, LONGEST_MOVE = 2, 1.5  # Newton's steps, and the differences that one may span
+FLAT = 1.0  # and one that costs less is lost in the cost's roughness
+MOST_CHANGES = 6  # of a step, by a factor of 3
+FIRST_ROUNDS, LAST_ROUNDS = 8, 2  # the most of Newton's steps, in the usual and the larger ensemble
+LONGEST_MOVE = 1.5  # the differences that one of those may span
 LARGER, MOST_VALUES = 3, 2**24  # times the members and their localisation, and their most values
 PART = 20  # frames, beyond which costs are taken to be independent
+RESOLVED = 1e-4  # the least eigenvalue of the slopes' correlations that differences can measure
 BIAS_LEFT = 2 / 3  # as a deviation, in parts of what the larger ensemble removed
-LEAST_ERROR = 0.01  # in the logarithm: the bias that localising leaves even without noise
+LEAST_ERROR = 0.01  # of a value: the bias that localising leaves even without noise
+CLEAR = 5.0  # standard errors
 QUANTILE = 1.645  # for 90%
 
 
-def approach(search: Search, values: list[Tensor]) -> None:
-    """Bring numbers near their best values, from guesses that may be far off or of the wrong sign.
+class Optimum(NamedTuple):
+    """Where Newton's step aims each number, and that aim's standard error."""
 
-    Unmeasured fields start astir. Where short records start with them at rest, a slower equation
-    would make up for that, so the model's `spin_up` is left at 0 if that fits better.
-    """
-    search, model = search.calibrated(), search.model
-    for value in values:
-        _scan(search, value)
-    _close_in(search, values)
-
-    def start_at_rest() -> None:
-        model.spin_up.zero_()
-        _close_in(search.calibrated(), values)
-
-    if not (search.data.settling or model.presence.any(1).all()):
-        search.attempt(start_at_rest)
-
-
-def _scan(search: Search, value: Tensor) -> None:
-    """A speed's cost has a narrow valley below false ones, so all smaller values are tried.
-
-    Larger ones, and those of the other sign, take ever more substeps. They are tried up to a ridge.
-    """
-    guess, first = value.clone(), search.cost
-
-    def cost_at(count: int, sign: int = 1) -> float:
-        search.attempt(partial(value.copy_, guess * sign * LEAP**count))
-        return search.latest
-
-    near_zero = [cost_at(-count) for count in range(1, MOST_LEAPS + 1)][-1]
-    for sign, start, foot in (1, 1, first), (-1, -MOST_LEAPS, near_zero):
-        for count in range(start, MOST_LEAPS + 1):
-            cost = cost_at(count, sign)
-            if search.best and cost >= max(foot, search.cost + RIDGE * search.readings):
-                break
-
-
-def _close_in(search: Search, values: list[Tensor]) -> None:
-    for factor in LEAP, LEAP**0.5, LEAP**0.25:
-        for value in values:
-            search.walk(knob_of(value), factor)
-
-
-def knob_of(value: Tensor) -> Knob:
-    return Knob(value, -math.inf, math.inf, pace=0.5)
+    aims: np.ndarray
+    errors: np.ndarray
+    reached: bool
 
 
 def refine(search: Search, values: list[Tensor]) -> list[tuple[float, float]]:
@@ -79,51 +42,110 @@ def refine(search: Search, values: list[Tensor]) -> list[tuple[float, float]]:
     A small, localised ensemble is biased, and the values that suit it can stand in for the
     numbers: less viscosity fits about as well if the flow starts rougher. So Newton's last steps
     move them all together, under a larger ensemble that reaches further. The intervals allow for
-    a further bias of the size that this removes.
+    a further bias of the size that this removes, and for any way that is left to go.
     """
-    rough, count = search.calibrated(), len(values)  # while the filter's own values stay behind
-    steps = [_short_enough(rough, value, STEP) for value in values]
-    _step(rough, values, steps)
-    rough.restart()
-    steps = [_short_enough(rough, x, step / 2) for x, step in zip(values, steps, strict=True)]
-    _step(rough, values, steps)
-    first = np.array([float(value) for value in values])
-    with _larger_ensemble(search.model):
-        for _ in range(ROUNDS):
-            others = [knob for knob in search.knobs(shaping=False) if knob.is_free(OTHERS_STEP)]
-            moved = [*values, *(knob.value for knob in others)]
-            moves, errors = _step(search, moved, steps + [OTHERS_STEP] * len(others))[:, :count]
-            errors = np.hypot(errors, LEAST_ERROR)
-            for knob in others:
-                knob.turn(1)  # back within its limits
-            if (abs(moves) < np.maximum(errors / 2, 0.1 * np.array(steps))).all():
+    with _own_values_kept(search.model):
+        trying = _allowing_for_offsets(search)
+        numbers = _descend(trying.calibrated(), values)  # while the filter's own values stay behind
+        first = _floats(values)
+        _enlarge_ensemble(search.model)
+        for _ in range(LAST_ROUNDS):
+            others = [knob for knob in trying.knobs(shaping=False) if knob.is_free(OTHERS_STEP)]
+            optimum = _step(trying, numbers, [k._replace(pace=OTHERS_STEP) for k in others])
+            if optimum.reached:
                 break
-    deviations = np.hypot(errors, BIAS_LEFT * np.log([float(value) for value in values] / first))
-    factors = np.exp(np.minimum(QUANTILE * deviations, 50)).tolist()
-    ends = [(float(x) / by, float(x) * by) for x, by in zip(values, factors, strict=True)]
-    return [(min(pair), max(pair)) for pair in ends]
+    search.restart()
+    search.fit_offsets()
+    found = _floats(values)
+    margins = QUANTILE * np.hypot(optimum.errors, BIAS_LEFT * (found - first))
+    lows, highs = np.fmin(found, optimum.aims) - margins, np.fmax(found, optimum.aims) + margins
+    return list(zip(lows.tolist(), highs.tolist(), strict=True))
 
 
-def _step(search: Search, values: list[Tensor], steps: list[float]) -> np.ndarray:
-    """Take one of Newton's steps. Returns the moves and their errors, in the logarithm."""
-    found = np.array([[0, np.inf]] * len(values)).T
-    pairs = [_either_side(search, *each) for each in zip(values, steps, strict=True)]
+def _allowing_for_offsets(search: Search) -> Search:
+    """Offsets that are held would hold the numbers too. Floating ones would lose a chaotic flow."""
+    if search.model.lookback or not search.model.offset.any():
+        return search
+    search = search.floating()
+    for knob in search.knobs():
+        search.walk(knob, 2)
+    return search
+
+
+def _descend(search: Search, values: list[Tensor]) -> list[Knob]:
+    """Take Newton's steps in the numbers alone. Returns the knobs of the last differences."""
+    steps = [STEP] * len(values)
+    for done in range(FIRST_ROUNDS):
+        steps = [_suited(search, *each) for each in zip(values, steps, strict=True)]
+        numbers = list(map(_linear_knob, values, steps))
+        before = _floats(values)
+        if _step(search, numbers, []).reached and done:
+            break
+        steps = [step / (1 if done else 2) for step in steps]
+        search.restart()
+        _carry_on(search, values, _floats(values) - before)
+    return numbers
+
+
+def _carry_on(search: Search, values: list[Tensor], moves: np.ndarray) -> None:
+    """Double a move for as long as that gains, since a valley may be many differences long."""
+
+    def move() -> None:
+        for value, size in zip(values, moves, strict=True):
+            value += size
+
+    while (abs(moves) < abs(_floats(values))).all() and search.attempt(move):
+        moves = 2 * moves
+
+
+def _linear_knob(value: Tensor, step: float) -> Knob:
+    """Its differences, unlike a factor's, can span 0."""
+    return Knob(value, -math.inf, math.inf, step * abs(float(value)), additive=True)
+
+
+def _suited(search: Search, value: Tensor, step: float) -> float:
+    """A step that the cost is a clear parabola over. The value is brought within it on the way."""
+    for _ in range(MOST_CHANGES):
+        search.walk(knob_of(value), math.exp(2 * min(step, STEP)))
+        sides = _either_side(search, _linear_knob(value, step))
+        if sides is None or search.best is None:
+            rise = math.inf
+        else:
+            rise = (sides.mean(0) - search.costs(search.best)).sum()
+        if FLAT < rise < STEEP:
+            break
+        step *= 3 if rise <= FLAT else 1 / 3
+    return step
+
+
+def _step(search: Search, numbers: list[Knob], others: list[Knob]) -> Optimum:
+    """Take one of Newton's steps. Only clear evidence changes a sign, such as a viscosity's."""
+    knobs, before = numbers + others, _floats([knob.value for knob in numbers])
+    moves, errors = np.zeros(len(knobs)), np.full(len(knobs), np.inf)
+    pairs = [_either_side(search, knob) for knob in knobs]
     usable = [at for at, pair in enumerate(pairs) if pair is not None]
     if usable and (middle := run_trial(search.model, search.data, None, search.settled)):
         below, above = np.array([pairs[at] for at in usable]).swapaxes(0, 1)
-        found[:, usable] = np.array(_newton(below, search.costs(middle), above))
-    for value, move, step in zip(values, found[0], steps, strict=True):
-        value *= math.exp(step * move.clip(-LONGEST_MOVE, LONGEST_MOVE))
-    return found * steps
+        moves[usable], errors[usable] = _newton(below, search.costs(middle), above)
+    for knob, move in zip(knobs, moves, strict=True):
+        knob.turn(math.exp(move.clip(-LONGEST_MOVE, LONGEST_MOVE)))
+    widths = np.array([knob.pace for knob in numbers])
+    moves, errors = (widths * part[: len(numbers)] for part in (moves, errors))
+    errors = np.hypot(errors, LEAST_ERROR * before)
+    for knob, old, aim, error in zip(numbers, before, before + moves, errors, strict=True):
+        if float(knob.value) / old < 1 / 3 and abs(aim) < CLEAR * error:
+            knob.value.fill_(old / 3)
+    reached = (abs(moves) < np.maximum(errors / 2, widths / 10)).all()
+    return Optimum(before + moves, errors, bool(reached))
+
+
+def _floats(values: list[Tensor]) -> np.ndarray:
+    return np.array([float(value) for value in values])
 
 
 @contextmanager
-def _larger_ensemble(model: Any) -> Iterator[None]:
-    """Afterwards all of the filter's own values are as they were."""
+def _own_values_kept(model: Any) -> Iterator[None]:
     usual, held = model.settings, [value.clone() for value in model.buffers(recurse=False)]
-    affordable = max(MOST_VALUES // model.rest.numel(), usual.members)
-    model.settings = replace(usual, members=min(LARGER * usual.members, affordable))
-    model.localisation *= model.settings.members / usual.members
     try:
         yield
     finally:
@@ -132,39 +154,41 @@ def _larger_ensemble(model: Any) -> Iterator[None]:
             value.copy_(old)
 
 
-def _either_side(search: Search, value: Tensor, step: float) -> list[np.ndarray] | None:
-    """Each frame's cost with a value a step lower, and a step higher."""
-    held, trials = value.clone(), []
+def _enlarge_ensemble(model: Any) -> None:
+    usual = model.settings.members
+    members = min(LARGER * usual, max(MOST_VALUES // model.rest.numel(), usual))
+    model.settings = replace(model.settings, members=members)
+    model.localisation *= members / usual
+
+
+def _either_side(search: Search, knob: Knob) -> np.ndarray | None:
+    """Each frame's cost with a knob a step lower, and a step higher."""
+    held, trials = knob.value.clone(), []
     for sign in (-1, 1):
-        value.copy_(held * math.exp(sign * step))
+        knob.turn(math.exp(sign))
         trials.append(run_trial(search.model, search.data, None, search.settled))
-    value.copy_(held)
+        knob.value.copy_(held)
     costs = [search.costs(trial) for trial in trials if trial]
-    return costs if len(costs) == 2 else None
-
-
-def _short_enough(search: Search, value: Tensor, step: float) -> float:
-    """A step that the cost is a parabola over. The value is brought within it on the way."""
-    for _ in range(6):
-        search.walk(knob_of(value), math.exp(2 * step))
-        if search.latest < search.cost + 2 * STEEP:
-            break
-        step /= 3
-    return step
+    return np.array(costs) if len(costs) == 2 else None
 
 
 def _newton(below: np.ndarray, middle: np.ndarray, above: np.ndarray) -> tuple[np.ndarray, ...]:
     """The move to the least cost, and its standard error, in steps, from (value, frame) costs.
 
     Each value's curvature is measured, and their correlations are those of the frames' slopes. The
-    errors are a sandwich estimate, which holds when the filter's model of the noise does not.
+    errors are a sandwich estimate, which holds when the filter's model of the noise does not. They
+    are infinite for values that have no effect, or that make up for each other.
     """
     slopes = (above - below) / 2
-    products = slopes @ slopes.T + 1e-12 * np.eye(len(slopes))
-    own = products.diagonal()
-    scale = np.sqrt(np.maximum((above + below - 2 * middle).sum(1), own / 4) / own)
-    inverse = np.linalg.pinv(products * scale * scale[:, None], hermitian=True)
+    own = (slopes**2).sum(1) + 1e-12
+    scale = np.sqrt(np.maximum((above + below - 2 * middle).sum(1), own / 4))
+    sizes, directions = np.linalg.eigh(slopes @ slopes.T / np.sqrt(own * own[:, None]))
+    seen = sizes > RESOLVED
+    scaled = directions[:, seen] / scale[:, None]
+    inverse = scaled / sizes[seen] @ scaled.T
     count = max(slopes.shape[1] // PART, min(8, slopes.shape[1]))
     parts = np.stack([part.sum(1) for part in np.array_split(slopes, count, 1)], 1)
     sandwich = count * (inverse @ parts).var(1, ddof=1)
-    return -inverse @ slopes.sum(1), np.sqrt(np.maximum(sandwich, inverse.diagonal()))
+    errors = np.sqrt(np.maximum(sandwich, inverse.diagonal()))
+    unseen = (directions[:, ~seen] ** 2).sum(1) > 0.01
+    return -inverse @ slopes.sum(1), np.where(unseen, np.inf, errors)

@@ -135,7 +135,7 @@ class Filter:
         changes = self.errors(self.count, generator).mul_(size)
         members = self.step(self.bounds.added(members, self.measured, changes), time)
         if inflow.size:  # which comes in during the step, and so is still beside its side
-            inflow = self.persistence * inflow + self._normal(len(self.patterns), generator).T
+            inflow = self.persistence * inflow + self.normal(len(self.patterns), generator).T
             entered = tensor_like(members, inflow) @ self.patterns.flatten(1)
             members = self.bounds.limit(members, members + entered.view(members.shape))
         return members, inflow
@@ -148,7 +148,7 @@ class Filter:
         growth = INFLATION * nearby.clamp(max=3) * room.clamp(min=0)
         return self.bounds.limit(members, members + growth * departures)
 
-    def _normal(self, rows: int, generator: Generator) -> np.ndarray:
+    def normal(self, rows: int, generator: Generator) -> np.ndarray:
         """(row, member) draws, whose mean over the members is 0."""
         draws = self.like.new_empty(rows, self.count).normal_(generator=generator).cpu().numpy()
         return draws - draws.sum(1, keepdims=True) / self.count
@@ -188,6 +188,10 @@ class Filter:
         around = around.reshape(*around.shape[:2], *self.weights.shape)
         return np.einsum("mfsc,sc->mfs", around, self.weights) + self.offset
 
+    def offsets(self) -> np.ndarray:
+        """What each (field, sensor) gauge is now taken to read above the state."""
+        return self.offset
+
     def update(
         self,
         members: Tensor,
@@ -218,14 +222,14 @@ class Filter:
             forecasts = seen.reshape(self.count, -1).T[block.gauges] / block.noise[:, None]
             expected = forecasts.sum(1) / self.count
             departures, values = forecasts - expected[:, None], members.flatten(1)
-            covariance = block.taper.weigh(Covariance.of(values, inflow, departures))
+            covariance = self.localised(Covariance.of(values, inflow, departures), block)
             for earlier in remembered[number : number + 1]:
                 if weight and earlier.with_state.shape == covariance.with_state.shape:
                     covariance = covariance.blended(earlier, weight)
             remembered[number : number + 1] = [covariance] * bool(self.memory)
             used = believed.ravel()[block.gauges]
             misfit = np.where(used, reading.ravel()[block.gauges] / block.noise - expected, 0)
-            jitter = self._normal(len(misfit), generator) if mixes else None
+            jitter = self.normal(len(misfit), generator) if mixes else None
             weights, errors, deviations = analyse(
                 covariance.with_gauges, departures, misfit, used, relaxation, jitter
             )
@@ -233,6 +237,9 @@ class Filter:
             members, inflow = values.view(old.shape), inflow + weights @ covariance.with_inflow
             cost += unlikeliness(errors[used], (deviations * block.noise)[used])
         return members, inflow, cost
+
+    def localised(self, covariance: Covariance, block: Block) -> Covariance:
+        return block.taper.weigh(covariance)
 
 
 def unlikeliness(errors: np.ndarray, deviations: np.ndarray) -> np.ndarray:

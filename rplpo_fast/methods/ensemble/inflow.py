@@ -24,6 +24,7 @@ def open_sides(grid: Grid) -> list[tuple[int, bool]]:
     ]
 
 
+@torch.no_grad()
 def inflow_patterns(model: Any, step: Callable[[Tensor], Tensor]) -> Tensor:
     """(pattern, field, *grid): what a frame's draws add beside each open side.
 

@@ -7,7 +7,8 @@ import torch
 
 from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.methods.ensemble.analysis import tensor_like
-from rplpo_fast.methods.ensemble.coefficients import approach, knob_of, refine
+from rplpo_fast.methods.ensemble.approach import approach, knob_of
+from rplpo_fast.methods.ensemble.coefficients import refine
 from rplpo_fast.methods.ensemble.filter import BLOWS_UP
 from rplpo_fast.methods.ensemble.first_guess import guess
 from rplpo_fast.methods.ensemble.model import EnsembleModel
@@ -86,7 +87,7 @@ class EnsembleTask(SearchTask):
                 self._keep_local()
                 search.restart()
             if model.memory == 1 and search.finds_chaos():
-                model.lookback.copy_((LOOKBACK * model.spin_up).round())
+                model.lookback.copy_((LOOKBACK * self.spin_up).round())
                 search.restart()
         if model.memory == 1:
             search.start_settled()
@@ -100,9 +101,7 @@ class EnsembleTask(SearchTask):
             search.attempt(model.fading.zero_)
         if numbers and search.best and epoch + 1 == self.settings.epochs:
             model.intervals = dict(zip(numbers, refine(search, [*numbers.values()]), strict=True))
-            model.spin_up.copy_(
-                self.spin_up
-            )  # the records may start at rest, but a tracker need not
+            model.spin_up.copy_(self.spin_up)  # a tracker need not start at rest, as records may
             search.restart()
         if search.best and has_few_gauges(model) and self._allow_for_bursts(search.best.misfits):
             search.restart()
@@ -117,7 +116,7 @@ class EnsembleTask(SearchTask):
         }
 
     def _approach_numbers(self) -> None:
-        model, (readings, t0) = self.model, self.stretches
+        model, (readings, t0, _) = self.model, self.stretches
         if not self.stretches.settling:
             # Too rough a start would pass for a decay. Its own frames show its shape.
             starts = Search(model, Stretches(readings[:, :1], t0))

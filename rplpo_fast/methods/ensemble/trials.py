@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rplpo_fast.methods.ensemble.analysis import TINY
 from rplpo_fast.methods.ensemble.filter import YOUNG, Filter, unlikeliness
+from rplpo_fast.methods.ensemble.floating import FloatingFilter
 from rplpo_fast.methods.ensemble.model import EnsembleModel
 from rplpo_fast.methods.ensemble.tracker import Tracker
 from rplpo_fast.runtime.blow_up import BlowUp
@@ -25,10 +26,14 @@ HOPELESS = 0.1  # nats for each reading of the whole trial: so far behind, it en
 
 
 class Stretches(NamedTuple):
-    """(stretch, time, field, sensor) readings and their start times."""
+    """(stretch, time, field, sensor) readings and their start times.
+
+    If they are `floating`, the gauges' offsets are in doubt, and each trial learns them anew.
+    """
 
     readings: np.ndarray
     t0: list[float]
+    floating: bool = False
 
     @classmethod
     def of(cls, readings: Tensor, times: Tensor, frames: int) -> "Stretches":
@@ -47,7 +52,7 @@ class Stretches(NamedTuple):
 
     def first(self, frames: int) -> "Stretches":
         count = math.ceil(frames / self.readings.shape[1])
-        return Stretches(self.readings[:count, :frames], self.t0[:count])
+        return self._replace(readings=self.readings[:count, :frames], t0=self.t0[:count])
 
     @property
     def settling(self) -> int:
@@ -75,7 +80,7 @@ class Trial(NamedTuple):
     filter expected of their squares. Both are (stretch, time, field, sensor). `settled` is each
     stretch's members shortly before its scored frames. `boldness` is a further cost, of spreads
     that are too small on the whole. `strains` is the misfits' part of `costs`, and `counts` their
-    number.
+    number. `offsets` are the gauges' at the end.
     """
 
     costs: np.ndarray
@@ -85,6 +90,7 @@ class Trial(NamedTuple):
     variances: np.ndarray
     settled: list[Tensor]
     boldness: float
+    offsets: np.ndarray
 
     def calibrated(self, first: int) -> np.ndarray:
         """The `costs` from a `first` frame on, were all spreads scaled to suit the misfits.
@@ -107,11 +113,21 @@ def run_trial(
 
     Given another trial's `settled` members, it goes on from those.
     """
+    try:
+        return _run(model, data, rival, settled)
+    except BlowUp:
+        return None
+
+
+def _run(
+    model: EnsembleModel, data: Stretches, rival: Trial | None, settled: list[Tensor] | None
+) -> Trial | None:
     handover, members = max(data.settling - HANDOVER, 1), []
     scores, race = np.zeros((3, *data.readings.shape[:2])), _Race(data, rival)
     misfits, unseen, variances = (np.full(data.readings.shape, np.nan) for _ in range(3))
     withheld, steps = data.withheld() & (settled is None), Filter(model)
     for at, (record, t0) in enumerate(zip(data.readings, data.t0, strict=True)):
+        steps = FloatingFilter(model) if data.floating else steps
         tracker = Tracker(steps, t0, model.settings.seed + at)
         if settled:
             repeated = torch.arange(steps.count) % len(settled[at])  # for a larger ensemble
@@ -119,10 +135,7 @@ def run_trial(
         for frame, reading in list(enumerate(record))[tracker.frames :]:
             members += [tracker.members] * (frame == handover and data.settling > 0)
             tracker.cost, away = 0.0, withheld[at, frame]
-            try:
-                tracker.take(np.where(away, np.nan, reading))
-            except BlowUp:
-                return None
+            tracker.take(np.where(away, np.nan, reading))
             score = np.array([tracker.cost, *tracker.score[1:]])
             if away.any():
                 missed = unseen[at, frame, away] = (reading - tracker.expected)[away]
@@ -137,7 +150,7 @@ def run_trial(
     misfits[:, 1:][withheld[:, :-1]] = np.nan  # which are not of one step
     boldness = _boldness(misfits, variances) + _boldness(unseen, variances)
     costs, strains, counts = scores
-    return Trial(costs, strains, counts, misfits, variances, members, boldness)
+    return Trial(costs, strains, counts, misfits, variances, members, boldness, steps.offsets())
 
 
 class _Race:

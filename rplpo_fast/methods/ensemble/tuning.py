@@ -7,6 +7,7 @@ chaotic. So each value in turn is moved for as long as the cost falls, with the 
 import copy
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -50,8 +51,8 @@ class Knob(NamedTuple):
 
     def turn(self, factor: float) -> bool:
         """Returns whether anything moved."""
-        step = factor**self.pace
-        turned = self.value + math.log(step) if self.additive else self.value * step
+        step = self.pace * math.log(factor)
+        turned = self.value + step if self.additive else self.value * math.exp(step)
         turned = turned.clamp(self.low, self.high)
         moves = not torch.equal(turned, self.value)
         self.value.copy_(turned)
@@ -89,6 +90,18 @@ class Search:
         search.calibrates = True
         search.restart()
         return search
+
+    def floating(self) -> "Search":
+        """A search of the same model, whose trials learn the gauges' offsets as they go."""
+        search = copy.copy(self)
+        search.data, search.settled = self.data._replace(floating=True), None
+        search.restart()
+        return search
+
+    def keep_offsets(self) -> None:
+        """Give the model those that the best trial ended with."""
+        if self.best:
+            self.model.offset.copy_(torch.as_tensor(self.best.offsets))
 
     def finds_chaos(self) -> bool:
         """Whether small differences between settled members grow by themselves."""
@@ -139,7 +152,7 @@ class Search:
         price = -self.caution * float(model.model_error[measured].log().mean())
         if not measured.all():
             price += IMBALANCE * (float(model.fading == 0) - math.log(model.localisation))
-        price = price * self.readings + trial.boldness
+        price = price * self.readings + (0 if self.calibrates else trial.boldness)
         return float(self.costs(trial).sum()) + price
 
     def costs(self, trial: Trial) -> np.ndarray:
@@ -151,7 +164,7 @@ class Search:
         """Turn a knob by a factor, or else back, for as long as that gains."""
         for step in (factor, 1 / factor):
             moves = 0
-            while moves < MOST_MOVES and self.attempt(lambda by=step: knob.turn(by)):  # type: ignore[misc]
+            while moves < MOST_MOVES and self.attempt(partial(knob.turn, step)):
                 moves += 1
             if moves:
                 return
