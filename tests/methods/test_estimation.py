@@ -7,6 +7,7 @@ import rplpo_fast as rf
 
 GRID, DT = rf.Grid(48, 1.0, "periodic"), 0.03
 SENSORS = rf.Sensors.regular(GRID, 5)
+OFFSETS = 0.03 * torch.arange(len(SENSORS)).mul(2.3).sin()
 K = 2 * torch.pi * torch.arange(1, 4, dtype=torch.float64).view(3, 1, 1, 1)
 
 
@@ -91,9 +92,14 @@ def test_a_rod_that_warms_from_one_end_is_not_taken_for_gauges_with_offsets():
     assert not model.offset.any()
 
 
+def test_offsets_are_told_from_a_slow_flows_profile():
+    model, _ = fitted(transport(speed=0.0, nu=0.01), {}, drifting(1, 100, 0.0, 0.01) + OFFSETS)
+    assert (model.offset[0] - OFFSETS).std() < 0.1 * OFFSETS.std()
+
+
 def test_gauges_with_offsets_do_not_bias_a_number():
-    nu, offsets = 0.01, 0.03 * torch.arange(10.0).mul(2.3).sin()
-    u = drifting(1, 100, 0.0, nu) + offsets
+    nu = 0.01
+    u = drifting(1, 100, 0.0, nu) + OFFSETS
     _, found, (low, high) = estimated(transport(speed=0.0), "nu", 0.1, u)
     assert found == pytest.approx(nu, rel=0.1) and low < nu < high
 

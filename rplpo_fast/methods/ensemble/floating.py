@@ -1,7 +1,7 @@
-"""A filter that learns the gauges' offsets as it goes, for trials of unknown numbers.
+"""A filter that learns the gauges' offsets as it goes, for trials.
 
 A slow flow's mean profile, a gauge's offset and a wrong number can each stand in for the others.
-With the offsets held at any guess, the number would be found sharply and wrongly.
+With the offsets held at any guess, the others would be found sharply and wrongly.
 """
 
 from typing import Any

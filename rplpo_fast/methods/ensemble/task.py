@@ -80,6 +80,7 @@ class EnsembleTask(SearchTask):
         search = Search(model, self.stretches)
         if epoch == 0:
             guessed = model.offset.clone()
+            search.try_floating_offsets()
             self._try_without_offsets(search)
             for offsets in (0 * guessed, guessed)[: 1 + bool(guessed.any())]:
                 search.attempt(partial(self._suit_chaos, offsets))

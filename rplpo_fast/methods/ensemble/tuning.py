@@ -208,6 +208,12 @@ class Search:
         count = np.isfinite(offsets).sum()
         return bool(added.any()) and self.attempt(lambda: self.model.offset.add_(added), count)
 
+    def try_floating_offsets(self) -> None:
+        """Those that a filter learns as it goes. The first guess takes in a slow flow's profile."""
+        if self.model.offset.any() and (trial := self.floating().best):
+            changes = trial.offsets - self.model.offset.cpu().numpy()
+            self.try_offsets(np.where(self.model.presence.cpu() > 0, changes, np.nan))
+
     def fit_offsets(self) -> None:
         """Move each gauge's offset by its mean misfit, of which the state has taken up a part."""
         for _ in range(MOST_MOVES * bool(self.data.settling)):
