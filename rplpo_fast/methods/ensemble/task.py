@@ -80,7 +80,8 @@ class EnsembleTask(SearchTask):
         search = Search(model, self.stretches)
         if epoch == 0:
             guessed = model.offset.clone()
-            search.try_floating_offsets()
+            if not has_few_gauges(model):
+                search.try_floating_offsets()
             self._try_without_offsets(search)
             for offsets in (0 * guessed, guessed)[: 1 + bool(guessed.any())]:
                 search.attempt(partial(self._suit_chaos, offsets))
