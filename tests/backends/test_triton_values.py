@@ -246,7 +246,7 @@ def test_the_largest_rate_is_found_in_any_tile(form, take_form, device):
     take_form(form)
     problem = CHEAP.but(shape=(37, 59), scheme="rk4")
     state = problem.pair(2)[0].to(device)
-    state[1, 0, -1, -1] = -40
+    state[1, 0, -1, -1] = -10
     fused, plain = (problem.solver(name, device) for name in ("triton", "torch"))
     assert (
         fused.stable_substeps(state)

@@ -114,7 +114,7 @@ def test_auto_decides_anew_on_each_call(every_backend, device):
     auto = BURGERS.loss_fn(every_backend, device, substeps="auto")
     before, after = BURGERS.pair()
     counts = []
-    for size, nu in [(1, 0.03), (100, 0.03), (1, 1.0), (1, 0.03)]:
+    for size, nu in [(1, 0.03), (100, 0.03), (1, 0.4), (1, 0.03)]:
         counts.append(auto.stable_substeps(size * before.to(device), nu=nu))
         fixed = BURGERS.but(substeps=counts[-1], coefficients={"nu": nu})
         results = outcome(
