@@ -7,7 +7,7 @@ import rplpo_fast as rf
 
 GRID, DT = rf.Grid(48, 1.0, "periodic"), 0.03
 SENSORS = rf.Sensors.regular(GRID, 5)
-OFFSETS = 0.03 * torch.arange(len(SENSORS)).mul(2.3).sin()
+OFFSETS = 0.03 * torch.tensor([0, 0.7, -1, 0.6, 0.2, -0.9, 0.9, -0.4, -0.4, 0])
 K = 2 * torch.pi * torch.arange(1, 4, dtype=torch.float64).view(3, 1, 1, 1)
 
 
@@ -92,16 +92,22 @@ def test_a_rod_that_warms_from_one_end_is_not_taken_for_gauges_with_offsets():
     assert not model.offset.any()
 
 
-def test_offsets_are_told_from_a_slow_flows_profile():
-    model, _ = fitted(transport(speed=0.0, nu=0.01), {}, drifting(1, 100, 0.0, 0.01) + OFFSETS)
-    assert (model.offset[0] - OFFSETS).std() < 0.1 * OFFSETS.std()
+@pytest.mark.parametrize("gauges", [slice(None), [0, 3, 7]])
+def test_offsets_are_told_from_a_slow_flows_profile_and_level(gauges):
+    u, sensors = (
+        drifting(1, 100, 0.1, 0.005) + OFFSETS,
+        rf.Sensors.at(GRID, SENSORS.positions[gauges]),
+    )
+    model, _ = fitted(transport(speed=0.1, nu=0.005), {}, u[..., gauges], sensors=sensors)
+    assert (model.offset[0] - OFFSETS[gauges]).square().mean().sqrt() < 0.15 * OFFSETS.std()
 
 
 def test_gauges_with_offsets_do_not_bias_a_number():
     nu = 0.01
     u = drifting(1, 100, 0.0, nu) + OFFSETS
-    _, found, (low, high) = estimated(transport(speed=0.0), "nu", 0.1, u)
+    model, found, (low, high) = estimated(transport(speed=0.0), "nu", 0.1, u)
     assert found == pytest.approx(nu, rel=0.1) and low < nu < high
+    assert (model.offset[0] - OFFSETS).square().mean().sqrt() < 0.3 * OFFSETS.std()
 
 
 def test_two_numbers_are_found_together():

@@ -55,6 +55,7 @@ def refine(search: Search, values: list[Tensor]) -> list[tuple[float, float]]:
             if optimum.reached:
                 break
     search.restart()
+    search.try_floating_offsets()
     search.fit_offsets()
     found = _floats(values)
     margins = QUANTILE * np.hypot(optimum.errors, BIAS_LEFT * (found - first))

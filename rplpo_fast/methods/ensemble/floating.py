@@ -24,7 +24,10 @@ class FloatingFilter(Filter):
         self.shifts = self.normal(sizes.size, generator).T * sizes.ravel()
 
     def offsets(self) -> np.ndarray:
-        return self.offset + self.shifts.mean(0).reshape(self.offset.shape)
+        """The typical gauge has none, since few equations can tell a shared one from the level."""
+        offsets = self.offset + self.shifts.mean(0).reshape(self.offset.shape)
+        offsets[self.model.presence.cpu().numpy() == 0] = np.nan
+        return offsets - np.nanmedian(offsets, 1, keepdims=True)
 
     def read(self, members: Tensor) -> np.ndarray:
         seen = super().read(members)

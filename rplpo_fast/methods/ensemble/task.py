@@ -80,9 +80,8 @@ class EnsembleTask(SearchTask):
         search = Search(model, self.stretches)
         if epoch == 0:
             guessed = model.offset.clone()
-            if not has_few_gauges(model):
-                search.try_floating_offsets()
-            self._try_without_offsets(search)
+            search.try_floating_offsets()
+            search.try_without_offsets()
             for offsets in (0 * guessed, guessed)[: 1 + bool(guessed.any())]:
                 search.attempt(partial(self._suit_chaos, offsets))
             if has_few_gauges(model) and search.best and search.best.boldness:
@@ -96,7 +95,7 @@ class EnsembleTask(SearchTask):
         search.fit_offsets()
         for knob in [*map(knob_of, numbers.values()), *search.knobs()]:
             search.walk(knob, FIRST_FACTOR ** (NARROWING**epoch))
-        self._try_without_offsets(search)
+        search.try_without_offsets()
         search.fit_offsets()
         search.fit_noises()
         if epoch == 1 and model.solver.equation.vectors and not model.presence.any(1).all():
@@ -128,10 +127,6 @@ class EnsembleTask(SearchTask):
             # More gauges than members swamp them, and a wrong number would then fit best.
             brief.attempt(partial(self._suit_chaos, model.offset.clone(), 1))
         approach(brief, [*model.unknown_numbers().values()])
-
-    def _try_without_offsets(self, search: Search) -> None:
-        if count := int(self.model.offset.count_nonzero()):
-            search.attempt(self.model.offset.zero_, -count)
 
     def _suit_chaos(self, offsets: torch.Tensor, spacings: float = 3) -> None:
         """The first guess suits waves, whose covariances last and reach far."""

@@ -101,7 +101,7 @@ class Search:
     def keep_offsets(self) -> None:
         """Give the model those that the best trial ended with."""
         if self.best:
-            self.model.offset.copy_(torch.as_tensor(self.best.offsets))
+            self.model.offset.copy_(torch.as_tensor(np.nan_to_num(self.best.offsets)))
 
     def finds_chaos(self) -> bool:
         """Whether small differences between settled members grow by themselves."""
@@ -211,8 +211,11 @@ class Search:
     def try_floating_offsets(self) -> None:
         """Those that a filter learns as it goes. The first guess takes in a slow flow's profile."""
         if self.model.offset.any() and (trial := self.floating().best):
-            changes = trial.offsets - self.model.offset.cpu().numpy()
-            self.try_offsets(np.where(self.model.presence.cpu() > 0, changes, np.nan))
+            self.try_offsets(trial.offsets - self.model.offset.cpu().numpy())
+
+    def try_without_offsets(self) -> None:
+        if count := int(self.model.offset.count_nonzero()):
+            self.attempt(self.model.offset.zero_, -count)
 
     def fit_offsets(self) -> None:
         """Move each gauge's offset by its mean misfit, of which the state has taken up a part."""
