@@ -80,7 +80,8 @@ def test_flags_win_over_a_config_file_which_wins_over_the_preset(tmp_path, no_pi
     (tmp_path / "run.toml").write_text(
         'data = "wave.h5"\nout = "run"\npreset = "small"\ngamma = 0.5\nseed = 7\n'
         'learning-rate = 0.002\nobserve = ["phi"]\ncuda_graph = false\norder = 2\n'
-        'sensor-stride = 2\ntuning-frames = 8\nlearn = ["c"]\n[set]\nc = 0.5\n[typical]\npsi = [0, 2]\n'
+        'sensor-stride = 2\ntuning-frames = 8\nlearn = ["c"]\n'
+        "[set]\nc = 0.5\n[typical]\npsi = [0, 2]\n"
     )
     assert command("train --config run.toml --seed 0", *QUICK) == 0
     settings = read("run/metrics.json")["settings"]
