@@ -25,6 +25,12 @@ def allowing_gaps() -> Iterator[None]:
         yield
 
 
+def closed_up(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(trajectory, time, ...) values with each gauge's gaps moved to its end, and their frames."""
+    frames = np.isnan(values).argsort(1, kind="stable")
+    return np.take_along_axis(values, frames, 1), frames
+
+
 def wild_readings(readings: Tensor) -> Tensor:
     """Which of (trajectory, time, field, sensor) readings are spikes, or codes such as -9999.
 
@@ -68,8 +74,7 @@ def _spikes(values: np.ndarray) -> np.ndarray:
 
     Gaps are closed up, or a spike between two would be its own course.
     """
-    frames = np.isnan(values).argsort(1, kind="stable")
-    values = np.take_along_axis(values, frames, 1)
+    values, frames = closed_up(values)
     times = np.where(np.isnan(values), np.nan, frames)
     apart = np.fmax(np.nanmax(abs(_windows(times) - times[..., None]), -1) / (WINDOW // 2), 1)
     course = np.where(np.isnan(values), np.nan, _course(values))

@@ -11,13 +11,13 @@ OFFSETS = 0.03 * torch.tensor([0, 0.7, -1, 0.6, 0.2, -0.9, 0.9, -0.4, -0.4, 0])
 K = 2 * torch.pi * torch.arange(1, 4, dtype=torch.float64).view(3, 1, 1, 1)
 
 
-def modes(records, frames):
+def modes(records, frames, sensors=SENSORS):
     """Amplitudes, phases at the sensors and times, to broadcast to (mode, record, time, sensor)."""
     generator = torch.Generator().manual_seed(0)
     sizes, phases = torch.rand(2, 3, records, 1, 1, generator=generator)
     return (
         2 * sizes / K,
-        K * SENSORS.positions[:, 0] + 7 * phases,
+        K * sensors.positions[:, 0] + 7 * phases,
         DT * torch.arange(frames)[:, None],
     )
 
@@ -39,8 +39,8 @@ def noisy(u):
     return u + 0.02 * u.std() * torch.randn(u.shape, generator=torch.Generator().manual_seed(1))
 
 
-def drifting(records, frames, speed, nu):
-    sizes, phases, time = modes(records, frames)
+def drifting(records, frames, speed, nu, sensors=SENSORS):
+    sizes, phases, time = modes(records, frames, sensors)
     return noisy((sizes * torch.cos(phases - speed * K * time) * (-nu * K**2 * time).exp()).sum(0))
 
 
@@ -80,26 +80,50 @@ def test_a_guess_of_the_wrong_sign_is_turned_round(guess):
     assert estimated(drift, "speed", guess, u)[1] == pytest.approx(0.7, rel=0.01)
 
 
-def test_a_rod_that_warms_from_one_end_is_not_taken_for_gauges_with_offsets():
-    nu, rod = 0.03, rf.Grid(48, 1.0, [(rf.Dirichlet(1.0), rf.Dirichlet(0.0))])
+def warming_rod(nu):
+    rod = rf.Grid(48, 1.0, [(rf.Dirichlet(1.0), rf.Dirichlet(0.0))])
     sensors = rf.Sensors.at(rod, torch.linspace(0.1, 0.9, 7)[:, None])
     x, time = sensors.positions[:, 0], DT * torch.arange(5, 125)[:, None]
     k = torch.pi * torch.arange(1, 60).view(-1, 1, 1)
     u = 1 - x - (2 / k * torch.sin(k * x) * torch.exp(-nu * k**2 * time)).sum(0)
-    heat = transport(speed=0.0)
-    model, found, (low, high) = estimated(heat, "nu", 0.1, noisy(u[None]), sensors=sensors)
+    return noisy(u[None]), sensors
+
+
+def test_a_rod_that_warms_from_one_end_is_not_taken_for_gauges_with_offsets():
+    nu, (u, sensors) = 0.03, warming_rod(0.03)
+    model, found, (low, high) = estimated(transport(speed=0.0), "nu", 0.1, u, sensors=sensors)
     assert found == pytest.approx(nu, rel=0.05) and low < nu < high
     assert not model.offset.any()
 
 
-@pytest.mark.parametrize("gauges", [slice(None), [0, 3, 7]])
-def test_offsets_are_told_from_a_slow_flows_profile_and_level(gauges):
-    u, sensors = (
-        drifting(1, 100, 0.1, 0.005) + OFFSETS,
-        rf.Sensors.at(GRID, SENSORS.positions[gauges]),
-    )
-    model, _ = fitted(transport(speed=0.1, nu=0.005), {}, u[..., gauges], sensors=sensors)
-    assert (model.offset[0] - OFFSETS[gauges]).square().mean().sqrt() < 0.15 * OFFSETS.std()
+def test_held_ends_show_an_offset_that_all_gauges_share():
+    u, sensors = warming_rod(0.03)
+    model, _ = fitted(transport(speed=0.0, nu=0.03), {}, u + 0.05, sensors=sensors)
+    assert (model.offset - 0.05).abs().max() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("gauges", "every"), [(3, 1), (10, 1), (10, 2), (32, 1)], ids=["few", "usual", "slow", "many"]
+)
+def test_offsets_are_told_from_a_slow_flows_profile_and_level(gauges, every):
+    sensors = rf.Sensors.at(GRID, (torch.arange(gauges) + 0.3) / gauges)
+    offsets = 0.03 * torch.arange(gauges).mul(2.3).sin()
+    offsets -= offsets.quantile(0.5)  # a periodic flow cannot show what they share
+    u = drifting(1, 100, 0.1, 0.005, sensors) + offsets
+    u[:, torch.arange(100) % every > 0] = torch.nan
+    model, _ = fitted(transport(speed=0.1, nu=0.005), {}, u, sensors=sensors)
+    assert (model.offset[0] - offsets).square().mean().sqrt() < 0.15 * offsets.std()
+
+
+def test_gravity_is_found_under_a_tide_that_nobody_gave():
+    channel = rf.Grid(24, 1.2, [(rf.Incoming(0.0, still=1.0), "wall")])
+    sensors = rf.Sensors.at(channel, [0.12, 0.36, 0.6, 0.84, 1.08])
+    inland, time = 1.2 - sensors.positions[:, 0], DT * torch.arange(100)[:, None]
+    tide = sum(torch.cos(pace / 9.81**0.5 * inland) * torch.cos(pace * time) for pace in (2, 7))
+    h = 1 + noisy(3e-3 * tide[None])
+    water = rf.equations.shallow_water
+    _, found, (low, high) = estimated(water, "g", 5.0, h, h * torch.nan, sensors=sensors)
+    assert found == pytest.approx(9.81, rel=0.05) and low < 9.81 < high
 
 
 def test_gauges_with_offsets_do_not_bias_a_number():

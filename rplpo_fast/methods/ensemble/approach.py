@@ -9,6 +9,7 @@ from rplpo_fast.methods.ensemble.tuning import LEAST_GAIN, Knob, Search
 
 LEAP, MOST_LEAPS = 2**0.5, 16  # a factor, and how many of them a guess may be off
 RIDGE = 0.5  # nats a reading: the most between two valleys
+AMPLE = 10.0  # times the first guess of an inflow: with too little, a frozen flow would fit best
 MOST_SCANS = 3  # of each number, whose valley may show only once the others are near theirs
 
 
@@ -20,6 +21,7 @@ def approach(search: Search, values: list[Tensor]) -> None:
     is left at 0 if that fits better.
     """
     model, guesses = search.model, [value.clone() for value in values]
+    model.inflow_error *= AMPLE
     search = search.calibrated()
     if model.offset.any():
         floating = search.floating()

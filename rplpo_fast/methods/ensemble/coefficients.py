@@ -19,7 +19,6 @@ FLAT = 1.0  # and one that costs less is lost in the cost's roughness
 MOST_CHANGES = 6  # of a step, by a factor of 3
 FIRST_ROUNDS, LAST_ROUNDS = 8, 2  # the most of Newton's steps, in the usual and the larger ensemble
 LONGEST_MOVE = 1.5  # the differences that one of those may span
-LARGER, MOST_VALUES = 3, 2**24  # times the members and their localisation, and their most values
 PART = 20  # frames, beyond which costs are taken to be independent
 RESOLVED = 1e-4  # the least eigenvalue of the slopes' correlations that differences can measure
 BIAS_LEFT = 2 / 3  # as a deviation, in parts of what the larger ensemble removed
@@ -156,8 +155,7 @@ def _own_values_kept(model: Any) -> Iterator[None]:
 
 
 def _enlarge_ensemble(model: Any) -> None:
-    usual = model.settings.members
-    members = min(LARGER * usual, max(MOST_VALUES // model.rest.numel(), usual))
+    usual, members = model.settings.members, model.most_members()
     model.settings = replace(model.settings, members=members)
     model.localisation *= members / usual
 

@@ -49,7 +49,7 @@ class Block(NamedTuple):
 class Filter:
     """Draws, steps and updates (member, field, *grid) ensembles as an `EnsembleModel` says."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, reach: float = math.inf) -> None:
         self.model, self.like = model, model.rest
         self.solver, self.sensors = extended(model.solver), model.sensors
         self.corners = self.sensors.corners.flatten()
@@ -86,8 +86,9 @@ class Filter:
         )
         self.tolerance = np.maximum(STRAIN * usual, NOTICEABLE * self.variation[:, None])
         gauges, self.blocks = np.flatnonzero((~self.unmeasured).repeat(len(places))), []
+        reach = min(reach, float(model.localisation))
         for block in np.split(gauges, range(BLOCK, len(gauges), BLOCK)):
-            taper = Taper(grid, places[block % len(places)], float(model.localisation), self.like)
+            taper = Taper(grid, places[block % len(places)], reach, self.like)
             self.blocks.append(Block(block, self.noise.ravel()[block], taper))
 
     def departures(

@@ -13,7 +13,7 @@ from rplpo_fast.methods.ensemble.model import EnsembleModel
 from rplpo_fast.methods.ensemble.perturbations import STEEPNESS
 from rplpo_fast.methods.ensemble.trials import LONG
 from rplpo_fast.methods.ensemble.tuning import LONGEST_MEMORY, WIDEST
-from rplpo_fast.sensing.screening import allowing_gaps
+from rplpo_fast.sensing.screening import allowing_gaps, closed_up
 
 LEAST_NOISE = 1e-3  # of a field's variation
 ROUNDING = 1e-6  # of its size
@@ -26,11 +26,12 @@ LIVELIER = 3.0  # times a field's size, the most that any gauge's signal may be
 def guess(model: EnsembleModel, readings: Tensor) -> None:
     """Set all of a model's values from (trajectory, time, field, sensor) physical readings."""
     values = readings.double().cpu().numpy()
+    closed, frames = closed_up(values)  # or a logger slower than dt would show no changes
     with allowing_gaps():
         _set(model.presence, 1 - np.isnan(values).mean((0, 1)))
-        _set(model.patience, 2 * np.nan_to_num(_typical(_longest_repeats(values)))[:, None])
+        _set(model.patience, 2 * np.nan_to_num(_typical(_longest_repeats(closed)))[:, None])
         _guess_rest(model, values)
-        _guess_sizes(model, values)
+        _guess_sizes(model, closed, frames)
         _guess_offsets(model, values)
     grid = model.solver.grid
     model.error_length.fill_(max(model.spacing / 8, min(grid.spacing)))
@@ -98,15 +99,16 @@ def _guess_rest(model: EnsembleModel, values: np.ndarray) -> None:
         model.rest[solver.fields.index(name)].clamp_(min=0)
 
 
-def _guess_sizes(model: EnsembleModel, values: np.ndarray) -> None:
+def _guess_sizes(model: EnsembleModel, values: np.ndarray, frames: np.ndarray) -> None:
     measured = ~np.isnan(values).all((0, 1, 3))
     departures = values - model.sensors.sample(model.rest).cpu().numpy()
     rounding = ROUNDING * _size(values)
     variation = np.fmax(np.fmax(_size(departures), _least_size(values)), 100 * rounding)
     variation = np.where(variation > 0, variation, model.std.cpu().numpy())
-    changes = abs(np.diff(values, axis=1))
-    least = np.fmax(np.fmax(rounding, LEAST_NOISE * variation), _resolution(changes) / 12**0.5)
-    change = np.fmax(np.fmax(_size(changes), _least_size(np.diff(values, axis=1))), least)
+    changes = np.diff(values, axis=1)
+    least = np.fmax(np.fmax(rounding, LEAST_NOISE * variation), _resolution(abs(changes)) / 12**0.5)
+    changes /= np.diff(frames, axis=1)
+    change = np.fmax(np.fmax(_size(changes), _least_size(changes)), least)
     order = min(4, values.shape[1] - 1)  # high differences in time leave little but noise
     noise = _size(np.diff(values, order, axis=1)) / math.sqrt(math.comb(2 * order, order))
     _set(model.variation, variation)

@@ -4,6 +4,7 @@ A slow flow's mean profile, a gauge's offset and a wrong number can each stand i
 With the offsets held at any guess, the others would be found sharply and wrongly.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,21 +14,23 @@ from rplpo_fast.data.seeds import seed_of
 from rplpo_fast.methods.ensemble.analysis import Covariance
 from rplpo_fast.methods.ensemble.filter import Block, Filter
 
+MEMBERS_A_GAUGE = 3  # within a taper, as each offset is one more unknown
+
 
 class FloatingFilter(Filter):
     """Each member has offsets of its own, which readings move. So it serves one stream."""
 
     def __init__(self, model: Any) -> None:
-        super().__init__(model)
+        needed = MEMBERS_A_GAUGE * int(model.presence.count_nonzero())
+        count = min(max(needed, model.settings.members), model.most_members())
+        super().__init__(model, _reach(model, count / needed))
+        self.count = count
         generator = Generator(self.like.device).manual_seed(seed_of(model.settings.seed) - 1)
         sizes = np.hypot(self.offset, self.variation[:, None]) * ~self.unmeasured[:, None]
         self.shifts = self.normal(sizes.size, generator).T * sizes.ravel()
 
     def offsets(self) -> np.ndarray:
-        """The typical gauge has none, since few equations can tell a shared one from the level."""
-        offsets = self.offset + self.shifts.mean(0).reshape(self.offset.shape)
-        offsets[self.model.presence.cpu().numpy() == 0] = np.nan
-        return offsets - np.nanmedian(offsets, 1, keepdims=True)
+        return self.offset + self.shifts.mean(0).reshape(self.offset.shape)
 
     def read(self, members: Tensor) -> np.ndarray:
         seen = super().read(members)
@@ -47,3 +50,9 @@ class FloatingFilter(Filter):
         weights[:, block.gauges] = block.taper.between
         covariance.with_inflow[:, : self.offset.size] *= weights
         return super().localised(covariance, block)
+
+
+def _reach(model: Any, share: float) -> float:
+    """The length of a taper that holds a `share` of the gauges."""
+    width = model.spacing * (share * len(model.sensors)) ** (1 / model.sensors.grid.ndim)
+    return width / math.sqrt(2 * math.pi) if share < 1 else math.inf

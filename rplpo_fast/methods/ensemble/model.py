@@ -32,6 +32,7 @@ SCALARS = (
 )
 BY_FIELD = ("model_error", "inflow_error", "variation", "least_noise")
 BY_GAUGE = ("noise", "offset", "presence", "patience", "usual_misfit")
+LARGER, MOST_VALUES = 3, 2**24  # times the members, and the most values of so many
 
 
 class EnsembleModel(Forecaster):
@@ -173,6 +174,11 @@ class EnsembleModel(Forecaster):
     def gauge_count(self) -> int:
         """The places that had readings in training."""
         return int(self.presence.any(0).sum())
+
+    def most_members(self) -> int:
+        """The size of ensemble that a few trials in training can afford."""
+        usual = self.settings.members
+        return min(LARGER * usual, max(MOST_VALUES // self.rest.numel(), usual))
 
     def predict(self, history: Tensor, steps: int, t0: Tensor) -> Prediction:
         return Prediction(*self.predict_examined(history, steps, t0)[:2])

@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from rplpo_fast.methods.ensemble.analysis import tensor_like
 from rplpo_fast.methods.modes import waves_along
 from rplpo_fast.nn.solver import Solver
 
@@ -85,6 +87,11 @@ class Bounds:
         flags = torch.ones_like(members)
         flags[:, self.nonnegative] = (members[:, self.nonnegative] > 0).to(flags)
         return flags
+
+    def raised(self, old: Tensor, rises: np.ndarray) -> Tensor:
+        """`old` with each field's level higher by one of the `rises`. A dry cell stays dry."""
+        by_field = tensor_like(old, rises).view(-1, *[1] * (old.ndim - 2))
+        return self.limit(old, old + by_field * self.wet(old))
 
     def added(self, old: Tensor, fields: list[int], changes: Tensor) -> Tensor:
         """`old` with random `changes` to some fields. A dry cell stays dry."""

@@ -229,7 +229,7 @@ class Tracker:
         """An ensemble that knows only how large the flow is, and its level."""
         steps, rest = self.filter, self.model.rest[None]
         shift = _common_shift(reading - steps.read(rest)[0])
-        rest = self._shifted(rest, shift * (abs(shift) < FAR * steps.variation))
+        rest = steps.bounds.raised(rest, shift * (abs(shift) < FAR * steps.variation))
         time = max(self.time, self.t0)
         departures = steps.departures(rest[0], steps.variation, time, self.generator)
         return steps.bounds.limit(rest, rest + departures)
@@ -266,17 +266,12 @@ class Tracker:
     def _recover(self, members: Tensor, misfit: np.ndarray) -> Tensor:
         """Follow a change of level, and spread the members as widely as the misfit that is left."""
         steps, shift = self.filter, _common_shift(misfit)
-        members = self._shifted(members, shift)
+        members = steps.bounds.raised(members, shift)
         squares = np.nan_to_num(misfit - shift[:, None]) ** 2
         size = np.sqrt(squares.sum(1) / np.maximum((~np.isnan(misfit)).sum(1), 1))
         size = np.minimum(size, 3 * steps.variation)
         departures = steps.departures(members.mean(0), size, self.time, self.generator)
         return steps.bounds.limit(members, members + departures)
-
-    def _shifted(self, members: Tensor, shift: np.ndarray) -> Tensor:
-        steps = self.filter
-        rise = tensor_like(members, shift).view(steps.by_field)
-        return steps.bounds.limit(members, members + rise * steps.bounds.wet(members))
 
     def forecast(self, steps: int = 1) -> Outlook:
         """Run the members on, with model error and without readings. The tracker does not move.

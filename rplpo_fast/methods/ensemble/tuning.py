@@ -14,8 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rplpo_fast.methods.ensemble.analysis import tensor_like
 from rplpo_fast.methods.ensemble.filter import Filter
 from rplpo_fast.methods.ensemble.model import EnsembleModel
+from rplpo_fast.methods.ensemble.perturbations import Bounds
 from rplpo_fast.methods.ensemble.trials import Stretches, Trial, run_trial
 
 LEAST_GAIN = 2.0  # nats, for each number that a change sets
@@ -99,9 +101,20 @@ class Search:
         return search
 
     def keep_offsets(self) -> None:
-        """Give the model those that the best trial ended with."""
+        """Give the model those that the best trial ended with, but for the part that they share."""
         if self.best:
-            self.model.offset.copy_(torch.as_tensor(np.nan_to_num(self.best.offsets)))
+            own, _ = self._offset_changes(self.best)
+            self.model.offset.add_(tensor_like(self.model.offset, np.nan_to_num(own)))
+
+    def _offset_changes(self, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
+        """Those to a floating trial's offsets: each gauge's own, and each field's median gauge's.
+
+        Few equations can tell the second from the flow's level, and under the others it drifts.
+        """
+        gaps = np.where(self.model.presence.cpu() > 0, 0, np.nan)
+        both = np.array([self.model.offset.cpu().numpy(), trial.offsets]) + gaps
+        shared = np.diff(np.nanmedian(both, 2), axis=0)[0]
+        return both[1] - both[0] - shared[:, None], shared
 
     def finds_chaos(self) -> bool:
         """Whether small differences between settled members grow by themselves."""
@@ -210,8 +223,16 @@ class Search:
 
     def try_floating_offsets(self) -> None:
         """Those that a filter learns as it goes. The first guess takes in a slow flow's profile."""
-        if self.model.offset.any() and (trial := self.floating().best):
-            self.try_offsets(trial.offsets - self.model.offset.cpu().numpy())
+        if self.data.settling and (trial := self.floating().best):
+            own, shared = self._offset_changes(trial)
+            self.try_offsets(own)
+            self.attempt(partial(self._share_offset, shared), len(shared))
+
+    def _share_offset(self, shared: np.ndarray) -> None:
+        """The level at rest falls by as much, so that only the equation can tell the difference."""
+        model, shared = self.model, np.nan_to_num(shared)
+        model.offset += tensor_like(model.offset, shared[:, None]) * (model.presence > 0)
+        model.rest.copy_(Bounds(model.solver).raised(model.rest[None], -shared)[0])
 
     def try_without_offsets(self) -> None:
         if count := int(self.model.offset.count_nonzero()):
