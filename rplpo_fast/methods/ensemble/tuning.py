@@ -17,7 +17,6 @@ from torch import Tensor
 from rplpo_fast.methods.ensemble.analysis import tensor_like
 from rplpo_fast.methods.ensemble.filter import Filter
 from rplpo_fast.methods.ensemble.model import EnsembleModel
-from rplpo_fast.methods.ensemble.perturbations import Bounds
 from rplpo_fast.methods.ensemble.trials import Stretches, Trial, run_trial
 
 LEAST_GAIN = 2.0  # nats, for each number that a change sets
@@ -27,6 +26,7 @@ LONGEST_MEMORY = 64.0
 WIDEST = 4.0  # localisation, over the grid's longest side; there it does nothing
 MOST_RELAXATION = 0.9
 FEW = 3  # gauges
+DRIFT = 0.01  # of a change of level, in a frame: with more, the equation or a side undoes it
 PROBES, NUDGE, GROWTH = 8, 0.01, 4.0  # members, a part of their differences, and a factor on those
 # Nats a reading, for each e-fold of narrower localisation. A taper upsets the balance of fields
 # that nobody measured, at no cost to the gauges' forecasts: it leaves eddies behind, for one.
@@ -226,13 +226,20 @@ class Search:
         if self.data.settling and (trial := self.floating().best):
             own, shared = self._offset_changes(trial)
             self.try_offsets(own)
-            self.attempt(partial(self._share_offset, shared), len(shared))
+            self.attempt(partial(self._share_offset, np.nan_to_num(shared)), len(shared))
 
-    def _share_offset(self, shared: np.ndarray) -> None:
-        """The level at rest falls by as much, so that only the equation can tell the difference."""
-        model, shared = self.model, np.nan_to_num(shared)
+    def _share_offset(self, shared: np.ndarray) -> bool:
+        """Lower the level at rest by as much, in the fields where another level would not last.
+
+        In a closed basin it would, and the readings show it too faintly for a gain to be trusted.
+        """
+        model, steps, rest = self.model, Filter(self.model), self.model.rest[None]
+        both = torch.cat([rest, steps.bounds.raised(rest, -shared)])
+        drift = (steps.step(both, self.data.t0[0]) - both).diff(dim=0)[0].flatten(1).abs().amax(1)
+        shared = shared * (drift.cpu().numpy() > DRIFT * abs(shared))
         model.offset += tensor_like(model.offset, shared[:, None]) * (model.presence > 0)
-        model.rest.copy_(Bounds(model.solver).raised(model.rest[None], -shared)[0])
+        model.rest.copy_(steps.bounds.raised(rest, -shared)[0])
+        return bool(shared.any())
 
     def try_without_offsets(self) -> None:
         if count := int(self.model.offset.count_nonzero()):
