@@ -14,9 +14,8 @@ import rplpo_fast as rf
 from rplpo_fast.methods.ensemble import filter as filter_module
 from rplpo_fast.methods.ensemble import tracker as tracker_module
 from rplpo_fast.methods.ensemble.analysis import Covariance, Taper, analyse
+from rplpo_fast.methods.ensemble.offsets import share_offset
 from rplpo_fast.methods.ensemble.perturbations import Bounds, RandomFields
-from rplpo_fast.methods.ensemble.trials import Stretches
-from rplpo_fast.methods.ensemble.tuning import Search
 from rplpo_fast.methods.ensemble.watch import Watch
 
 CELLS, LENGTH, DT, NOISE, SPEED = 40, 10.0, 0.1, 4e-4, math.sqrt(9.81)
@@ -405,10 +404,9 @@ def test_a_lively_gauge_among_quiet_ones_is_not_set_aside(method):
 
 
 def test_gauges_in_a_closed_tank_are_never_given_an_offset_to_share(model):
-    data = Stretches(READINGS[None, :10].double().numpy(), [0.0])
-    search = Search(copy.deepcopy(model), data)
-    assert not search._share_offset(np.array([2e-3, 0]))
-    assert torch.equal(search.model.offset, model.offset)
+    changed = copy.deepcopy(model)
+    assert not share_offset(changed, np.array([2e-3, 0]), 0.0)
+    assert changed.fingerprint() == model.fingerprint()
 
 
 def test_a_number_is_found_from_more_gauges_than_members():

@@ -5,6 +5,7 @@ from functools import partial
 
 from torch import Tensor
 
+from rplpo_fast.methods.ensemble.offsets import keep_offsets
 from rplpo_fast.methods.ensemble.tuning import LEAST_GAIN, Knob, Search
 
 LEAP, MOST_LEAPS = 2**0.5, 16  # a factor, and how many of them a guess may be off
@@ -26,7 +27,7 @@ def approach(search: Search, values: list[Tensor]) -> None:
     if model.offset.any():
         floating = search.floating()
         _find(floating, values, guesses)
-        floating.keep_offsets()
+        keep_offsets(floating)
         _drop_offsets_if_free(search, floating.cost, values, guesses)
     else:
         _find(search, values, guesses)

@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from rplpo_fast.methods.ensemble.approach import knob_of
+from rplpo_fast.methods.ensemble.offsets import fit_offsets, try_floating_offsets
 from rplpo_fast.methods.ensemble.trials import run_trial
 from rplpo_fast.methods.ensemble.tuning import Knob, Search
 
@@ -54,8 +55,8 @@ def refine(search: Search, values: list[Tensor]) -> list[tuple[float, float]]:
             if optimum.reached:
                 break
     search.restart()
-    search.try_floating_offsets()
-    search.fit_offsets()
+    try_floating_offsets(search)
+    fit_offsets(search)
     found = _floats(values)
     margins = QUANTILE * np.hypot(optimum.errors, BIAS_LEFT * (found - first))
     lows, highs = np.fmin(found, optimum.aims) - margins, np.fmax(found, optimum.aims) + margins

@@ -12,6 +12,11 @@ from rplpo_fast.methods.ensemble.coefficients import refine
 from rplpo_fast.methods.ensemble.filter import BLOWS_UP
 from rplpo_fast.methods.ensemble.first_guess import guess
 from rplpo_fast.methods.ensemble.model import EnsembleModel
+from rplpo_fast.methods.ensemble.offsets import (
+    fit_offsets,
+    try_floating_offsets,
+    try_without_offsets,
+)
 from rplpo_fast.methods.ensemble.trials import Stretches
 from rplpo_fast.methods.ensemble.tuning import Search, has_few_gauges
 from rplpo_fast.methods.scales import coefficient_scale
@@ -80,8 +85,8 @@ class EnsembleTask(SearchTask):
         search = Search(model, self.stretches)
         if epoch == 0:
             guessed = model.offset.clone()
-            search.try_floating_offsets()
-            search.try_without_offsets()
+            try_floating_offsets(search)
+            try_without_offsets(search)
             for offsets in (0 * guessed, guessed)[: 1 + bool(guessed.any())]:
                 search.attempt(partial(self._suit_chaos, offsets))
             if has_few_gauges(model) and search.best and search.best.boldness:
@@ -92,11 +97,11 @@ class EnsembleTask(SearchTask):
                 search.restart()
         if model.memory == 1:
             search.start_settled()
-        search.fit_offsets()
+        fit_offsets(search)
         for knob in [*map(knob_of, numbers.values()), *search.knobs()]:
             search.walk(knob, FIRST_FACTOR ** (NARROWING**epoch))
-        search.try_without_offsets()
-        search.fit_offsets()
+        try_without_offsets(search)
+        fit_offsets(search)
         search.fit_noises()
         if epoch == 1 and model.solver.equation.vectors and not model.presence.any(1).all():
             search.attempt(model.fading.zero_)

@@ -14,19 +14,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rplpo_fast.methods.ensemble.analysis import tensor_like
 from rplpo_fast.methods.ensemble.filter import Filter
 from rplpo_fast.methods.ensemble.model import EnsembleModel
 from rplpo_fast.methods.ensemble.trials import Stretches, Trial, run_trial
 
 LEAST_GAIN = 2.0  # nats, for each number that a change sets
-CLEAR = 0.8  # deviations of a forecast, from which a mean misfit is an offset's
 MOST_MOVES = 6  # of one value in one round
 LONGEST_MEMORY = 64.0
 WIDEST = 4.0  # localisation, over the grid's longest side; there it does nothing
 MOST_RELAXATION = 0.9
 FEW = 3  # gauges
-DRIFT = 0.01  # of a change of level, in a frame: with more, the equation or a side undoes it
 PROBES, NUDGE, GROWTH = 8, 0.01, 4.0  # members, a part of their differences, and a factor on those
 # Nats a reading, for each e-fold of narrower localisation. A taper upsets the balance of fields
 # that nobody measured, at no cost to the gauges' forecasts: it leaves eddies behind, for one.
@@ -66,13 +63,6 @@ def has_few_gauges(model: EnsembleModel) -> bool:
     return model.gauge_count() <= FEW
 
 
-def biases(trial: Trial) -> np.ndarray:
-    """Each (field, sensor)'s mean misfit, or 0 in a field where all of them are small."""
-    later = slice(trial.misfits.shape[1] // 2, None)
-    means, variances = (np.nanmean(x[:, later], (0, 1)) for x in (trial.misfits, trial.variances))
-    return means * (np.nanmax(means**2 / variances, 1, keepdims=True) > CLEAR**2)
-
-
 class Search:
     """Changes a model in place, and keeps each change that lowers the cost of some stretches."""
 
@@ -99,22 +89,6 @@ class Search:
         search.data, search.settled = self.data._replace(floating=True), None
         search.restart()
         return search
-
-    def keep_offsets(self) -> None:
-        """Give the model those that the best trial ended with, but for the part that they share."""
-        if self.best:
-            own, _ = self._offset_changes(self.best)
-            self.model.offset.add_(tensor_like(self.model.offset, np.nan_to_num(own)))
-
-    def _offset_changes(self, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
-        """Those to a floating trial's offsets: each gauge's own, and each field's median gauge's.
-
-        Few equations can tell the second from the flow's level, and under the others it drifts.
-        """
-        gaps = np.where(self.model.presence.cpu() > 0, 0, np.nan)
-        both = np.array([self.model.offset.cpu().numpy(), trial.offsets]) + gaps
-        shared = np.diff(np.nanmedian(both, 2), axis=0)[0]
-        return both[1] - both[0] - shared[:, None], shared
 
     def finds_chaos(self) -> bool:
         """Whether small differences between settled members grow by themselves."""
@@ -214,42 +188,6 @@ class Search:
             Knob(model.localisation, max(grid.spacing), widest),
             Knob(model.relaxation, 0, MOST_RELAXATION, pace=0.2, additive=True),
         ]
-
-    def try_offsets(self, offsets: np.ndarray) -> bool:
-        """Try adding to each (field, sensor) gauge's offset."""
-        added = torch.as_tensor(np.nan_to_num(offsets)).to(self.model.offset)
-        count = np.isfinite(offsets).sum()
-        return bool(added.any()) and self.attempt(lambda: self.model.offset.add_(added), count)
-
-    def try_floating_offsets(self) -> None:
-        """Those that a filter learns as it goes. The first guess takes in a slow flow's profile."""
-        if self.data.settling and (trial := self.floating().best):
-            own, shared = self._offset_changes(trial)
-            self.try_offsets(own)
-            self.attempt(partial(self._share_offset, np.nan_to_num(shared)), len(shared))
-
-    def _share_offset(self, shared: np.ndarray) -> bool:
-        """Lower the level at rest by as much, in the fields where another level would not last.
-
-        In a closed basin it would, and the readings show it too faintly for a gain to be trusted.
-        """
-        model, steps, rest = self.model, Filter(self.model), self.model.rest[None]
-        both = torch.cat([rest, steps.bounds.raised(rest, -shared)])
-        drift = (steps.step(both, self.data.t0[0]) - both).diff(dim=0)[0].flatten(1).abs().amax(1)
-        shared = shared * (drift.cpu().numpy() > DRIFT * abs(shared))
-        model.offset += tensor_like(model.offset, shared[:, None]) * (model.presence > 0)
-        model.rest.copy_(steps.bounds.raised(rest, -shared)[0])
-        return bool(shared.any())
-
-    def try_without_offsets(self) -> None:
-        if count := int(self.model.offset.count_nonzero()):
-            self.attempt(self.model.offset.zero_, -count)
-
-    def fit_offsets(self) -> None:
-        """Move each gauge's offset by its mean misfit, of which the state has taken up a part."""
-        for _ in range(MOST_MOVES * bool(self.data.settling)):
-            if not (self.best and self.try_offsets(1.25 * biases(self.best))):
-                break
 
     def fit_noises(self) -> None:
         """Give more noise to the gauges that are missed by more than the others."""
