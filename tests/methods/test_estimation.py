@@ -96,6 +96,12 @@ def test_a_rod_that_warms_from_one_end_is_not_taken_for_gauges_with_offsets():
     assert not model.offset.any()
 
 
+def test_offsets_are_told_from_a_slow_flows_profile():
+    offsets = 0.03 * torch.arange(len(SENSORS)).mul(2.3).sin()
+    model, _ = fitted(transport(speed=0.0, nu=0.01), {}, drifting(1, 100, 0.0, 0.01) + offsets)
+    assert (model.offset[0] - offsets).std() < 0.1 * offsets.std()
+
+
 def test_held_ends_show_an_offset_that_all_gauges_share():
     u, sensors = warming_rod(0.03)
     model, _ = fitted(transport(speed=0.0, nu=0.03), {}, u + 0.05, sensors=sensors)
