@@ -63,10 +63,10 @@ def _changes(model: EnsembleModel, trial: Trial) -> tuple[np.ndarray, np.ndarray
 
     Few equations can tell the second from the flow's level, and under the others it drifts.
     """
-    gaps = np.where(model.presence.cpu() > 0, 0, np.nan)
-    both = np.array([model.offset.cpu().numpy(), trial.offsets]) + gaps
-    shared = np.diff(np.nanmedian(both, 2), axis=0)[0]
-    return both[1] - both[0] - shared[:, None], shared
+    present = model.presence.cpu().numpy() > 0
+    old, new = np.where(present, [model.offset.cpu().numpy(), trial.offsets], np.nan)
+    shared = np.nanmedian(new, 1) - np.nanmedian(old, 1)
+    return new - old - shared[:, None], shared
 
 
 def _try_adding(search: Search, changes: np.ndarray) -> bool:
