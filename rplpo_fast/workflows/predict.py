@@ -14,7 +14,6 @@ from rplpo_fast.data.floors import floors
 from rplpo_fast.data.outputs import claimed, writing
 from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.methods.catalogue import load
-from rplpo_fast.methods.ensemble.tracker import moments
 from rplpo_fast.nn.start_times import start_times
 from rplpo_fast.readers import Recording, is_log
 from rplpo_fast.readers.spacing import later
@@ -147,7 +146,7 @@ def _tracked(
             model, case.readings[at, :end], starts[at], clock, saved.get(name)
         )
         lost.append(tracker.lost)
-        now = *moments(tracker.members), *tracker.at_sensors(tracker.members)
+        now = *tracker.on_grid(tracker.ensemble), *tracker.at_sensors(tracker.ensemble)
         ahead = tracker.run_on(steps * (not tracker.lost))
         rows.append([torch.cat([a[None], b]) for a, b in zip(now, ahead, strict=True)])
     taken = min(tracking.MOST_FRAMES, int(last.min()) + 1)

@@ -103,20 +103,25 @@ def analyse(
             Without it the departures shrink to the same covariance with no sampling error.
 
     Returns:
-        The (member, gauge) weights of the covariances that are to be added; and for each reading,
-        given those before it, its misfit in deviations and that deviation.
+        The (member, gauge) weights of the covariances that are to be added; each reading's misfit
+        in deviations, given those before it; and the matrix that makes those of the misfits.
     """
-    identity, used = np.eye(len(misfit)), used[:, None]
-    root = dpotrf(with_gauges * (used & used.T) + identity, lower=True)[0]
-    # OpenBLAS shares out even the smallest solve, and its threads stall on a busy machine.
-    inverse = dtrtri(root, lower=True)[0]
+    used = used[:, None]
+    root, inverse = whitener(with_gauges * (used & used.T))
     errors = inverse @ misfit[:, None]
     if jitter is None:  # Andrews's gain for the departures
-        shrunk = dtrtri(root + identity, lower=True)[0] @ (used * departures)
+        shrunk = dtrtri(root + np.eye(len(root)), lower=True)[0] @ (used * departures)
     else:
         shrunk = inverse @ (used * (departures + jitter))
     weights = inverse.T @ (errors - (1 - relaxation) * shrunk)
-    return weights.T, errors[:, 0], root.diagonal()
+    return weights.T, errors[:, 0], inverse
+
+
+def whitener(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The Cholesky factor of a covariance with noise of variance 1 added, and its inverse."""
+    root = dpotrf(covariance + np.eye(len(covariance)), lower=True)[0]
+    # OpenBLAS shares out even the smallest solve, and its threads stall on a busy machine.
+    return root, dtrtri(root, lower=True)[0]
 
 
 def tensor_like(tensor: Tensor, values: np.ndarray) -> Tensor:

@@ -5,8 +5,8 @@ from functools import partial
 
 from torch import Tensor
 
-from rplpo_fast.methods.ensemble.offsets import keep_offsets
-from rplpo_fast.methods.ensemble.tuning import LEAST_GAIN, Knob, Search
+from rplpo_fast.methods.ensemble.offsets import doubt_offsets, float_offsets, hold_offsets
+from rplpo_fast.methods.ensemble.tuning import Knob, Search, has_few_gauges
 
 LEAP, MOST_LEAPS = 2**0.5, 16  # a factor, and how many of them a guess may be off
 RIDGE = 0.5  # nats a reading: the most between two valleys
@@ -23,14 +23,20 @@ def approach(search: Search, values: list[Tensor]) -> None:
     """
     model, guesses = search.model, [value.clone() for value in values]
     model.inflow_error *= AMPLE
+    guessed = model.offset.clone()
+    hold_offsets(model, 0 * guessed)
     search = search.calibrated()
-    if model.offset.any():
-        floating = search.floating()
-        _find(floating, values, guesses)
-        keep_offsets(floating)
-        _drop_offsets_if_free(search, floating.cost, values, guesses)
-    else:
-        _find(search, values, guesses)
+    _find(search, values, guesses)
+
+    def find_with_offsets() -> bool:
+        if not (float_offsets(model, search.data) or has_few_gauges(model)):
+            return False  # though among a few, a wrong number may have explained them away
+        hold_offsets(model, guessed)
+        doubt_offsets(model, search.data)
+        _find(floating := search.calibrated(), values, guesses)
+        return float_offsets(model, search.data, floating.best)
+
+    search.attempt(find_with_offsets)
 
     def start_at_rest() -> None:
         model.spin_up.zero_()
@@ -42,20 +48,6 @@ def approach(search: Search, values: list[Tensor]) -> None:
 
 def knob_of(value: Tensor) -> Knob:
     return Knob(value, -math.inf, math.inf, pace=0.5)
-
-
-def _drop_offsets_if_free(
-    search: Search, cost: float, values: list[Tensor], guesses: list[Tensor]
-) -> None:
-    offsets = search.model.offset
-    held = [value.clone() for value in (offsets, *values)]
-    price = LEAST_GAIN * int(offsets.count_nonzero())
-    offsets.zero_()
-    search.restart()
-    _find(search, values, guesses)
-    if search.cost > cost + price:
-        _set([offsets, *values], held)
-        search.restart()
 
 
 def _find(search: Search, values: list[Tensor], guesses: list[Tensor]) -> None:

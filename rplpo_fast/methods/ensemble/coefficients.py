@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from rplpo_fast.methods.ensemble.approach import knob_of
-from rplpo_fast.methods.ensemble.offsets import fit_offsets, try_floating_offsets
+from rplpo_fast.methods.ensemble.offsets import review_offsets
 from rplpo_fast.methods.ensemble.trials import run_trial
 from rplpo_fast.methods.ensemble.tuning import Knob, Search
 
@@ -45,32 +45,20 @@ def refine(search: Search, values: list[Tensor]) -> list[tuple[float, float]]:
     a further bias of the size that this removes, and for any way that is left to go.
     """
     with _own_values_kept(search.model):
-        trying = _allowing_for_offsets(search)
-        numbers = _descend(trying.calibrated(), values)  # while the filter's own values stay behind
+        numbers = _descend(search.calibrated(), values)  # while the filter's own values stay behind
         first = _floats(values)
         _enlarge_ensemble(search.model)
         for _ in range(LAST_ROUNDS):
-            others = [knob for knob in trying.knobs(shaping=False) if knob.is_free(OTHERS_STEP)]
-            optimum = _step(trying, numbers, [k._replace(pace=OTHERS_STEP) for k in others])
+            others = [knob for knob in search.knobs(shaping=False) if knob.is_free(OTHERS_STEP)]
+            optimum = _step(search, numbers, [k._replace(pace=OTHERS_STEP) for k in others])
             if optimum.reached:
                 break
     search.restart()
-    try_floating_offsets(search)
-    fit_offsets(search)
+    review_offsets(search)
     found = _floats(values)
     margins = QUANTILE * np.hypot(optimum.errors, BIAS_LEFT * (found - first))
     lows, highs = np.fmin(found, optimum.aims) - margins, np.fmax(found, optimum.aims) + margins
     return list(zip(lows.tolist(), highs.tolist(), strict=True))
-
-
-def _allowing_for_offsets(search: Search) -> Search:
-    """Offsets that are held would hold the numbers too. Floating ones would lose a chaotic flow."""
-    if search.model.lookback or not search.model.offset.any():
-        return search
-    search = search.floating()
-    for knob in search.knobs():
-        search.walk(knob, 2)
-    return search
 
 
 def _descend(search: Search, values: list[Tensor]) -> list[Knob]:

@@ -29,6 +29,7 @@ INFLATION = 0.1  # of the members' departures, for each unit of surprise nearby
 # The flow is not lost within so many times the usual misfit, or this part of its variation.
 STRAIN, NOTICEABLE = 3.0, 0.3
 LEVEL = 0.5  # of a start's size: the part that moves a whole field up or down
+FAR = 100.0  # variations: a first frame that is further off is not taken for a change of level
 
 
 class Doubt(NamedTuple):
@@ -49,7 +50,7 @@ class Block(NamedTuple):
 class Filter:
     """Draws, steps and updates (member, field, *grid) ensembles as an `EnsembleModel` says."""
 
-    def __init__(self, model: Any, reach: float = math.inf) -> None:
+    def __init__(self, model: Any) -> None:
         self.model, self.like = model, model.rest
         self.solver, self.sensors = extended(model.solver), model.sensors
         self.corners = self.sensors.corners.flatten()
@@ -66,6 +67,8 @@ class Filter:
         self.vicinity = Taper(grid, places, model.spacing, self.like)
         self.region = Taper(grid, places, 1.5 * model.spacing, self.like)
         self.chaotic = bool(model.memory < 2)  # or at least, its covariances do not last
+        # A lasting misfit in a chaotic flow is more likely a wrong state's than a gauge's.
+        self.follows_datums = not self.chaotic
         self.cover = self.vicinity.spread_out(model.presence[self.measured]).clamp(min=1)
         self.relaxation, self.memory = float(model.relaxation), 1 - 1 / float(model.memory)
         self.lookback = int(model.lookback) * self.chaotic
@@ -84,12 +87,21 @@ class Filter:
             getattr(model, name).double().cpu().numpy()
             for name in ("noise", "offset", "variation", "patience", "usual_misfit")
         )
+        self.offset_spread = model.offset_effects.norm(dim=0)
         self.tolerance = np.maximum(STRAIN * usual, NOTICEABLE * self.variation[:, None])
         gauges, self.blocks = np.flatnonzero((~self.unmeasured).repeat(len(places))), []
-        reach = min(reach, float(model.localisation))
+        reach = float(model.localisation)
         for block in np.split(gauges, range(BLOCK, len(gauges), BLOCK)):
             taper = Taper(grid, places[block % len(places)], reach, self.like)
             self.blocks.append(Block(block, self.noise.ravel()[block], taper))
+
+    def start(self, reading: np.ndarray, time: float, generator: Generator) -> Tensor:
+        """An ensemble that knows only how large the flow is, and its level."""
+        rest = self.model.rest[None]
+        shift = common_shift(reading - self.read(rest)[0])
+        rest = self.bounds.raised(rest, shift * (abs(shift) < FAR * self.variation))
+        departures = self.departures(rest[0], self.variation, time, generator)
+        return self.bounds.limit(rest, rest + departures)
 
     def departures(
         self, state: Tensor, size: np.ndarray, time: float, generator: Generator
@@ -137,9 +149,12 @@ class Filter:
         members = self.step(self.bounds.added(members, self.measured, changes), time)
         if inflow.size:  # which comes in during the step, and so is still beside its side
             inflow = self.persistence * inflow + self.normal(len(self.patterns), generator).T
-            entered = tensor_like(members, inflow) @ self.patterns.flatten(1)
-            members = self.bounds.limit(members, members + entered.view(members.shape))
+            members = self.bounds.limit(members, members + self.entering(inflow))
         return members, inflow
+
+    def entering(self, inflow: np.ndarray) -> Tensor:
+        """What inflows of some (member, pattern) strengths add in a frame."""
+        return torch.tensordot(tensor_like(self.like, inflow), self.patterns, 1)
 
     def _inflated(self, members: Tensor, surprise: np.ndarray) -> Tensor:
         """Spread wider around surprised gauges, but no wider than the flow itself varies."""
@@ -185,13 +200,17 @@ class Filter:
 
     def read(self, members: Tensor) -> np.ndarray:
         """What the gauges would read of each member: (member, field, sensor), on the host."""
+        return self.sample(members) + self.offset
+
+    def sample(self, members: Tensor) -> np.ndarray:
         around = members.flatten(2).index_select(2, self.corners).cpu().numpy()
         around = around.reshape(*around.shape[:2], *self.weights.shape)
-        return np.einsum("mfsc,sc->mfs", around, self.weights) + self.offset
+        return np.einsum("mfsc,sc->mfs", around, self.weights)
 
-    def offsets(self) -> np.ndarray:
-        """What each (field, sensor) gauge is now taken to read above the state."""
-        return self.offset
+    def foresee(self, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the variance of the next readings, from `read` of the members."""
+        forecast = seen.sum(0) / self.count
+        return forecast, np.square(seen - forecast).sum(0) / (self.count - 1) + self.noise**2
 
     def update(
         self,
@@ -223,7 +242,7 @@ class Filter:
             forecasts = seen.reshape(self.count, -1).T[block.gauges] / block.noise[:, None]
             expected = forecasts.sum(1) / self.count
             departures, values = forecasts - expected[:, None], members.flatten(1)
-            covariance = self.localised(Covariance.of(values, inflow, departures), block)
+            covariance = block.taper.weigh(Covariance.of(values, inflow, departures))
             for earlier in remembered[number : number + 1]:
                 if weight and earlier.with_state.shape == covariance.with_state.shape:
                     covariance = covariance.blended(earlier, weight)
@@ -231,16 +250,24 @@ class Filter:
             used = believed.ravel()[block.gauges]
             misfit = np.where(used, reading.ravel()[block.gauges] / block.noise - expected, 0)
             jitter = self.normal(len(misfit), generator) if mixes else None
-            weights, errors, deviations = analyse(
+            weights, errors, whiten = analyse(
                 covariance.with_gauges, departures, misfit, used, relaxation, jitter
             )
             values = torch.addmm(values, tensor_like(values, weights), covariance.with_state)
             members, inflow = values.view(old.shape), inflow + weights @ covariance.with_inflow
-            cost += unlikeliness(errors[used], (deviations * block.noise)[used])
+            cost += unlikeliness(*self.judged(block, covariance, whiten, errors, used))
         return members, inflow, cost
 
-    def localised(self, covariance: Covariance, block: Block) -> Covariance:
-        return block.taper.weigh(covariance)
+    def judged(
+        self,
+        block: Block,
+        covariance: Covariance,
+        whiten: np.ndarray,
+        errors: np.ndarray,
+        used: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The misfits of the readings that a block's update `used`, and their deviations."""
+        return errors[used], (block.noise / whiten.diagonal())[used]
 
 
 def unlikeliness(errors: np.ndarray, deviations: np.ndarray) -> np.ndarray:
@@ -250,3 +277,13 @@ def unlikeliness(errors: np.ndarray, deviations: np.ndarray) -> np.ndarray:
     """
     strain = (TAILS + 1) / 2 * np.log1p(errors**2 / TAILS).sum()
     return np.array([strain + np.log(deviations).sum(), strain, len(errors)])
+
+
+def common_shift(misfit: np.ndarray) -> np.ndarray:
+    """For each field, the median of its (field, sensor) misfits if they clearly share it, or 0."""
+    shifts = np.zeros(len(misfit))
+    for field, values in enumerate(misfit):
+        if len(values := values[np.isfinite(values)]) > 2:
+            middle = np.median(values)
+            shifts[field] = middle * (abs(middle) > 3 * np.median(abs(values - middle)))
+    return shifts

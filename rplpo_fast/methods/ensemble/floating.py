@@ -2,57 +2,187 @@
 
 A slow flow's mean profile, a gauge's offset and a wrong number can each stand in for the others.
 With the offsets held at any guess, the others would be found sharply and wrongly.
+
+This is Friedland's two-stage filter. Members with offsets of their own would soon be sure of them
+by sampling error alone. So the state's response to each offset is stepped and updated beside the
+members, and the offsets are fitted to the misfits by least squares.
 """
 
-import math
 from typing import Any
 
 import numpy as np
+import torch
+from scipy.linalg import block_diag, null_space
 from torch import Generator, Tensor
 
-from rplpo_fast.data.seeds import seed_of
-from rplpo_fast.methods.ensemble.analysis import Covariance
-from rplpo_fast.methods.ensemble.filter import Block, Filter
+from rplpo_fast.methods.ensemble.analysis import Covariance, tensor_like, whitener
+from rplpo_fast.methods.ensemble.filter import Block, Doubt, Filter
 
-MEMBERS_A_GAUGE = 3  # within a taper, as each offset is one more unknown
+MOST_DIRECTIONS = 128  # beyond so many gauges, neighbours float together
+PROBE = 30.0  # times a field's least noise: clear of rounding, and still small
+ROUNDS = 50  # of the iteration for the likeliest sizes
+LEAST_SHARE = 1e-3  # of one unknown: offsets of which the readings tell less are none
+
+
+class Belief:
+    """What the readings so far say of the offsets, which have a normal prior about 0.
+
+    Attributes:
+        directions: (direction, field, sensor), orthonormal. Along any other the offsets are held.
+        fields: (direction,), the field of each.
+        mean, covariance: of the offsets along those.
+        responses: (direction, field, *grid), the state's change for a unit of each.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.held = model.offset.double().cpu().numpy()
+        by_field = [_directions(model, field) for field in range(len(self.held))]
+        self.directions = block_diag(*by_field).reshape(-1, *self.held.shape)
+        self.fields = np.repeat(range(len(by_field)), list(map(len, by_field)))
+        self.prior = model.offset_size.double().cpu().numpy()[self.fields] ** 2
+        self.mean, self.covariance = np.zeros(len(self.prior)), np.diag(self.prior)
+        self.responses: Tensor = model.rest.new_zeros(len(self.prior), *model.rest.shape)
+
+    def along(self, offsets: np.ndarray) -> np.ndarray:
+        return np.tensordot(self.directions, offsets, 2)
+
+    def offsets(self) -> np.ndarray:
+        return self.held + np.tensordot(self.mean - self.along(self.held), self.directions, 1)
+
+    def learn(self, slopes: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Take misfits of variance 1, which fall by (misfit, direction) `slopes` from the mean on.
+
+        Returns them in the deviations that the offsets' doubt leaves them, and those deviations.
+        """
+        shared = slopes @ self.covariance
+        whiten = whitener(shared @ slopes.T)[1]
+        shared, errors = whiten @ shared, whiten @ errors
+        self.mean, self.covariance = self.mean + errors @ shared, self.covariance - shared.T @ shared
+        return errors, 1 / whiten.diagonal()
+
+    def suit_prior(self) -> tuple[np.ndarray, float]:
+        """Change to the likeliest prior, by MacKay's iteration.
+
+        Returns each field's size of offset, and the nats that those gain over having none.
+        """
+        precision = np.linalg.inv(self.covariance)
+        information, pull = precision - np.diag(1 / self.prior), precision @ self.mean
+        sizes, members = np.sqrt(self.prior), self.fields == np.arange(len(self.held))[:, None]
+        for _ in range(ROUNDS):
+            sharpening = np.eye(len(sizes)) + sizes * information * sizes[:, None]
+            left = np.linalg.inv(sharpening)
+            self.covariance = sizes * left * sizes[:, None]
+            self.mean, told = self.covariance @ pull, members @ (1 - left.diagonal())
+            by_field = np.sqrt(members @ self.mean**2 / told.clip(LEAST_SHARE))
+            sizes = (by_field := by_field * (told > LEAST_SHARE))[self.fields]
+        return by_field, float(pull @ self.mean - np.linalg.slogdet(sharpening)[1]) / 2
+
+    def effects(self) -> Tensor:
+        """Independent errors that the offsets' own leave in the state, each of one deviation."""
+        variances, axes = np.linalg.eigh(self.covariance)
+        weights = tensor_like(self.responses, (axes * np.sqrt(variances.clip(0))).T)
+        return torch.tensordot(weights, self.responses, 1)
+
+
+def _directions(model: Any, field: int) -> np.ndarray:
+    """(direction, sensor). Where any level would last, the offset that all share is not one."""
+    present = (model.presence[field] * model.offset_size[field]).nonzero()[:, 0].cpu()
+    if not len(present):
+        return np.zeros((0, len(model.sensors)))
+    groups = _groups(model.sensors.positions[present], MOST_DIRECTIONS // len(model.offset))
+    directions = np.zeros((groups.max() + 1, len(model.sensors)))
+    directions[groups, present] = np.bincount(groups)[groups] ** -0.5
+    if model.anchored[field]:
+        return directions
+    return null_space(directions.sum(1)[None]).T @ directions
+
+
+def _groups(places: Tensor, most: int) -> np.ndarray:
+    """Each place's group: that of the nearest of some centres, which are far from each other."""
+    if len(places) <= most:
+        return np.arange(len(places))
+    groups, gaps = np.zeros(len(places), int), np.full(len(places), np.inf)
+    for group in range(most):
+        distances = (places - places[gaps.argmax()]).norm(dim=1).numpy()
+        groups[distances < gaps], gaps = group, np.minimum(gaps, distances)
+    return groups
 
 
 class FloatingFilter(Filter):
-    """Each member has offsets of its own, which readings move. So it serves one stream."""
+    """Its `belief` goes on from one record to the next, and so it serves one tracker at a time."""
 
     def __init__(self, model: Any) -> None:
-        needed = MEMBERS_A_GAUGE * int(model.presence.count_nonzero())
-        count = min(max(needed, model.settings.members), model.most_members())
-        super().__init__(model, _reach(model, count / needed))
-        self.count = count
-        generator = Generator(self.like.device).manual_seed(seed_of(model.settings.seed) - 1)
-        sizes = np.hypot(self.offset, self.variation[:, None]) * ~self.unmeasured[:, None]
-        self.shifts = self.normal(sizes.size, generator).T * sizes.ravel()
+        super().__init__(model)
+        self.belief, self.follows_datums = Belief(model), False
+        probes = np.minimum(PROBE * model.least_noise.cpu().numpy(), self.variation)
+        self.probes = tensor_like(self.like, probes[self.belief.fields]).view(-1, 1, *self.by_field[1:])
+        self.inflows = np.zeros((len(self.probes), len(self.patterns)))  # their responses
+        self.applied = self.belief.mean
 
-    def offsets(self) -> np.ndarray:
-        return self.offset + self.shifts.mean(0).reshape(self.offset.shape)
+    def start(self, reading: np.ndarray, time: float, generator: Generator) -> Tensor:
+        """The state's first level is that of the readings, less what their offsets share."""
+        belief = self.belief
+        self.offset, self.applied = belief.held, belief.along(belief.held)
+        members = super().start(reading, time, generator)
+        levels = belief.directions.sum(2) / self.model.presence.count_nonzero(1).clamp(1).cpu().numpy()
+        wet = self.bounds.wet(self.like[None])
+        belief.responses = -tensor_like(wet, levels).view(len(levels), *self.by_field) * wet
+        self.inflows = np.zeros_like(self.inflows)
+        return self._with_latest_offsets(members)
 
-    def read(self, members: Tensor) -> np.ndarray:
-        seen = super().read(members)
-        return seen + self.shifts.reshape(seen.shape) if len(seen) == self.count else seen
+    def advance(
+        self,
+        members: Tensor,
+        inflow: np.ndarray,
+        doubt: Doubt | None,
+        time: float,
+        generator: Generator,
+    ) -> tuple[Tensor, np.ndarray]:
+        mean = members.mean(0, keepdim=True)
+        probed = self.bounds.limit(mean, mean + self.probes * self.belief.responses)
+        ends = self.step(torch.cat([mean, probed]), time)
+        responses = (ends[1:] - ends[0]) * ((1 - self.fading) / self.probes)
+        self.inflows = self.persistence * self.inflows
+        self.belief.responses = responses + self.entering(self.inflows)
+        return super().advance(members, inflow, doubt, time, generator)
 
-    def update(
-        self, members: Tensor, inflow: np.ndarray, *others: Any, **named: Any
-    ) -> tuple[Tensor, np.ndarray, np.ndarray]:
-        both = np.hstack([self.shifts, inflow])
-        members, both, cost = super().update(members, both, *others, **named)
-        self.shifts, inflow = np.hsplit(both, [self.offset.size])
-        return members, inflow, cost
+    def foresee(self, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        forecast, variance = super().foresee(seen)
+        slopes = self._slopes()
+        doubt = (self.belief.covariance @ slopes * slopes).sum(0)
+        return forecast, variance + doubt.reshape(variance.shape)
 
-    def localised(self, covariance: Covariance, block: Block) -> Covariance:
-        """An offset is moved by the gauges of its own block, by their distance."""
-        weights = np.zeros((len(block.gauges), self.offset.size))
-        weights[:, block.gauges] = block.taper.between
-        covariance.with_inflow[:, : self.offset.size] *= weights
-        return super().localised(covariance, block)
+    def update(self, *given: Any) -> tuple[Tensor, np.ndarray, np.ndarray]:
+        members, inflow, cost = super().update(*given)
+        inflow = inflow + (self.belief.mean - self.applied) @ self.inflows
+        return self._with_latest_offsets(members), inflow, cost
 
+    def judged(
+        self,
+        block: Block,
+        covariance: Covariance,
+        whiten: np.ndarray,
+        errors: np.ndarray,
+        used: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The responses get the members' own gain, and the offsets learn from the misfits."""
+        belief = self.belief
+        slopes = whiten @ (self._slopes()[:, block.gauges] * used / block.noise).T
+        weights = slopes.T @ whiten
+        moves = tensor_like(self.like, weights) @ covariance.with_state
+        belief.responses = belief.responses - moves.view(belief.responses.shape)
+        self.inflows = self.inflows - weights @ covariance.with_inflow
+        errors, widening = belief.learn(slopes, errors - slopes @ (belief.mean - self.applied))
+        errors, deviations = super().judged(block, covariance, whiten, errors, used)
+        return errors, deviations * widening[used]
 
-def _reach(model: Any, share: float) -> float:
-    """The length of a taper that holds a `share` of the gauges."""
-    width = model.spacing * (share * len(model.sensors)) ** (1 / model.sensors.grid.ndim)
-    return width / math.sqrt(2 * math.pi) if share < 1 else math.inf
+    def _slopes(self) -> np.ndarray:
+        """(direction, gauge): how much higher each forecast is for a unit of each direction."""
+        slopes = self.sample(self.belief.responses) + self.belief.directions
+        return slopes.reshape(len(slopes), self.offset.size)
+
+    def _with_latest_offsets(self, members: Tensor) -> Tensor:
+        change = tensor_like(members, self.belief.mean - self.applied)
+        self.offset, self.applied = self.belief.offsets(), self.belief.mean
+        moved = members + torch.tensordot(change, self.belief.responses, 1)
+        return self.bounds.limit(members, moved)

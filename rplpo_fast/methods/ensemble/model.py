@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from rplpo_fast.data.stored_model import read_stored
 from rplpo_fast.evaluation.forecaster import Examined, Forecaster, Prediction
 from rplpo_fast.methods.ensemble.filter import Filter
-from rplpo_fast.methods.ensemble.tracker import MAX_VALUES, ONE_GAUGE, Estimate, Tracker, moments
+from rplpo_fast.methods.ensemble.tracker import MAX_VALUES, ONE_GAUGE, Estimate, Tracker
 from rplpo_fast.nn.solver import Solver
 from rplpo_fast.nn.start_times import start_times
 from rplpo_fast.sensing.sensors import Sensors
@@ -30,8 +30,9 @@ SCALARS = (
     "lookback",
     "spin_up",
 )
-BY_FIELD = ("model_error", "inflow_error", "variation", "least_noise")
+BY_FIELD = ("model_error", "inflow_error", "variation", "least_noise", "offset_size", "anchored")
 BY_GAUGE = ("noise", "offset", "presence", "patience", "usual_misfit")
+EFFECTS = 8  # patterns, which stand for all errors of the state that are due to the offsets
 LARGER, MOST_VALUES = 3, 2**24  # times the members, and the most values of so many
 
 
@@ -43,6 +44,9 @@ class EnsembleModel(Forecaster):
 
     Attributes:
         noise, offset: (field, sensor), each gauge's random error, and what it reads over the state.
+        offset_size: (field,), the deviation of the offsets' prior, or 0 if they were not given one.
+        anchored: (field,), whether a side or the equation shows an offset that all gauges share.
+        offset_effects: (pattern, field, *grid), independent errors that theirs leave in the state.
         model_error: (field,), the size of the random change that each frame adds to each member.
         inflow_error: (field,), that of the change in what comes in at any side that is not a wall.
         inflow_memory, inflow_length: the frames that this lasts, and its length along the side.
@@ -64,6 +68,9 @@ class EnsembleModel(Forecaster):
     sequential = examines = True
     noise: Tensor
     offset: Tensor
+    offset_size: Tensor
+    anchored: Tensor
+    offset_effects: Tensor
     model_error: Tensor
     inflow_error: Tensor
     inflow_length: Tensor
@@ -96,6 +103,7 @@ class EnsembleModel(Forecaster):
             for name in names:
                 self.register_buffer(name, torch.zeros(shape))
         self.register_buffer("rest", torch.zeros(fields, *grid.shape))
+        self.register_buffer("offset_effects", torch.zeros(EFFECTS, fields, *grid.shape))
         #: The distance between sensors, were they spread evenly.
         self.spacing: float = (math.prod(grid.extent) / len(sensors)) ** (1 / grid.ndim)
 
@@ -156,9 +164,9 @@ class EnsembleModel(Forecaster):
         tracker.lag = lag
         for reading in record:
             flags.append((torch.as_tensor(tracker.take(reading)), torch.tensor(tracker.lost)))
-            window = [tracker.members, *tracker.earlier][: len(flags)]
+            window = [tracker.ensemble, *tracker.earlier][: len(flags)]
             done = window[::-1] if len(flags) == len(record) else window[lag:]
-            states += map(moments, done)
+            states += map(tracker.on_grid, done)
         parts = *zip(*states, strict=True), *zip(*flags, strict=True)
         return Estimate(*(torch.stack(part).to(self.rest.device) for part in parts))
 
@@ -210,7 +218,7 @@ class EnsembleModel(Forecaster):
     def _ahead(self, tracker: Tracker, steps: int) -> Prediction:
         outlook = tracker.run_on(steps)
         return Prediction(
-            outlook.readings, torch.cat([tracker.members.mean(0)[None], outlook.mean])
+            outlook.readings, torch.cat([tracker.ensemble.mean(0)[None], outlook.mean])
         )
 
     def fingerprint(self) -> int:

@@ -1,5 +1,9 @@
-"""The changes to the gauges' offsets that a search tries."""
+"""Deciding whether gauges have offsets, what they are, and how unsure they leave the state.
 
+They float in trials while `offset_size` is above 0. A chaotic flow's are held, as it would be lost.
+"""
+
+import math
 from functools import partial
 
 import numpy as np
@@ -7,73 +11,127 @@ import torch
 
 from rplpo_fast.methods.ensemble.analysis import tensor_like
 from rplpo_fast.methods.ensemble.filter import Filter
+from rplpo_fast.methods.ensemble.floating import MOST_DIRECTIONS, Belief
 from rplpo_fast.methods.ensemble.model import EnsembleModel
-from rplpo_fast.methods.ensemble.trials import Trial
-from rplpo_fast.methods.ensemble.tuning import MOST_MOVES, Search
+from rplpo_fast.methods.ensemble.perturbations import Bounds
+from rplpo_fast.methods.ensemble.trials import Stretches, Trial, run_trial
+from rplpo_fast.methods.ensemble.tuning import LEAST_GAIN, MOST_MOVES, Search
 
 CLEAR = 0.8  # deviations of a forecast, from which a mean misfit is an offset's
 DRIFT = 0.01  # of a change of level, in a frame: with more, the equation or a side undoes it
+MEDIANS_ERROR = math.pi / 2  # of one normal draw, in mean absolute deviations
 
 
-def try_floating_offsets(search: Search) -> None:
-    """Those that a filter learns as it goes. The first guess takes in a slow flow's profile."""
-    if search.data.settling and (trial := search.floating().best):
-        own, shared = _changes(search.model, trial)
-        _try_adding(search, own)
-        t0 = search.data.t0[0]
-        search.attempt(partial(share_offset, search.model, np.nan_to_num(shared), t0), len(shared))
+def review_offsets(search: Search) -> None:
+    """Bring the offsets up to date with the model's other values, and drop them if that is free."""
+    model = search.model
+    if model.lookback or search.settled:
+        _follow_biases(search)
+    elif model.offset.any() or model.offset_size.any():
+        float_offsets(model, search.data, search.best)
+        search.restart()
+    else:
+        search.attempt(partial(float_offsets, model, search.data))
+    if model.offset_size.any() and len(model.sensors) > MOST_DIRECTIONS // len(model.offset):
+        _follow_biases(search)  # which tell neighbours apart
+    if model.offset.any():
+        numbers = (model.offset_size if model.offset_size.any() else model.offset).count_nonzero()
+        search.attempt(partial(hold_offsets, model, 0 * model.offset), -int(numbers))
 
 
-def keep_offsets(floating: Search) -> None:
-    """Give the model those that the best trial ended with, but for the part that they share."""
-    if floating.best:
-        own, _ = _changes(floating.model, floating.best)
-        floating.model.offset += tensor_like(floating.model.offset, np.nan_to_num(own))
+def try_anchoring(search: Search) -> bool:
+    """Let the gauges share an offset, in place of an unknown inflow. Returns whether they now do.
 
-
-def try_without_offsets(search: Search) -> None:
-    if count := int(search.model.offset.count_nonzero()):
-        search.attempt(search.model.offset.zero_, -count)
-
-
-def fit_offsets(search: Search) -> None:
-    """Move each gauge's offset by its mean misfit, of which the state has taken up a part."""
-    for _ in range(MOST_MOVES * bool(search.data.settling)):
-        if not (search.best and _try_adding(search, 1.25 * _biases(search.best))):
-            break
-
-
-def share_offset(model: EnsembleModel, shared: np.ndarray, time: float) -> bool:
-    """Move some of each field's level from the state to its gauges. Returns whether any moved.
-
-    It moves only where another level would not last. In a closed basin one would, and the readings
-    show it too faintly for a gain to be trusted.
+    Under such an inflow any level can last, as in a closed basin. The readings then show it too
+    faintly for a gain to be trusted.
     """
-    steps, rest = Filter(model), model.rest[None]
-    both = torch.cat([rest, steps.bounds.raised(rest, -shared)])
-    drift = (steps.step(both, time) - both).diff(dim=0)[0].flatten(1).abs().amax(1)
-    shared = shared * (drift.cpu().numpy() > DRIFT * abs(shared))
-    model.offset += tensor_like(model.offset, shared[:, None]) * (model.presence > 0)
-    model.rest.copy_(steps.bounds.raised(rest, -shared)[0])
-    return bool(shared.any())
+    model = search.model
+    if search.settled or model.anchored.any():
+        return False
+    fields = _undoes_levels(model, search.data.t0[0])
+
+    def anchor() -> bool:
+        model.anchored.copy_(fields)
+        model.inflow_error.clamp_(max=model.least_noise.where(fields, math.inf))
+        return float_offsets(model, search.data)
+
+    return bool(fields.any()) and search.attempt(anchor, -1 if model.offset.any() else 1)
 
 
-def _changes(model: EnsembleModel, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
-    """Those to a floating trial's offsets: each gauge's own, and each field's median gauge's.
+def doubt_offsets(model: EnsembleModel, data: Stretches) -> None:
+    """Let them float, and be as large as the flow or as any gauge's departure from rest."""
+    means = np.nanmean(data.readings, (0, 1)) - model.sensors.sample(model.rest).cpu().numpy()
+    widest = tensor_like(model.variation, np.nanmax(abs(means), 1))
+    model.offset_size.copy_(widest.hypot(model.variation).nan_to_num(0))
 
-    Few equations can tell the second from the flow's level, and under the others it drifts.
-    """
+
+def float_offsets(model: EnsembleModel, data: Stretches, trial: Trial | None = None) -> bool:
+    """Take those that a floating trial ended with, or a new one. Returns whether it shows any."""
+    if not (trial and trial.belief):
+        doubt_offsets(model, data)
+        trial = run_trial(model, data)
+    belief = trial and trial.belief
+    sizes, gain = belief.suit_prior() if belief else (0, 0)
+    if not belief or gain < LEAST_GAIN:
+        hold_offsets(model, 0 * model.offset)
+        return False
+    offsets = belief.offsets()
+    offsets -= _medians(model, offsets)[:, None] * (model.anchored == 0).cpu().numpy()[:, None]
+    hold_offsets(model, tensor_like(model.offset, offsets) * (model.presence > 0))
+    model.offset_size.copy_(tensor_like(model.offset, sizes))
+    _keep_effects(model, belief)
+    return True
+
+
+def hold_offsets(model: EnsembleModel, offsets: torch.Tensor) -> None:
+    """Fix them. The state at rest gives up whatever the median gauge gains."""
+    old, new = (_medians(model, each.cpu().numpy()) for each in (model.offset, offsets))
+    model.rest.copy_(Bounds(model.solver).raised(model.rest[None], old - new)[0])
+    model.offset.copy_(offsets)
+    model.offset_size.zero_()
+    _keep_effects(model)
+
+
+def _keep_effects(model: EnsembleModel, belief: Belief | None = None) -> None:
+    """Store the largest of the state's errors that are due to the offsets', to stand for all."""
+    effects = torch.cat([_level_errors(model), *([belief.effects()] if belief else [])]).flatten(1)
+    kept = model.offset_effects.flatten(1).zero_()
+    axes = torch.linalg.eigh(effects.double() @ effects.double().T)[1].T[-len(kept) :]
+    largest = axes.to(effects) @ effects
+    kept[: len(largest)] = largest * (effects.norm(dim=0) / largest.norm(dim=0)).nan_to_num(0, 0)
+
+
+def _level_errors(model: EnsembleModel) -> torch.Tensor:
+    """(field, field, *grid). Where any level would last, the state has that of the median gauge."""
+    counts = model.presence.count_nonzero(1)
+    scatter = model.offset.abs().sum(1) / (counts - 1).clamp(min=1)
+    errors = MEDIANS_ERROR * scatter / counts.clamp(min=1).sqrt() * (model.anchored == 0)
+    wet = Bounds(model.solver).wet(model.rest[None])
+    return errors.diag().view(len(errors), -1, *[1] * (wet.ndim - 2)) * wet
+
+
+def _undoes_levels(model: EnsembleModel, time: float) -> torch.Tensor:
+    """(field,) of bool: whether the equation or a side would not let another level last."""
+    steps, rest, rises = Filter(model), model.rest[None], model.variation.cpu().numpy()
+    states = torch.cat([rest, *(steps.bounds.raised(rest, rise) for rise in np.diag(rises))])
+    changes = steps.step(states, time) - states
+    drifts = (changes[1:] - changes[0]).flatten(2).abs().amax(2).diagonal()
+    return (drifts > DRIFT * model.variation) & model.presence.any(1)
+
+
+def _medians(model: EnsembleModel, offsets: np.ndarray) -> np.ndarray:
     present = model.presence.cpu().numpy() > 0
-    old, new = np.where(present, [model.offset.cpu().numpy(), trial.offsets], np.nan)
-    shared = np.nanmedian(new, 1) - np.nanmedian(old, 1)
-    return new - old - shared[:, None], shared
+    return np.nan_to_num(np.nanmedian(np.where(present, offsets, np.nan), 1))
 
 
-def _try_adding(search: Search, changes: np.ndarray) -> bool:
-    """They are (field, sensor), and NaN for a gauge that has no readings."""
-    added = tensor_like(search.model.offset, np.nan_to_num(changes))
-    count = np.isfinite(changes).sum()
-    return bool(added.any()) and search.attempt(partial(search.model.offset.add_, added), count)
+def _follow_biases(search: Search) -> None:
+    """Move each gauge's offset by its mean misfit, of which the state has taken up a part."""
+    for _ in range(MOST_MOVES):
+        changes = 1.25 * _biases(search.best) if search.best else np.zeros(1)
+        added = tensor_like(search.model.offset, np.nan_to_num(changes))
+        add = partial(search.model.offset.add_, added)
+        if not (added.any() and search.attempt(add, np.isfinite(changes).sum())):
+            break
 
 
 def _biases(trial: Trial) -> np.ndarray:

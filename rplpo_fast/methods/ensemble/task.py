@@ -12,11 +12,7 @@ from rplpo_fast.methods.ensemble.coefficients import refine
 from rplpo_fast.methods.ensemble.filter import BLOWS_UP
 from rplpo_fast.methods.ensemble.first_guess import guess
 from rplpo_fast.methods.ensemble.model import EnsembleModel
-from rplpo_fast.methods.ensemble.offsets import (
-    fit_offsets,
-    try_floating_offsets,
-    try_without_offsets,
-)
+from rplpo_fast.methods.ensemble.offsets import hold_offsets, review_offsets, try_anchoring
 from rplpo_fast.methods.ensemble.trials import Stretches
 from rplpo_fast.methods.ensemble.tuning import Search, has_few_gauges
 from rplpo_fast.methods.scales import coefficient_scale
@@ -85,8 +81,7 @@ class EnsembleTask(SearchTask):
         search = Search(model, self.stretches)
         if epoch == 0:
             guessed = model.offset.clone()
-            try_floating_offsets(search)
-            try_without_offsets(search)
+            review_offsets(search)
             for offsets in (0 * guessed, guessed)[: 1 + bool(guessed.any())]:
                 search.attempt(partial(self._suit_chaos, offsets))
             if has_few_gauges(model) and search.best and search.best.boldness:
@@ -94,14 +89,18 @@ class EnsembleTask(SearchTask):
                 search.restart()
             if model.memory == 1 and search.finds_chaos():
                 model.lookback.copy_((LOOKBACK * self.spin_up).round())
+                hold_offsets(model, model.offset.clone())
                 search.restart()
+            if model.offset.any() and not (model.lookback or model.offset_size.any()):
+                review_offsets(search)
         if model.memory == 1:
             search.start_settled()
-        fit_offsets(search)
-        for knob in [*map(knob_of, numbers.values()), *search.knobs()]:
-            search.walk(knob, FIRST_FACTOR ** (NARROWING**epoch))
-        try_without_offsets(search)
-        fit_offsets(search)
+        if search.settled:
+            review_offsets(search)
+        self._walk(search, epoch)
+        if try_anchoring(search):
+            self._walk(search, epoch)
+        review_offsets(search)
         search.fit_noises()
         if epoch == 1 and model.solver.equation.vectors and not model.presence.any(1).all():
             search.attempt(model.fading.zero_)
@@ -121,8 +120,12 @@ class EnsembleTask(SearchTask):
             "misfit_over_spread": float(np.sqrt(np.nanmean(misfits**2 / search.best.variances))),
         }
 
+    def _walk(self, search: Search, epoch: int) -> None:
+        for knob in [*map(knob_of, self.model.unknown_numbers().values()), *search.knobs()]:
+            search.walk(knob, FIRST_FACTOR ** (NARROWING**epoch))
+
     def _approach_numbers(self) -> None:
-        model, (readings, t0, _) = self.model, self.stretches
+        model, (readings, t0) = self.model, self.stretches
         if not self.stretches.settling:
             # Too rough a start would pass for a decay. Its own frames show its shape.
             starts = Search(model, Stretches(readings[:, :1], t0))
@@ -135,7 +138,7 @@ class EnsembleTask(SearchTask):
 
     def _suit_chaos(self, offsets: torch.Tensor, spacings: float = 3) -> None:
         """The first guess suits waves, whose covariances last and reach far."""
-        self.model.offset.copy_(offsets)
+        hold_offsets(self.model, offsets)
         self.model.memory.fill_(1)
         self.model.localisation.fill_(spacings * self.model.spacing)
 

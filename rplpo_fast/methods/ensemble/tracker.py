@@ -11,7 +11,7 @@ from rplpo_fast.data.derived_solvers import check_covers
 from rplpo_fast.data.seeds import seed_of
 from rplpo_fast.data.stored_model import write_stored
 from rplpo_fast.methods.ensemble.analysis import Covariance, tensor_like
-from rplpo_fast.methods.ensemble.filter import YOUNG, Doubt, Filter
+from rplpo_fast.methods.ensemble.filter import YOUNG, Doubt, Filter, common_shift
 from rplpo_fast.methods.ensemble.replay import is_wide, replayed
 from rplpo_fast.methods.ensemble.watch import Watch
 from rplpo_fast.nn.arguments import check_steps
@@ -22,7 +22,6 @@ MAX_VALUES = 2**28  # in one forecast
 LARGEST = 1e100  # stands for an infinite reading, and can be squared
 LONGEST_STRAY = 20  # frames, after which a tracker that is still lost starts anew
 FAULTY = 0.01  # the chance of a reading that is anywhere within the gauge's range
-FAR = 100.0  # variations: a first frame that is further off is not taken for a change of level
 ABSURD = 1000.0  # variations, by which no reading can be off its forecast
 REFUSALS = 3  # frames in a row with over two thirds of the readings set aside
 GLANCES = 4  # frames between looks at whether the spread has grown wide
@@ -73,7 +72,6 @@ class Tracker:
 
     Attributes:
         frames: how many it has taken.
-        members: the ensemble at the latest of them, (member, field, *grid).
         cost: the negative log likelihood of the readings so far, each given those before it.
 
     Examples:
@@ -95,7 +93,7 @@ class Tracker:
         self.filter, self.watch = steps, Watch.begin(model.presence.shape)
         self.frames, self.cost = 0, 0.0
         self.score = np.zeros(3)  # the `unlikeliness` of the latest frame's believed readings
-        self.members: Tensor = model.rest[:0]
+        self.ensemble: Tensor = model.rest[:0]  # which takes the offsets as exact
         self.inflow = np.zeros((self.filter.count, len(self.filter.patterns)))
         self.steady = torch.zeros_like(model.rest)
         self.earlier: list[Tensor] = []  # up to `lag` frames' members, the latest first
@@ -114,6 +112,16 @@ class Tracker:
         """That of the latest reading, on the clock of `t0`."""
         return self.t0 + (self.frames - 1) * self.dt
 
+    @property
+    def members(self) -> Tensor:
+        """States that the latest frame may have, (member, field, *grid)."""
+        effects, steps = self.model.offset_effects, self.filter
+        if not (self.frames and effects.any()):
+            return self.ensemble
+        self._seed(-1)
+        draws = tensor_like(effects, steps.normal(len(effects), self.generator).T)
+        return steps.bounds.limit(self.ensemble, self.ensemble + torch.tensordot(draws, effects, 1))
+
     def update(self, reading: Any) -> Estimate:
         """Take the next frame of readings, which is `dt` after the last.
 
@@ -128,8 +136,8 @@ class Tracker:
             ValueError: for another shape, or a time that the solver's series do not cover.
         """
         rejected = self.take(reading)
-        flags = torch.as_tensor(rejected, device=self.members.device)
-        return Estimate(*moments(self.members), flags, self.lost)
+        flags = torch.as_tensor(rejected, device=self.ensemble.device)
+        return Estimate(*self.on_grid(self.ensemble), flags, self.lost)
 
     @property
     def lost(self) -> bool:
@@ -140,7 +148,7 @@ class Tracker:
         steps = self.filter
         if not (steps.alone and self.frames):
             return False
-        spreads = moments(self.members)[1].square().flatten(1).mean(1).sqrt().cpu().numpy()
+        spreads = moments(self.ensemble)[1].square().flatten(1).mean(1).sqrt().cpu().numpy()
         return bool((spreads > VAGUE * steps.variation)[steps.measured].any())
 
     @torch.no_grad()
@@ -152,14 +160,13 @@ class Tracker:
         self._seed(self.frames)
         members = self._advance(reading) if self.frames else self._start(reading)
         seen, datum = steps.read(members), watch.datum
-        forecast = seen.sum(0) / steps.count
-        variance = np.square(seen - forecast).sum(0) / (steps.count - 1) + steps.noise**2
+        forecast, variance = steps.foresee(seen)
         suspect = watch.find_stuck(reading, forecast, variance, steps.patience, steps.dries)
         self.expected = forecast + datum
         misfit = reading - self.expected
         absurd = ABSURD * steps.variation[:, None]
         rejected, astray, telling = watch.judge(reading, misfit, variance, absurd, suspect)
-        if not steps.chaotic:  # where a lasting misfit is more likely a wrong state's
+        if steps.follows_datums:
             watch.follow_datum(np.where(telling, misfit, 0), np.sqrt(variance))
         believed = ~(np.isnan(reading) | rejected | suspect)
         self.misfit, self.variance = np.where(believed, misfit, np.nan), variance
@@ -168,7 +175,7 @@ class Tracker:
             self.trail = []
             watch.give_up(steps.tolerance)
         if self.lag:
-            earlier = [self.members, *self.earlier] if self.frames else [members] * self.lag
+            earlier = [self.ensemble, *self.earlier] if self.frames else [members] * self.lag
             self.earlier = earlier[: self.lag]
         parts = [members, *self.earlier, *self.trail]
         moved, self.inflow, self.score = steps.update(
@@ -195,7 +202,7 @@ class Tracker:
         if dropped or astray:
             unforeseen = rejected | believed & astray
             self.cost += np.log(steps.variation / FAULTY) @ unforeseen.sum(1)
-        self.members, self.frames = members, self.frames + 1
+        self.ensemble, self.frames = members, self.frames + 1
         return rejected
 
     def _checked(self, reading: Any) -> np.ndarray:
@@ -226,17 +233,11 @@ class Tracker:
         self.generator.manual_seed(self.first_seed + frame)
 
     def _start(self, reading: np.ndarray) -> Tensor:
-        """An ensemble that knows only how large the flow is, and its level."""
-        steps, rest = self.filter, self.model.rest[None]
-        shift = _common_shift(reading - steps.read(rest)[0])
-        rest = steps.bounds.raised(rest, shift * (abs(shift) < FAR * steps.variation))
-        time = max(self.time, self.t0)
-        departures = steps.departures(rest[0], steps.variation, time, self.generator)
-        return steps.bounds.limit(rest, rest + departures)
+        return self.filter.start(reading, max(self.time, self.t0), self.generator)
 
     def _advance(self, reading: np.ndarray) -> Tensor:
         """The members a frame on."""
-        steps, now = self.filter, self.members
+        steps, now = self.filter, self.ensemble
         # A new ensemble is wide for being new, and looking back would hold it to its first guess.
         due = steps.lookback and self.age >= YOUNG and (self.trail or self.frames % GLANCES == 0)
         wide = bool(due) and is_wide(steps, moments(now)[1])
@@ -265,7 +266,7 @@ class Tracker:
 
     def _recover(self, members: Tensor, misfit: np.ndarray) -> Tensor:
         """Follow a change of level, and spread the members as widely as the misfit that is left."""
-        steps, shift = self.filter, _common_shift(misfit)
+        steps, shift = self.filter, common_shift(misfit)
         members = steps.bounds.raised(members, shift)
         squares = np.nan_to_num(misfit - shift[:, None]) ** 2
         size = np.sqrt(squares.sum(1) / np.maximum((~np.isnan(misfit)).sum(1), 1))
@@ -300,7 +301,7 @@ class Tracker:
         """`forecast`, whether or not the state is to be trusted."""
         check_steps(steps)
         refuse_in_graph(self.filter.like, *WAITS)
-        members, inflow, model = self.members, self.inflow, self.model
+        members, inflow, model = self.ensemble, self.inflow, self.model
         if steps * members[0].numel() > MAX_VALUES:
             most = MAX_VALUES // members[0].numel()
             raise ValueError(f"a forecast holds at most {MAX_VALUES:,} values, so {most:,} steps")
@@ -311,12 +312,17 @@ class Tracker:
             self._seed(self.frames + step)
             doubt, time = None if step else self._doubt(), self.time + step * self.dt
             members, inflow = self.filter.advance(members, inflow, doubt, time, self.generator)
-            outlook.mean[step], outlook.spread[step] = moments(members)
+            outlook.mean[step], outlook.spread[step] = self.on_grid(members)
             outlook.readings[step], outlook.readings_spread[step] = self.at_sensors(members)
         return outlook
 
+    def on_grid(self, members: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean of some members, and its spread with what the offsets' errors add."""
+        mean, spread = moments(members)
+        return mean, spread.hypot_(self.filter.offset_spread)
+
     def at_sensors(self, members: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and the spread of what the gauges would read of some members."""
+        """The same of what the gauges would read, where the offsets' errors cancel the state's."""
         mean, spread = moments(self.model.sensors.sample(members))
         offsets = self.model.offset + tensor_like(mean, self.watch.datum)
         noise = self.model.noise * self.model.presence.any(1, keepdim=True)
@@ -338,7 +344,7 @@ class Tracker:
             **{name: getattr(self, name) for name in ("t0", "seed", *COUNTS)},
             "remembered": [[torch.as_tensor(x).cpu() for x in each] for each in self.remembered],
             "cost": float(self.cost),
-            "members": self.members.cpu().clone(),
+            "members": self.ensemble.cpu().clone(),
             "trail": [part.cpu().clone() for part in self.trail],
             "steady": self.steady.cpu(),
             "arrays": {name: torch.tensor(values) for name, values in arrays.items()},
@@ -368,13 +374,3 @@ def moments(members: Tensor) -> tuple[Tensor, Tensor]:
     count = members.shape[0]
     mean = members.sum(0).mul_(1 / count)
     return mean, (members - mean).square_().sum(0).mul_(1 / (count - 1)).sqrt_()
-
-
-def _common_shift(misfit: np.ndarray) -> np.ndarray:
-    """For each field, the median of its (field, sensor) misfits if they clearly share it, or 0."""
-    shifts = np.zeros(len(misfit))
-    for field, values in enumerate(misfit):
-        if len(values := values[np.isfinite(values)]) > 2:
-            middle = np.median(values)
-            shifts[field] = middle * (abs(middle) > 3 * np.median(abs(values - middle)))
-    return shifts

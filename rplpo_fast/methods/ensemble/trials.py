@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rplpo_fast.methods.ensemble.analysis import TINY
 from rplpo_fast.methods.ensemble.filter import YOUNG, Filter, unlikeliness
-from rplpo_fast.methods.ensemble.floating import FloatingFilter
+from rplpo_fast.methods.ensemble.floating import Belief, FloatingFilter
 from rplpo_fast.methods.ensemble.model import EnsembleModel
 from rplpo_fast.methods.ensemble.tracker import Tracker
 from rplpo_fast.runtime.blow_up import BlowUp
@@ -26,14 +26,10 @@ HOPELESS = 0.1  # nats for each reading of the whole trial: so far behind, it en
 
 
 class Stretches(NamedTuple):
-    """(stretch, time, field, sensor) readings and their start times.
-
-    If they are `floating`, the gauges' offsets are in doubt, and each trial learns them anew.
-    """
+    """(stretch, time, field, sensor) readings and their start times."""
 
     readings: np.ndarray
     t0: list[float]
-    floating: bool = False
 
     @classmethod
     def of(cls, readings: Tensor, times: Tensor, frames: int) -> "Stretches":
@@ -80,7 +76,7 @@ class Trial(NamedTuple):
     filter expected of their squares. Both are (stretch, time, field, sensor). `settled` is each
     stretch's members shortly before its scored frames. `boldness` is a further cost, of spreads
     that are too small on the whole. `strains` is the misfits' part of `costs`, and `counts` their
-    number. `offsets` are the gauges' at the end.
+    number. `belief` is what it learned of the offsets, if they floated.
     """
 
     costs: np.ndarray
@@ -90,7 +86,7 @@ class Trial(NamedTuple):
     variances: np.ndarray
     settled: list[Tensor]
     boldness: float
-    offsets: np.ndarray
+    belief: Belief | None
 
     def calibrated(self, first: int) -> np.ndarray:
         """The `costs` from a `first` frame on, were all spreads scaled to suit the misfits.
@@ -125,15 +121,16 @@ def _run(
     handover, members = max(data.settling - HANDOVER, 1), []
     scores, race = np.zeros((3, *data.readings.shape[:2])), _Race(data, rival)
     misfits, unseen, variances = (np.full(data.readings.shape, np.nan) for _ in range(3))
-    withheld, steps = data.withheld() & (settled is None), Filter(model)
+    withheld = data.withheld() & (settled is None)
+    floating = FloatingFilter(model) if model.offset_size.any() else None
+    steps = floating or Filter(model)
     for at, (record, t0) in enumerate(zip(data.readings, data.t0, strict=True)):
-        steps = FloatingFilter(model) if data.floating else steps
         tracker = Tracker(steps, t0, model.settings.seed + at)
         if settled:
             repeated = torch.arange(steps.count) % len(settled[at])  # for a larger ensemble
-            tracker.members, tracker.frames, tracker.age = settled[at][repeated], handover, YOUNG
+            tracker.ensemble, tracker.frames, tracker.age = settled[at][repeated], handover, YOUNG
         for frame, reading in list(enumerate(record))[tracker.frames :]:
-            members += [tracker.members] * (frame == handover and data.settling > 0)
+            members += [tracker.ensemble] * (frame == handover and data.settling > 0)
             tracker.cost, away = 0.0, withheld[at, frame]
             tracker.take(np.where(away, np.nan, reading))
             score = np.array([tracker.cost, *tracker.score[1:]])
@@ -150,7 +147,8 @@ def _run(
     misfits[:, 1:][withheld[:, :-1]] = np.nan  # which are not of one step
     boldness = _boldness(misfits, variances) + _boldness(unseen, variances)
     costs, strains, counts = scores
-    return Trial(costs, strains, counts, misfits, variances, members, boldness, steps.offsets())
+    belief = floating.belief if floating else None
+    return Trial(costs, strains, counts, misfits, variances, members, boldness, belief)
 
 
 class _Race:

@@ -83,13 +83,6 @@ class Search:
         search.restart()
         return search
 
-    def floating(self) -> "Search":
-        """A search of the same model, whose trials learn the gauges' offsets as they go."""
-        search = copy.copy(self)
-        search.data, search.settled = self.data._replace(floating=True), None
-        search.restart()
-        return search
-
     def finds_chaos(self) -> bool:
         """Whether small differences between settled members grow by themselves."""
         if not (self.best and self.best.settled):
@@ -106,7 +99,7 @@ class Search:
 
         How soon a filter locks on to a chaotic flow is luck, which would drown what the values do.
         """
-        if self.best and self.best.settled:
+        if self.best and self.best.settled and not self.best.belief:
             self.settled, self.caution = (
                 self.best.settled,
                 CAUTION / (1 + bool(self.model.lookback)),
