@@ -39,6 +39,9 @@ class TrainedModel(nn.Module):
         """What `rebuild` needs besides the settings, as plain data and tensors."""
         return {"solver": describe_solver(self.solver)}
 
+    def recall(self, description: dict[str, Any]) -> None:
+        """Take what was learned, but is no weight, from a stored description."""
+
     @classmethod
     def rebuild(cls, settings: Any, description: dict[str, Any], **parts: Any) -> Self:
         """An untrained model of the described shape."""

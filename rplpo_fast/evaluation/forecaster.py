@@ -391,9 +391,12 @@ class Forecaster(TrainedModel):
             "intervals": self.intervals,
         }
 
+    def recall(self, description: dict[str, Any]) -> None:
+        self.intervals = description.get("intervals", {})
+
     @classmethod
     def rebuild(cls, settings: Any, description: dict[str, Any], **parts: Any) -> Self:
         solver = rebuild_solver(description["solver"])
         model = cls(rebuild_sensors(solver.grid, description["sensors"]), solver, settings, **parts)
-        model.intervals = description.get("intervals", {})
+        model.recall(description)
         return model

@@ -93,6 +93,7 @@ class _Trainer:
         self.next_save = 0.0
         if checkpoint is not None:
             task.model.load_weights(checkpoint["weights"], "the checkpoint", prefix="model.")
+            task.model.recall(checkpoint["description"])
             if self.step:
                 self.step.load_moments(checkpoint["moments"])
             self.record = Record(**checkpoint["record"])

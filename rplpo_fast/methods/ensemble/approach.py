@@ -1,97 +1,184 @@
-"""Bringing unknown numbers near their best values, from guesses that may be far off."""
+"""Bringing unknown numbers near their best values, from guesses that may be far off.
+
+Under the first guess of the filter's own values, a false explanation may fit better than the true
+one: a frozen flow, say, or offsets in place of a profile. So rivals are tuned before they are
+compared.
+"""
 
 import math
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
+import numpy as np
+from scipy.signal import find_peaks
 from torch import Tensor
 
+from rplpo_fast.data.derived_solvers import extended
+from rplpo_fast.methods.ensemble.model import EnsembleModel
 from rplpo_fast.methods.ensemble.offsets import doubt_offsets, float_offsets, hold_offsets
-from rplpo_fast.methods.ensemble.tuning import Knob, Search, has_few_gauges
+from rplpo_fast.methods.ensemble.trials import Stretches
+from rplpo_fast.methods.ensemble.tuning import LEAST_GAIN, LONGEST_MEMORY, Knob, Search
 
 LEAP, MOST_LEAPS = 2**0.5, 16  # a factor, and how many of them a guess may be off
-RIDGE = 0.5  # nats a reading: the most between two valleys
+RIDGE = 1.0  # nats a reading: the most between two valleys
+VALLEY, MOST_RIVALS = 0.1, 2  # the least depth of another valley in those units, and their number
+TIE = 0.2  # in the same: a smaller lead may be that of a better guess of the noise
+APART = 2.0  # a factor between two valleys
 AMPLE = 10.0  # times the first guess of an inflow: with too little, a frozen flow would fit best
 MOST_SCANS = 3  # of each number, whose valley may show only once the others are near theirs
+SCANNED = 60  # frames, which show a valley. Telling a false one takes gauges withheld for longer
+TUNING = 3.0  # the factor of a brief one
 
 
-def approach(search: Search, values: list[Tensor]) -> None:
+class Explanation(NamedTuple):
+    """`take` gives the model its `numbers`, and all else that goes with them."""
+
+    cost: float
+    numbers: np.ndarray
+    take: Callable[[], None]
+
+
+def approach(model: EnsembleModel, data: Stretches) -> list[np.ndarray]:
     """Move the numbers, and drop the guesses about the flow that would stand in for them.
 
-    The model's offsets may be the flow's own mean profile, so they are 0 unless floating ones fit
-    better. Unmeasured fields start astir, though records may start with them at rest, so `spin_up`
-    is left at 0 if that fits better.
+    Offsets may be the flow's own profile, so they stay only if none would fit worse. Unmeasured
+    fields start astir, though records may start with them at rest, so `spin_up` is left at 0 if
+    that fits better.
+
+    Returns other values of the numbers that explain the readings about as well.
     """
-    model, guesses = search.model, [value.clone() for value in values]
     model.inflow_error *= AMPLE
-    guessed = model.offset.clone()
-    hold_offsets(model, 0 * guessed)
-    search = search.calibrated()
-    _find(search, values, guesses)
-
-    def find_with_offsets() -> bool:
-        if not (float_offsets(model, search.data) or has_few_gauges(model)):
-            return False  # though among a few, a wrong number may have explained them away
-        hold_offsets(model, guessed)
-        doubt_offsets(model, search.data)
-        _find(floating := search.calibrated(), values, guesses)
-        return float_offsets(model, search.data, floating.best)
-
-    search.attempt(find_with_offsets)
+    model.inflow_memory.fill_(LONGEST_MEMORY / 2)
+    restore, guesses, ties = model.remember(), numbers_of(model), []
+    doubt_offsets(model, data)
+    starts = [model.remember() for _ in _valleys(model, data) if float_offsets(model, data)]
+    restore()
+    hold_offsets(model, 0 * model.offset)
+    starts += [model.remember() for _ in _valleys(model, data)]
+    if len(starts) > 1:
+        ties = _choose([_tuned(model, data, start) for start in starts], guesses, data)
 
     def start_at_rest() -> None:
         model.spin_up.zero_()
-        _close_in(search.calibrated(), values)
+        _close_in(model, data)
 
     if not model.presence.any(1).all():
-        search.attempt(start_at_rest)
+        _brief(model, data).attempt(start_at_rest)
+    return ties
 
 
 def knob_of(value: Tensor) -> Knob:
     return Knob(value, -math.inf, math.inf, pace=0.5)
 
 
-def _find(search: Search, values: list[Tensor], guesses: list[Tensor]) -> None:
-    """Scan each number, and several also together: a nearly steady flow shows only their ratios.
+def numbers_of(model: EnsembleModel) -> np.ndarray:
+    return np.array([float(value) for value in model.unknown_numbers().values()])
 
+
+def _valleys(model: EnsembleModel, data: Stretches) -> Iterator[None]:
+    """Put the model in the cost's deepest valley, and then in each rival of it.
+
+    Each number is scanned, and several also together: a nearly steady flow shows only their ratios.
     Several keep their signs at first, or a diffusivity below 0 would make up for a growth rate.
     """
-    several = len(values) > 1
+    values = [*model.unknown_numbers().values()]
+    several, guesses = len(values) > 1, [value.clone() for value in values]
     for done in range(MOST_SCANS if several else 1):
+        search, rivals = _brief(model, data), []
         before, signs = search.cost, [1, -1] if done or not several else [1]
         for value, guess in zip(values, guesses, strict=True):
-            _scan(search, [value], [guess], signs)
+            rivals += [([value], other) for other in _scan(search, [value], [guess], signs)]
         if several:
-            _scan(search, values, [value.clone() for value in values], [1])
-        settled = done and search.cost == before
-        _close_in(search, values)
-        if settled:
+            starts = [value.clone() for value in values]
+            rivals += [(values, other) for other in _scan(search, values, starts, [1])]
+        _close_in(model, data)
+        if done and search.cost == before:
             break
+    restore = model.remember()
+    yield
+    for rival in rivals:
+        restore()
+        _set(*rival)
+        _close_in(model, data)
+        yield
 
 
-def _scan(search: Search, values: list[Tensor], starts: list[Tensor], signs: list[int]) -> None:
+def _scan(
+    search: Search, values: list[Tensor], starts: list[Tensor], signs: list[int]
+) -> list[list[Tensor]]:
     """A speed's cost has a narrow valley below false ones, so all smaller values are tried.
 
     Larger ones, and those of the other sign, take ever more substeps. They are tried up to a ridge.
+    Returns the values in each clear valley but the best.
     """
+    costs: dict[float, float] = {}
 
-    def cost_at(count: int, sign: int = 1) -> float:
-        search.attempt(partial(_set, values, [start * sign * LEAP**count for start in starts]))
-        return search.latest
+    def cost_at(factor: float) -> float:
+        search.attempt(partial(_set, values, [start * factor for start in starts]))
+        return costs.setdefault(factor, search.latest)
 
-    at_start, *_, near_zero = (cost_at(-count) for count in range(MOST_LEAPS + 1))
+    def ridge_at(factor: float) -> float:
+        """No wave that readings could follow crosses the grid in a frame."""
+        restore, solver = search.model.remember(), extended(search.model.solver)
+        _set(values, [start * factor for start in starts])
+        clock = {"t0": search.data.t0[0]} if solver.driven else {}
+        substeps = solver.stable_substeps(search.model.rest[None], **clock)
+        restore()
+        return (RIDGE if substeps < max(solver.grid.shape) else VALLEY) * search.data.scored
+
+    at_start, *_, near_zero = (cost_at(LEAP**-count) for count in range(MOST_LEAPS + 1))
     for sign in signs:
         first, last = (1, at_start) if sign > 0 else (-MOST_LEAPS, near_zero)
         for count in range(first, MOST_LEAPS + 1):
-            cost = cost_at(count, sign)
-            if search.best and cost >= max(last, search.cost + RIDGE * search.readings):
+            cost = cost_at(factor := sign * LEAP**count)
+            rises = search.best and cost >= last
+            if rises and (cost == math.inf or cost >= search.cost + ridge_at(factor)):
                 break
             last = cost
+    factors, heights = np.array(sorted(costs.items())).T
+    found = find_peaks(-heights, prominence=VALLEY * search.data.scored)[0]
+    best = float(values[0] / starts[0])
+    others = [
+        each for each in factors[found[heights[found].argsort()]] if _factor(each, best) > APART
+    ]
+    return [[start * factor for start in starts] for factor in others[:MOST_RIVALS]]
 
 
-def _close_in(search: Search, values: list[Tensor]) -> None:
+def _tuned(model: EnsembleModel, data: Stretches, start: Callable[[], None]) -> Explanation:
+    start()
+    search = Search(model, data)
+    for knob in search.knobs(shaping=False):
+        search.walk(knob, TUNING)
+    _close_in(model, data)
+    search.restart()
+    cost = search.cost + LEAST_GAIN * int(model.offset_size.count_nonzero())
+    return Explanation(cost, numbers_of(model), model.remember())
+
+
+def _choose(found: list[Explanation], guesses: np.ndarray, data: Stretches) -> list[np.ndarray]:
+    """Take the best. Where valleys tie, that nearest the guesses, and return the others' numbers."""
+    found = sorted(found, key=lambda each: each.cost)
+    tied = [each for each in found if each.cost <= found[0].cost + TIE * data.scored]
+    nearest = min((each.numbers for each in tied), key=partial(_factor, guesses))
+    next(each for each in tied if _factor(each.numbers, nearest) <= APART).take()
+    return [each.numbers for each in tied if _factor(each.numbers, nearest) > APART]
+
+
+def _factor(first: np.ndarray | float, second: np.ndarray | float) -> float:
+    """The largest between two sets of numbers. Signs do not count, as they may well be squared."""
+    return float(np.exp(np.abs(np.log(np.abs(first / second))).max()))
+
+
+def _close_in(model: EnsembleModel, data: Stretches) -> None:
+    search = _brief(model, data)
     for factor in LEAP, LEAP**0.5, LEAP**0.25:
-        for value in values:
+        for value in model.unknown_numbers().values():
             search.walk(knob_of(value), factor)
+
+
+def _brief(model: EnsembleModel, data: Stretches) -> Search:
+    return Search(model, data.first(SCANNED), calibrates=True)
 
 
 def _set(values: list[Tensor], news: list[Tensor]) -> None:

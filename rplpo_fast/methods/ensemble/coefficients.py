@@ -10,9 +10,9 @@ import numpy as np
 from torch import Tensor
 
 from rplpo_fast.methods.ensemble.approach import knob_of
-from rplpo_fast.methods.ensemble.offsets import review_offsets
+from rplpo_fast.methods.ensemble.offsets import doubt_offsets, review_offsets
 from rplpo_fast.methods.ensemble.trials import run_trial
-from rplpo_fast.methods.ensemble.tuning import Knob, Search
+from rplpo_fast.methods.ensemble.tuning import Knob, Search, has_few_gauges
 
 STEP, OTHERS_STEP = 0.2, 0.4  # of the differences, in parts of a value
 STEEP = 40.0  # nats: a step that costs more reaches beyond where the cost is a parabola
@@ -36,8 +36,22 @@ class Optimum(NamedTuple):
     reached: bool
 
 
-def refine(search: Search, values: list[Tensor]) -> list[tuple[float, float]]:
-    """Move the numbers to their likeliest values, and return a 90% interval for each.
+def refine(search: Search, values: list[Tensor]) -> np.ndarray:
+    """Move the numbers to their likeliest values. Returns (number, end) of 90% intervals."""
+    model, ends = search.model, []
+    if has_few_gauges(model) and not (model.offset_size.any() or search.settled):
+        restore = model.remember()  # a wrong number can explain so few offsets away
+        doubt_offsets(model, search.data)
+        ends += _likeliest(search, values)
+        restore()
+    ends += _likeliest(search, values)
+    search.restart()
+    review_offsets(search)
+    return np.transpose(ends)
+
+
+def _likeliest(search: Search, values: list[Tensor]) -> list[np.ndarray]:
+    """Move the numbers, and return their intervals' low and high ends.
 
     A small, localised ensemble is biased, and the values that suit it can stand in for the
     numbers: less viscosity fits about as well if the flow starts rougher. So Newton's last steps
@@ -53,12 +67,9 @@ def refine(search: Search, values: list[Tensor]) -> list[tuple[float, float]]:
             optimum = _step(search, numbers, [k._replace(pace=OTHERS_STEP) for k in others])
             if optimum.reached:
                 break
-    search.restart()
-    review_offsets(search)
     found = _floats(values)
     margins = QUANTILE * np.hypot(optimum.errors, BIAS_LEFT * (found - first))
-    lows, highs = np.fmin(found, optimum.aims) - margins, np.fmax(found, optimum.aims) + margins
-    return list(zip(lows.tolist(), highs.tolist(), strict=True))
+    return [np.fmin(found, optimum.aims) - margins, np.fmax(found, optimum.aims) + margins]
 
 
 def _descend(search: Search, values: list[Tensor]) -> list[Knob]:

@@ -100,7 +100,7 @@ class Filter:
         rest = self.model.rest[None]
         shift = common_shift(reading - self.read(rest)[0])
         rest = self.bounds.raised(rest, shift * (abs(shift) < FAR * self.variation))
-        departures = self.departures(rest[0], self.variation, time, generator)
+        departures = self.departures(rest[0], self.model.start_size.cpu().numpy(), time, generator)
         return self.bounds.limit(rest, rest + departures)
 
     def departures(

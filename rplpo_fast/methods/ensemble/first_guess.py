@@ -20,6 +20,7 @@ ROUNDING = 1e-6  # of its size
 FADING = 1 / 200
 INFLOW_MEMORY = 4
 MOST_SPIN_UP = 12
+LARGEST_START = 5.0  # times the variation, which a flow that dies away begins above
 LIVELIER = 3.0  # times a field's size, the most that any gauge's signal may be
 
 
@@ -112,6 +113,8 @@ def _guess_sizes(model: EnsembleModel, values: np.ndarray, frames: np.ndarray) -
     order = min(4, values.shape[1] - 1)  # high differences in time leave little but noise
     noise = _size(np.diff(values, order, axis=1)) / math.sqrt(math.comb(2 * order, order))
     _set(model.variation, variation)
+    starts = np.sqrt(np.nanmean(departures[:, 0] ** 2, (0, 2)))
+    _set(model.start_size, np.fmax(starts, variation).clip(max=LARGEST_START * variation))
     _set(model.least_noise, least)
     _set(model.noise, np.fmax(np.fmin(noise, change), least)[:, None])
     model.usual_misfit.copy_(model.noise)

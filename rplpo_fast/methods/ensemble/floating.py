@@ -57,7 +57,10 @@ class Belief:
         shared = slopes @ self.covariance
         whiten = whitener(shared @ slopes.T)[1]
         shared, errors = whiten @ shared, whiten @ errors
-        self.mean, self.covariance = self.mean + errors @ shared, self.covariance - shared.T @ shared
+        self.mean, self.covariance = (
+            self.mean + errors @ shared,
+            self.covariance - shared.T @ shared,
+        )
         return errors, 1 / whiten.diagonal()
 
     def suit_prior(self) -> tuple[np.ndarray, float]:
@@ -115,7 +118,9 @@ class FloatingFilter(Filter):
         super().__init__(model)
         self.belief, self.follows_datums = Belief(model), False
         probes = np.minimum(PROBE * model.least_noise.cpu().numpy(), self.variation)
-        self.probes = tensor_like(self.like, probes[self.belief.fields]).view(-1, 1, *self.by_field[1:])
+        self.probes = tensor_like(self.like, probes[self.belief.fields]).view(
+            -1, 1, *self.by_field[1:]
+        )
         self.inflows = np.zeros((len(self.probes), len(self.patterns)))  # their responses
         self.applied = self.belief.mean
 
@@ -124,7 +129,9 @@ class FloatingFilter(Filter):
         belief = self.belief
         self.offset, self.applied = belief.held, belief.along(belief.held)
         members = super().start(reading, time, generator)
-        levels = belief.directions.sum(2) / self.model.presence.count_nonzero(1).clamp(1).cpu().numpy()
+        levels = (
+            belief.directions.sum(2) / self.model.presence.count_nonzero(1).clamp(1).cpu().numpy()
+        )
         wet = self.bounds.wet(self.like[None])
         belief.responses = -tensor_like(wet, levels).view(len(levels), *self.by_field) * wet
         self.inflows = np.zeros_like(self.inflows)

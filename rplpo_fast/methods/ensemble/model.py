@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,15 @@ SCALARS = (
     "lookback",
     "spin_up",
 )
-BY_FIELD = ("model_error", "inflow_error", "variation", "least_noise", "offset_size", "anchored")
+BY_FIELD = (
+    "model_error",
+    "inflow_error",
+    "variation",
+    "start_size",
+    "least_noise",
+    "offset_size",
+    "anchored",
+)
 BY_GAUGE = ("noise", "offset", "presence", "patience", "usual_misfit")
 EFFECTS = 8  # patterns, which stand for all errors of the state that are due to the offsets
 LARGER, MOST_VALUES = 3, 2**24  # times the members, and the most values of so many
@@ -51,7 +60,7 @@ class EnsembleModel(Forecaster):
         inflow_error: (field,), that of the change in what comes in at any side that is not a wall.
         inflow_memory, inflow_length: the frames that this lasts, and its length along the side.
         error_length, start_length: how smooth those changes are, and the members at the start.
-        start_steepness: how fast the spectrum of the latter falls.
+        start_size, start_steepness: (field,) how large the latter are; how fast their spectrum falls.
         relaxation: the inflation, as the part of an update's loss of spread that is left undone.
         localisation: the deviation of the Gaussian that weighs a reading's effect by distance.
         memory: the frames over which covariances are averaged; 1 takes the present one alone.
@@ -76,6 +85,7 @@ class EnsembleModel(Forecaster):
     inflow_length: Tensor
     inflow_memory: Tensor
     error_length: Tensor
+    start_size: Tensor
     start_length: Tensor
     start_steepness: Tensor
     relaxation: Tensor
@@ -182,6 +192,17 @@ class EnsembleModel(Forecaster):
     def gauge_count(self) -> int:
         """The places that had readings in training."""
         return int(self.presence.any(0).sum())
+
+    def remember(self) -> Callable[[], None]:
+        """A function that gives back the present learned values, the unknown numbers too."""
+        held = [*self.buffers(recurse=False), *self.unknowns()]
+        before = [value.clone() for value in held]
+
+        def restore() -> None:
+            for value, old in zip(held, before, strict=True):
+                value.copy_(old)
+
+        return restore
 
     def most_members(self) -> int:
         """The size of ensemble that a few trials in training can afford."""

@@ -31,7 +31,7 @@ def review_offsets(search: Search) -> None:
         float_offsets(model, search.data, search.best)
         search.restart()
     else:
-        search.attempt(partial(float_offsets, model, search.data))
+        search.attempt(partial(float_offsets, model, search.data), races=False)
     if model.offset_size.any() and len(model.sensors) > MOST_DIRECTIONS // len(model.offset):
         _follow_biases(search)  # which tell neighbours apart
     if model.offset.any():
@@ -55,7 +55,8 @@ def try_anchoring(search: Search) -> bool:
         model.inflow_error.clamp_(max=model.least_noise.where(fields, math.inf))
         return float_offsets(model, search.data)
 
-    return bool(fields.any()) and search.attempt(anchor, -1 if model.offset.any() else 1)
+    numbers = -1 if model.offset.any() else 1
+    return bool(fields.any()) and search.attempt(anchor, numbers, races=False)
 
 
 def doubt_offsets(model: EnsembleModel, data: Stretches) -> None:

@@ -1,5 +1,6 @@
 """Learning an ensemble filter from readings alone. An epoch is one round of the search."""
 
+from collections.abc import Collection
 from functools import partial
 
 import numpy as np
@@ -23,7 +24,7 @@ from rplpo_fast.sensing.screening import allowing_gaps
 from rplpo_fast.training.processes import choose_device
 from rplpo_fast.training.task import SearchTask
 
-APPROACHING_FRAMES = 60  # over which a coefficient's order of magnitude is found
+APPROACHING_FRAMES = 100  # over which a coefficient's order of magnitude is found
 LOOKBACK = 0.6  # of the frames in which a reading changes by about its variation
 BURSTS = 5.0  # a mean square over the median one; it is 2.2 for a normal distribution
 FIRST_FACTOR, NARROWING = 3.0, 0.6  # a round's factor is the last one's to this power
@@ -105,7 +106,8 @@ class EnsembleTask(SearchTask):
         if epoch == 1 and model.solver.equation.vectors and not model.presence.any(1).all():
             search.attempt(model.fading.zero_)
         if numbers and search.best and epoch + 1 == self.settings.epochs:
-            model.intervals = dict(zip(numbers, refine(search, [*numbers.values()]), strict=True))
+            for name, ends in zip(numbers, refine(search, [*numbers.values()]), strict=True):
+                model.intervals[name] = _span([*ends, *model.intervals.get(name, ())])
             model.spin_up.copy_(self.spin_up)  # a tracker need not start at rest, as records may
             search.restart()
         if search.best and has_few_gauges(model) and self._allow_for_bursts(search.best.misfits):
@@ -130,11 +132,13 @@ class EnsembleTask(SearchTask):
             # Too rough a start would pass for a decay. Its own frames show its shape.
             starts = Search(model, Stretches(readings[:, :1], t0))
             starts.walk(starts.start_knobs()[0], FIRST_FACTOR)
-        brief = Search(model, self.stretches.first(APPROACHING_FRAMES))
+        data = self.stretches.first(APPROACHING_FRAMES)
         if model.presence.sum() > self.settings.members:
             # More gauges than members swamp them, and a wrong number would then fit best.
-            brief.attempt(partial(self._suit_chaos, model.offset.clone(), 1))
-        approach(brief, [*model.unknown_numbers().values()])
+            Search(model, data).attempt(partial(self._suit_chaos, model.offset.clone(), 1))
+        if ties := approach(model, data):
+            spans = map(_span, np.transpose(ties))
+            model.intervals = dict(zip(model.unknown_numbers(), spans, strict=True))
 
     def _suit_chaos(self, offsets: torch.Tensor, spacings: float = 3) -> None:
         """The first guess suits waves, whose covariances last and reach far."""
@@ -181,3 +185,7 @@ class EnsembleTask(SearchTask):
             for errors in (self.misfits, *rivals)
         )
         return own, float(np.nanmin(trivial))
+
+
+def _span(values: Collection[float]) -> tuple[float, float]:
+    return float(min(values)), float(max(values))

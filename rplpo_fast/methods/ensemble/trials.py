@@ -56,6 +56,11 @@ class Stretches(NamedTuple):
         length = self.readings.shape[1]
         return round(SETTLING * length) * (length >= LONG)
 
+    @property
+    def scored(self) -> int:
+        """The number of readings after those."""
+        return int(np.isfinite(self.readings[:, self.settling :]).sum())
+
     def withheld(self) -> np.ndarray:
         """Which readings are scored but not used: each sensor's in turn, in half of the frames.
 
@@ -64,7 +69,7 @@ class Stretches(NamedTuple):
         """
         _, length, _, sensors = self.readings.shape
         turn, part = np.divmod(np.arange(length) - self.settling, 2 * ABSENCE)
-        away = (turn >= 0) & (part >= ABSENCE) & bool(self.settling)
+        away = (turn >= 0) & (part >= ABSENCE)
         flags = away[:, None] & (turn[:, None] % sensors == np.arange(sensors))
         return flags[:, None] & np.isfinite(self.readings)
 

@@ -66,11 +66,10 @@ def has_few_gauges(model: EnsembleModel) -> bool:
 class Search:
     """Changes a model in place, and keeps each change that lowers the cost of some stretches."""
 
-    def __init__(self, model: EnsembleModel, data: Stretches) -> None:
+    def __init__(self, model: EnsembleModel, data: Stretches, calibrates: bool = False) -> None:
         self.model, self.data = model, data
-        self.readings = np.isfinite(data.readings[:, data.settling :]).sum()
         self.settled: list[Tensor] | None = None
-        self.caution, self.calibrates = CAUTION, False
+        self.caution, self.calibrates = CAUTION, calibrates
         self.restart()
 
     def calibrated(self) -> "Search":
@@ -112,19 +111,19 @@ class Search:
         self.cost = self.latest = math.inf
         self.attempt(lambda: True, 0)
 
-    def attempt(self, change: Callable[[], object], numbers: int = 1) -> bool:
-        """Keep a `change` that gains enough for so many numbers. One that returns False is none."""
-        model = self.model
-        held = [*model.buffers(recurse=False), *model.unknowns()]
-        before = [value.clone() for value in held]
-        rival = None if self.calibrates else self.best  # a race is by the plain costs
+    def attempt(self, change: Callable[[], object], numbers: int = 1, races: bool = True) -> bool:
+        """Keep a `change` that gains enough for so many numbers. One that returns False is none.
+
+        If it `races`, it is given up once far behind. Another explanation may only start slowly.
+        """
+        model, restore = self.model, self.model.remember()
+        rival = self.best if races and not self.calibrates else None  # a race is by the plain costs
         trial = None if change() is False else run_trial(model, self.data, rival, self.settled)
         self.latest = self._cost(trial) if trial else math.inf
         if self.latest < self.cost - LEAST_GAIN * numbers:
             self.best, self.cost = trial, self.latest
             return True
-        for value, old in zip(held, before, strict=True):
-            value.copy_(old)
+        restore()
         return False
 
     def _cost(self, trial: Trial) -> float:
@@ -132,7 +131,7 @@ class Search:
         price = -self.caution * float(model.model_error[measured].log().mean())
         if not measured.all():
             price += IMBALANCE * (float(model.fading == 0) - math.log(model.localisation))
-        price = price * self.readings + (0 if self.calibrates else trial.boldness)
+        price = price * self.data.scored + (0 if self.calibrates else trial.boldness)
         return float(self.costs(trial).sum()) + price
 
     def costs(self, trial: Trial) -> np.ndarray:
