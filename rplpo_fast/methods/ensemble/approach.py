@@ -82,7 +82,7 @@ def _valleys(model: EnsembleModel, data: Stretches) -> Iterator[None]:
     Each number is scanned, and several also together: a nearly steady flow shows only their ratios.
     Several keep their signs at first, or a diffusivity below 0 would make up for a growth rate.
     """
-    values = [*model.unknown_numbers().values()]
+    values: list[Tensor] = [*model.unknown_numbers().values()]
     several, guesses = len(values) > 1, [value.clone() for value in values]
     for done in range(MOST_SCANS if several else 1):
         search, rivals = _brief(model, data), []
@@ -157,7 +157,7 @@ def _tuned(model: EnsembleModel, data: Stretches, start: Callable[[], None]) -> 
 
 
 def _choose(found: list[Explanation], guesses: np.ndarray, data: Stretches) -> list[np.ndarray]:
-    """Take the best. Where valleys tie, that nearest the guesses, and return the others' numbers."""
+    """Take the best. Of valleys that tie, take that nearest the guesses, and return the others."""
     found = sorted(found, key=lambda each: each.cost)
     tied = [each for each in found if each.cost <= found[0].cost + TIE * data.scored]
     nearest = min((each.numbers for each in tied), key=partial(_factor, guesses))

@@ -30,18 +30,20 @@ class Belief:
     Attributes:
         directions: (direction, field, sensor), orthonormal. Along any other the offsets are held.
         fields: (direction,), the field of each.
+        sizes: (field,), the prior's deviations.
         mean, covariance: of the offsets along those.
         responses: (direction, field, *grid), the state's change for a unit of each.
     """
 
     def __init__(self, model: Any) -> None:
-        self.held = model.offset.double().cpu().numpy()
+        self.held = np.array(model.offset.tolist())
         by_field = [_directions(model, field) for field in range(len(self.held))]
         self.directions = block_diag(*by_field).reshape(-1, *self.held.shape)
         self.fields = np.repeat(range(len(by_field)), list(map(len, by_field)))
-        self.prior = model.offset_size.double().cpu().numpy()[self.fields] ** 2
-        self.mean, self.covariance = np.zeros(len(self.prior)), np.diag(self.prior)
-        self.responses: Tensor = model.rest.new_zeros(len(self.prior), *model.rest.shape)
+        self.sizes = np.array(model.offset_size.tolist())
+        self.mean = np.zeros(len(self.fields))
+        self.covariance = np.diag(self.sizes[self.fields] ** 2)
+        self.responses: Tensor = model.rest.new_zeros(len(self.fields), *model.rest.shape)
 
     def along(self, offsets: np.ndarray) -> np.ndarray:
         return np.tensordot(self.directions, offsets, 2)
@@ -63,22 +65,23 @@ class Belief:
         )
         return errors, 1 / whiten.diagonal()
 
-    def suit_prior(self) -> tuple[np.ndarray, float]:
-        """Change to the likeliest prior, by MacKay's iteration.
-
-        Returns each field's size of offset, and the nats that those gain over having none.
-        """
+    def suit_prior(self) -> float:
+        """Change to the likeliest `sizes`, by MacKay's iteration. Returns their nats over none."""
         precision = np.linalg.inv(self.covariance)
-        information, pull = precision - np.diag(1 / self.prior), precision @ self.mean
-        sizes, members = np.sqrt(self.prior), self.fields == np.arange(len(self.held))[:, None]
+        pull, information = (
+            precision @ self.mean,
+            precision - np.diag(self.sizes[self.fields] ** -2),
+        )
+        of_field = self.fields == np.arange(len(self.sizes))[:, None]
         for _ in range(ROUNDS):
+            sizes = self.sizes[self.fields]
             sharpening = np.eye(len(sizes)) + sizes * information * sizes[:, None]
             left = np.linalg.inv(sharpening)
             self.covariance = sizes * left * sizes[:, None]
-            self.mean, told = self.covariance @ pull, members @ (1 - left.diagonal())
-            by_field = np.sqrt(members @ self.mean**2 / told.clip(LEAST_SHARE))
-            sizes = (by_field := by_field * (told > LEAST_SHARE))[self.fields]
-        return by_field, float(pull @ self.mean - np.linalg.slogdet(sharpening)[1]) / 2
+            self.mean, told = self.covariance @ pull, of_field @ (1 - left.diagonal())
+            squares = of_field @ self.mean**2 * (told > LEAST_SHARE)
+            self.sizes = np.sqrt(squares / told.clip(LEAST_SHARE))
+        return float(pull @ self.mean - np.linalg.slogdet(sharpening)[1]) / 2
 
     def effects(self) -> Tensor:
         """Independent errors that the offsets' own leave in the state, each of one deviation."""

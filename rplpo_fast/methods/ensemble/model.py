@@ -60,7 +60,7 @@ class EnsembleModel(Forecaster):
         inflow_error: (field,), that of the change in what comes in at any side that is not a wall.
         inflow_memory, inflow_length: the frames that this lasts, and its length along the side.
         error_length, start_length: how smooth those changes are, and the members at the start.
-        start_size, start_steepness: (field,) how large the latter are; how fast their spectrum falls.
+        start_size, start_steepness: the latter's size by field, and how fast their spectrum falls.
         relaxation: the inflation, as the part of an update's loss of spread that is left undone.
         localisation: the deviation of the Gaussian that weighs a reading's effect by distance.
         memory: the frames over which covariances are averaged; 1 takes the present one alone.

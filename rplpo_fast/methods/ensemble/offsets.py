@@ -71,15 +71,14 @@ def float_offsets(model: EnsembleModel, data: Stretches, trial: Trial | None = N
     if not (trial and trial.belief):
         doubt_offsets(model, data)
         trial = run_trial(model, data)
-    belief = trial and trial.belief
-    sizes, gain = belief.suit_prior() if belief else (0, 0)
-    if not belief or gain < LEAST_GAIN:
+    belief = trial.belief if trial else None
+    if not belief or belief.suit_prior() < LEAST_GAIN:
         hold_offsets(model, 0 * model.offset)
         return False
     offsets = belief.offsets()
     offsets -= _medians(model, offsets)[:, None] * (model.anchored == 0).cpu().numpy()[:, None]
     hold_offsets(model, tensor_like(model.offset, offsets) * (model.presence > 0))
-    model.offset_size.copy_(tensor_like(model.offset, sizes))
+    model.offset_size.copy_(tensor_like(model.offset, belief.sizes))
     _keep_effects(model, belief)
     return True
 

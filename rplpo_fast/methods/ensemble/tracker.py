@@ -362,7 +362,7 @@ class Tracker:
             Covariance(with_state.to(model.rest), *(part.numpy() for part in others))
             for with_state, *others in state["remembered"]
         ]
-        tracker.members, tracker.steady = (
+        tracker.ensemble, tracker.steady = (
             state[name].to(model.rest) for name in ("members", "steady")
         )
         tracker.trail = [part.to(model.rest) for part in state["trail"]]
