@@ -23,8 +23,12 @@ from rplpo_fast.stencil.operations import maximum, minimum, where
 
 # How much a cubic closure can raise a second difference's largest eigenvalue.
 CUBIC_GAIN = 1.2
+# Likewise `tidal_flow` a first difference's, by order.
+TIDAL_GAINS = {2: 1.42, 4: 1.28, 6: 1.22}
 # With fewer, a held node sends a sawtooth back stronger than it came, and advection is unstable.
 FITTED_NODES = 5
+# Below 2, a current that enters under a held level makes the first cells grow.
+INFLOW_DAMPING = 3
 
 Cells = dict[int, Node]  # by their number along the axis
 
@@ -223,6 +227,24 @@ class End:
                 entering = self.at(along, k) + velocity * deeper
                 ghosts[along][self.number(-k)] = where(current < 0, entering, self.at(along, 0))
         return ghosts
+
+    def tidal_flow(self, waves: LongWaves, held: Node, depth: int) -> Cells:
+        """The flow across a side whose height is `held`. It has a slope there while that moves.
+
+        A parabola through the discharge gives it that slope, and neither damps nor feeds waves on
+        still water. In a current that enters it looks downstream, so the height's kink at the side
+        then holds it back.
+        """
+        h, flow, cells = waves.field, waves.flow[self.axis], {}
+        leaving = self.outward * waves.current
+        ratio = waves.admittance / waves.speed
+        # The part of the discharge that the height's ghosts carry, if the flow is a velocity.
+        carried = ratio * leaving - self.outward * waves.drift[self.axis]
+        weight = self.at(carried + INFLOW_DAMPING * ratio * maximum(-leaving, 0), 0)
+        for k in range(1, depth + 1):
+            kink = (held - self.at(h, self.mirror(k))) + (held - self.extrapolated(h, -k))
+            cells[self.number(-k)] = self.extrapolated(flow, -k) - self.outward * weight * kink
+        return cells
 
     def _section(self, waves: LongWaves, cell: int) -> Node:
         """A cell's section over the first cell's, if the water were level."""

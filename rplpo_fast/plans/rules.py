@@ -20,7 +20,7 @@ from rplpo_fast.pde.boundary import (
     Rule,
     rule_for,
 )
-from rplpo_fast.pde.closures import CUBIC_GAIN, Cells, End
+from rplpo_fast.pde.closures import CUBIC_GAIN, TIDAL_GAINS, Cells, End
 from rplpo_fast.pde.equation import Equation, field_symbol, traced
 from rplpo_fast.pde.grid import Grid
 from rplpo_fast.pde.series import Series
@@ -191,7 +191,29 @@ class Rules:
             for f, cells in opened.items():
                 self.cells[f] |= cells
             return [CLOSED if f in opened else Side("edge") for f in range(len(own))]
-        return [self._field(end, f, rule) for f, rule in enumerate(own)]
+        sides = [self._field(end, f, rule) for f, rule in enumerate(own)]
+        for f, cells in self._under_held_level(end, own).items():
+            self.cells[f] |= cells
+            sides[f] = CLOSED
+        return sides
+
+    def _under_held_level(self, end: End, own: Sequence[FieldRule]) -> dict[int, Cells]:
+        """The ghosts of an "outflow" across a side that holds its waves' height.
+
+        Copies of the edge cell serve on nodes and under an upwind flux, and viscosity needs them.
+        """
+        mixed = "outflow" in own and any(isinstance(rule, Dirichlet) for rule in own)
+        waves = self._waves(end.axis) if mixed and not self.space.nodes else None
+        if not isinstance(waves, LongWaves):
+            return {}
+        h, f = self.unknowns[waves.field], self.unknowns[waves.flow[end.axis]]
+        level, degrees = own[h], {self._degree(g, end.axis) for g in (h, f)}
+        if not isinstance(level, Dirichlet) or own[f] != "outflow" or degrees != {1}:
+            return {}
+        self._check_size(end, depth := self._depth(end, f))
+        self.gains[end.axis] = maximum(self.gains[end.axis], TIDAL_GAINS[int(self.space.order)])
+        cells = end.tidal_flow(waves, self._value(end, level.value), depth)
+        return self._where_waves_travel(end, waves, {field_symbol(f): cells})
 
     def _field(self, end: End, f: int, rule: FieldRule) -> Side:
         mirror = "node" if self.space.nodes else "mirror"
@@ -283,6 +305,12 @@ class Rules:
             ghosts = end.characteristics(waves, given, depth, upwind, wet)
             if not incoming:
                 self.free.append((end, waves.field, waves.flow))
+        return self._where_waves_travel(end, waves, ghosts)
+
+    def _where_waves_travel(
+        self, end: End, waves: Waves, ghosts: dict[Node, Cells]
+    ) -> dict[int, Cells]:
+        """Elsewhere the edge cell is repeated."""
         real = value(1) if waves.only_if is None else end.at(waves.only_if, 0)
         return {
             self.unknowns[u]: {i: where(real, x, end.at(u, 0)) for i, x in cells.items()}

@@ -223,6 +223,58 @@ def test_nothing_grows_where_the_speed_varies():
         )
 
 
+def tidal(equation, depth):
+    return dict.fromkeys(equation.fields, "outflow") | {"h": rf.Dirichlet(depth)}
+
+
+def error_of_a_tide(cells, frequency, periods, high=False, **options):
+    """The largest, as a share of the tide, in a channel with a wall at its far end."""
+    mouth = {"h": rf.Dirichlet(lambda t, x: 1 + 1e-6 * rf.cos(frequency * t)), "qx": "outflow"}
+    grid = rf.Grid(cells, 1.0, {"x": ("wall", mouth) if high else (mouth, "wall")})
+    (x,) = grid.coordinates()
+    profile = torch.cos(frequency * (x if high else 1 - x)) / np.cos(frequency)
+    solver = rf.Solver(EQUATIONS.shallow_water(g=1.0), grid, np.pi / 4 / frequency, **options)
+    frames = solver.rollout(torch.stack([1 + 1e-6 * profile, 0 * x])[None], 8 * periods)[0, 1:, 0]
+    exact = profile * torch.cos(np.pi / 4 * torch.arange(1, 9).double())[:, None]
+    return ((frames.view(periods, 8, cells) - 1) / 1e-6 - exact).abs().max()
+
+
+@pytest.mark.parametrize(
+    ("order", "high", "most"), [(2, False, 1e-2), (4, True, 1e-3), (6, False, 1e-3)]
+)
+def test_a_tide_converges(order, high, most):
+    coarse, fine = (
+        error_of_a_tide(cells, 2.0, 1, high, order=order, backend="torch") for cells in (20, 40)
+    )
+    assert fine < most and fine < coarse / 3.5
+
+
+def test_a_tide_at_the_period_of_the_grids_ripple_stays_accurate():
+    """At order 4 a ripple travels at 5/3 of the waves' speed."""
+    assert error_of_a_tide(40, 5 / 3 * np.pi / 2, 40) < 2e-3
+
+
+@pytest.mark.parametrize("order", [2, 4, 6])
+@pytest.mark.parametrize("name", ["shallow", "velocities"])
+def test_nothing_grows_under_a_held_level(name, order):
+    equation, bed = WAVES[name][0], 0.5 * X + 0.1 * Y
+    mouth = tidal(equation, 1 - bed[0] + (order > 2) * (bed[1] - bed[0]) / 2)
+    basin, rest = {"x": (mouth, "wall"), "y": "wall"}, torch.stack([1 - bed, 0 * X, 0 * X])
+    assert fastest_growth(equation(bed=bed), basin, rest, order) < 1e-6
+    river = {"x": ("outflow", tidal(equation, 1.0)), "y": "wall"}
+    assert (
+        fastest_growth(equation, river, torch.stack([1 + 0 * X, 0.3 + 0 * X, 0 * X]), order) < 1e-6
+    )
+
+
+@pytest.mark.parametrize("order", [2, 4, 6])
+@pytest.mark.parametrize("current", [0.05, 0.8])
+def test_nothing_grows_where_a_current_enters_under_a_held_level(current, order):
+    channel = {"x": ({"h": rf.Dirichlet(1), "qx": "outflow"}, "outflow")}
+    state = torch.tensor([[1.0], [current]], dtype=torch.float64).expand(2, 24)
+    assert fastest_growth(EQUATIONS.shallow_water(g=1.0), channel, state, order) < 1e-6
+
+
 def test_a_tide_at_rest_over_a_slope_drives_nothing():
     side = {"h": rf.Dirichlet(1.0), "qx": "outflow", "qy": "outflow"}
     grid = rf.Grid((9, 8), 1.0, {"x": (side, "wall"), "y": "wall"})
@@ -231,13 +283,15 @@ def test_a_tide_at_rest_over_a_slope_drives_nothing():
     assert solver.tendency(torch.stack([1 - bed, 0 * bed, 0 * bed])[None]).abs().max() < 1e-12
 
 
-@pytest.mark.parametrize("name", ["shallow_water", "velocities", "wave"])
+@pytest.mark.parametrize("name", ["shallow_water", "velocities", "wave", "tide"])
 def test_fused_open_edges_and_their_gradients(name, backend, device):
     def loss(before, after, height, terrain, backend=backend):
         record = rf.Series([0, 0.004, 1], height)
         water = velocities if name == "velocities" else EQUATIONS.shallow_water
         equation = EQUATIONS.wave(c=1 + terrain) if name == "wave" else water(bed=terrain)
         boundary = {"x": (rf.Incoming(record, still=1.0), "wall"), "y": ("wall", "outflow")}
+        if name == "tide":
+            boundary["x"] = tidal(equation, rf.Series([0, 0.004, 1], 1 + height)), "wall"
         grid = rf.Grid(SHAPE, 5.0, boundary)
         return rf.PDELoss(equation, grid, 0.01, scheme="rk2", substeps=1, backend=backend)(
             before, after
