@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -39,6 +40,7 @@ class Interpreter:
         self.dtype, self.device, self.ndim = like.dtype, like.device, len(shape)
         self.wide = torch.float32 if like.device.type == "mps" else torch.float64
         self.inside = ((0, 0),) * self.ndim
+        self.fixed: dict[tuple[Listing, Margin], dict[int, Padded]] = {}  # kept for later stages
 
     def number(self, value: float) -> Tensor:
         """Made on the device, so that nothing waits for a copy."""
@@ -50,49 +52,68 @@ class Interpreter:
         """The results, which may need broadcasting. A pointwise listing may be given a `margin`."""
         values: list[Padded] = []
         spectra: dict[tuple, Tensor] = {}
-        for line in listing.lines:
-            own = margin or line.margin
-            args = [values[i] for i in line.args]
-            if line.op == "input":
-                values.append(inputs[line.data])
-            elif line.op == "fft":
-                (kind, part), field = line.data, self.window(args[0], self.inside).to(self.dtype)
-                if (line.args, kind) not in spectra:
-                    whole = field.expand(*field.shape[: -self.ndim], *self.shape)
-                    spectra[line.args, kind] = torch.view_as_real(
-                        fourier.forward(whole, kind.basis)
-                    )
-                values.append(Padded(spectra[line.args, kind][..., part], self.inside))
-            elif line.op == "ifft":
-                parts = torch.broadcast_tensors(*(arg.values.to(self.dtype) for arg in args))
-                field = fourier.inverse(torch.complex(*parts), line.data.basis)
-                values.append(self.pad(field, own, line.data.basis.sides()))
-            else:
-                values.append(Padded(self._compute(line, args, own), own))
-        results = [(values[i], listing.lines[i].spectral) for i in listing.results]
-        return [
-            (x.values if modes else self.window(x, margin or self.inside)).to(self.dtype)
-            for x, modes in results
-        ]
+        windows: dict[tuple, Tensor] = {}
+        traced = torch.compiler.is_compiling()
+        fixed = {} if traced else self.fixed.setdefault((listing, margin), {})
 
-    def _compute(self, line: Line, args: list[Padded], margin: Margin) -> Tensor:
+        def window(i: int, own: Margin, axis: int = 0, k: int = 0) -> Tensor:
+            """Each is cut once, since its gradient is as large as the whole."""
+            if not k and values[i].margin == own:
+                return values[i].values
+            if (key := (i, own, axis if k else 0, k)) not in windows:
+                windows[key] = self.window(values[i], own, axis, k)
+            return windows[key]
+
+        for i, line in enumerate(listing.lines):
+            op, args, own = line.op, line.args, margin or line.margin
+            if i in fixed:
+                value = fixed[i]
+            elif op == "input":
+                value = inputs[line.data]
+            elif op in FUNCTIONS:
+                operands = [values[j].values if line.spectral else window(j, own) for j in args]
+                operands = list(map(self._rounded, operands)) if line.moving else operands
+                value = Padded(FUNCTIONS[op](*operands), own)
+            elif op == "stencil":
+                axis, taps = line.data
+                terms = tap_terms(taps, partial(window, args[0], own, axis))
+                value = Padded(weighted_sum(terms), own)
+            elif op == "fft":
+                (kind, part), field = line.data, window(args[0], self.inside).to(self.dtype)
+                if (args, kind) not in spectra:
+                    whole = field.expand(*field.shape[: -self.ndim], *self.shape)
+                    spectra[args, kind] = torch.view_as_real(fourier.forward(whole, kind.basis))
+                value = Padded(spectra[args, kind][..., part], self.inside)
+            elif op == "ifft":
+                parts = torch.broadcast_tensors(*(values[j].values.to(self.dtype) for j in args))
+                field = fourier.inverse(torch.complex(*parts), line.data.basis)
+                value = self.pad(field, own, line.data.basis.sides())
+            else:
+                value = Padded(self._leaf(line, own), own)
+            if line.fixed and i not in fixed:
+                value = Padded(self._rounded(value.values), value.margin) if line.rounded else value
+                fixed[i] = value
+            values.append(value)
+        results = [
+            values[i].values if listing.lines[i].spectral else window(i, margin or self.inside)
+            for i in listing.results
+        ]
+        return [x if x.dtype == self.dtype else x.to(self.dtype) for x in results]
+
+    def _rounded(self, x: Tensor) -> Tensor:
+        return x.to(self.dtype) if x.dtype != self.dtype and x.is_floating_point() else x
+
+    def _leaf(self, line: Line, margin: Margin) -> Tensor:
         if line.op in ("const", "number"):
             return self.number(line.data if line.op == "const" else self.numbers[line.data])
         if line.op == "index":
             (low, high), size = margin[line.data], self.shape[line.data]
             return self._along(line.data, -low, size + high)
-        if line.op == "mode":
-            period, half = self.period[line.data], self.period[line.data] // 2
-            if line.data == self.ndim - 1:
-                return self._along(line.data, 0, half + 1)
-            return (self._along(line.data, 0, period) + half) % period - half
-        if line.op == "stencil":
-            axis, taps = line.data
-            return weighted_sum(tap_terms(taps, lambda k: self.window(args[0], margin, axis, k)))
-        operands = [x.values if line.spectral else self.window(x, margin) for x in args]
-        if line.moving:
-            operands = [x.to(self.dtype) if x.is_floating_point() else x for x in operands]
-        return FUNCTIONS[line.op](*operands)
+        assert line.op == "mode"
+        period, half = self.period[line.data], self.period[line.data] // 2
+        if line.data == self.ndim - 1:
+            return self._along(line.data, 0, half + 1)
+        return (self._along(line.data, 0, period) + half) % period - half
 
     def _along(self, axis: int, start: int, stop: int) -> Tensor:
         values = torch.arange(start, stop, dtype=self.wide, device=self.device)
@@ -123,16 +144,21 @@ class Interpreter:
         given: Mapping[int, Tensor],
     ) -> Tensor:
         """`x` with ghost cells along an axis. `given` ones, and end cells, replace its own."""
-        dim, size, cells = axis - self.ndim, self.shape[axis], []
-        line = x.narrow(dim, 0, 1)
-        for ghost, source, side in ghost_cells(sides, size, width):
-            cell = x.narrow(dim, source, 1)
-            if side.sign != 1:  # where a closure leaves ghosts out, any finite value will do
-                cell = -cell if side.sign else cell
-            cell = cell + self.numbers[side.offset] if side.offset else cell
-            cells.append(given[ghost].expand_as(line) if ghost in given else cell)
-        first, last = ([given[i].expand_as(line)] if i in given else [] for i in (0, size - 1))
-        if not (cells or first or last):
-            return x
-        inner = x.narrow(dim, len(first), size - len(first) - len(last))
-        return torch.cat([*cells[:width], *first, inner, *last, *cells[width:]], dim)
+        dim, size = axis - self.ndim, self.shape[axis]
+        if sides[0].kind == "wrap" and 0 < width <= size:
+            return torch.cat([x.narrow(dim, size - width, width), x, x.narrow(dim, 0, width)], dim)
+        line = [*x.shape[:dim], 1, *x.shape[x.dim() + dim + 1 :]]
+
+        def ghost(cell: int, source: int, side: Side) -> Tensor:
+            if cell in given:
+                return given[cell].expand(line)
+            copy = x.narrow(dim, source, 1)
+            copy = -copy if side.sign < 0 else copy  # under a closure, any finite value will do
+            return copy + self.numbers[side.offset] if side.offset else copy
+
+        cells = [ghost(*each) for each in ghost_cells(sides, size, width)]
+        first, last = ([given[i].expand(line)] if i in given else [] for i in (0, size - 1))
+        if first or last:
+            x = x.narrow(dim, len(first), size - len(first) - len(last))
+        parts = [*cells[:width], *first, x, *last, *cells[width:]]
+        return torch.cat(parts, dim) if len(parts) > 1 else x

@@ -78,6 +78,8 @@ class Interpreted:
         )
         self.timed = self.problem.timed or max(request.kinds) >= Kind.SCALAR_SERIES
         self.times = request.task.timeline(self.problem, tensors[0].shape)[0]
+        self.steady: dict[bool, list[Padded]] = {}  # coefficients, by whether autograd records
+        self.no_time = self.plain.number(0)
 
     def lift(self, x: Tensor) -> Tensor:
         """`x` with all of the axes (batch, time, field, *grid)."""
@@ -102,7 +104,7 @@ class Interpreted:
     def time(self, frame: float, times: int = 0) -> Tensor:
         """By (batch, time), that many frames after each of the first `times`."""
         if not self.timed:
-            return self.plain.number(0)
+            return self.no_time
         frames = (
             torch.arange(times or self.times, dtype=self.plain.wide, device=self.plain.device)
             + frame
@@ -128,6 +130,14 @@ class Interpreted:
         return low + share * (high - low)
 
     def _coefficients(self, time: Tensor) -> list[Padded]:
+        """Unless they change in time, every stage shares them."""
+        if self.timed or torch.compiler.is_compiling():
+            return self._padded_coefficients(time)
+        if (recorded := torch.is_grad_enabled()) not in self.steady:
+            self.steady[recorded] = self._padded_coefficients(time)
+        return self.steady[recorded]
+
+    def _padded_coefficients(self, time: Tensor) -> list[Padded]:
         problem, padded = self.problem, []
         for i, (name, axis) in enumerate(
             zip(problem.coefficient_names, problem.side_axes, strict=True)

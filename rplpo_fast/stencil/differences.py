@@ -34,10 +34,10 @@ def symmetry(taps: Taps) -> int:
 
 def tap_terms(taps: Taps, at: Callable[[int], Any]) -> list[tuple[float, Any]]:
     """A stencil over `at(offset)`, nodes or tensors, as weighted terms that a constant makes 0."""
-    pairs = [(k, w) for k, w in taps if k > 0]
-    if symmetry(taps) < 0:
+    pairs, sign = [(k, w) for k, w in taps if k > 0], symmetry(taps)
+    if sign < 0:
         return [(w, at(k) - at(-k)) for k, w in pairs]
-    if symmetry(taps) > 0 and abs(sum(w for _, w in taps)) < 1e-12:
+    if sign > 0 and abs(sum(w for _, w in taps)) < 1e-12:
         # In this order no digit is lost to a large mean. at(k) + at(-k) would round, with a bias.
         twice = at(0) + at(0)
         return [(w, at(k) - twice + at(-k)) for k, w in pairs]

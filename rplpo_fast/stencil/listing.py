@@ -16,6 +16,8 @@ class Line(NamedTuple):
     margin: tuple[tuple[int, int], ...]  # how far beyond the grid the result is needed
     moving: bool  # it depends on the state
     spectral: bool
+    fixed: bool  # it depends on no input
+    rounded: bool  # it is fixed, and wanted only in the state's precision
 
 
 class Listing:
@@ -28,6 +30,8 @@ class Listing:
         roots = rewrite(roots, replacements=dict(zip(inputs, leaves, strict=True)))
         roots, inside = with_transforms(shielded(roots)), around((0,) * ndim)
         needed, active = margins(roots, inside), dependents(roots, leaves[:moving])
+        varying = dependents(roots, leaves)
+        wide = {arg for node in needed if node not in active for arg in node.args}
         place = {node: i for i, node in enumerate(leaves)}
         line = {node: i for i, node in enumerate(walk(roots))}
         self.lines = [
@@ -38,6 +42,8 @@ class Listing:
                 needed[node],
                 node in active,
                 node.spectral,
+                node not in varying,
+                node not in varying and node not in wide,
             )
             for node in line
         ]
