@@ -1,7 +1,7 @@
 """Races and stray addresses, which the interpreter's values cannot show.
 
 It runs a tile's threads in step, so a kernel without barriers still gives right values. Here every
-address that it touches is recorded instead. This is the one test that uses Triton's internals.
+address that it touches is recorded instead. That takes Triton's internals.
 """
 
 # ruff: noqa: F811 (tests take imported fixtures as arguments)
