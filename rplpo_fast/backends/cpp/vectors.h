@@ -16,17 +16,18 @@ typedef T Unaligned __attribute__((vector_size(BYTES), aligned(sizeof(T)), may_a
 typedef decltype(V{} < V{}) Lanes;
 
 INLINE V splat(T x) { return x - V{}; }
+// A constant, since a loop would be unrolled anew wherever it was inlined.
+template <typename Vector, int... I> constexpr Vector ascending() {
+  if constexpr (sizeof...(I) < W) return ascending<Vector, I..., sizeof...(I)>();
+  else return Vector{I...};
+}
 INLINE Lanes iota() {
-  Lanes lanes{};
-#pragma GCC unroll 16
-  for (int i = 0; i < W; ++i) lanes[i] = i;
+  constexpr Lanes lanes = ascending<Lanes>();
   return lanes;
 }
 INLINE V counting(long first) {
-  V v{};
-#pragma GCC unroll 16
-  for (int i = 0; i < W; ++i) v[i] = i;
-  return v + T(first);
+  constexpr V lanes = ascending<V>();
+  return lanes + T(first);
 }
 
 // Scratch rows have room for a whole vector past their end. Callers' rows take a lane count.
