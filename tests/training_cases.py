@@ -31,7 +31,7 @@ TINY_FLAGS = [
 ]
 
 
-def wave_solver(c=1.0, backend="torch"):
+def wave_solver(c=1.0, backend="auto"):
     return rf.Solver(rf.equations.wave(c=c), GRID, dt=0.02, substeps=1, backend=backend)
 
 

@@ -268,7 +268,8 @@ def test_every_method_trains_on_the_device_that_is_found(method, no_pictures):
     elif method == "ensemble":
         sizes = "wave.h5 --sensor-stride 2 --members 8 --tuning-frames 8"
     elif method == "pino":
-        assert command(f"generate basin {SIZE} --frames 3") == 0
+        size = SIZE.replace("--resolution 12", "--resolution 16")  # test_pino.py's kernels
+        assert command(f"generate basin {size} --frames 3") == 0
         sizes = "basin.h5 --width 4 --modes 2 --batch-size 1"
     elif method != "fno":
         sizes += " --channels 4 --run-length 2"

@@ -34,13 +34,9 @@ def fit(readings, sensors, solver, **changes):
     return rf.fit(readings, sensors, solver, "assimilation", **QUICK | {"device": "cpu"} | changes)
 
 
-def fused_wave(c=1.0):
-    return wave_solver(c, backend="auto")
-
-
 @functools.cache
 def sparse_model():
-    return fit(SPARSE(wave_states(16)), SPARSE, fused_wave(), epochs=4, iterations=20)
+    return fit(SPARSE(wave_states(16)), SPARSE, wave_solver(), epochs=4, iterations=20)
 
 
 def state_error(model, estimate, truth):
@@ -60,7 +56,9 @@ def test_scattered_sensors_give_the_whole_state_and_its_future(lead):
 
 def test_a_history_from_later_than_any_in_training_falls_back_on_the_flow_prior():
     truth = wave_states(frames=20, seed=1)[:, -4:]
-    models = [fit(wave_readings(16), LATTICE, fused_wave(), start_prior=on) for on in (True, False)]
+    models = [
+        fit(wave_readings(16), LATTICE, wave_solver(), start_prior=on) for on in (True, False)
+    ]
     both, flow = (state_error(m, m.reconstruct(LATTICE(truth)), truth[:, -1]) for m in models)
     assert both < 1.2 * flow < 0.2
 
@@ -110,7 +108,7 @@ def test_the_search_stops_when_it_has_converged(monkeypatch):
 def test_validation_readings_teach_nothing():
     short = {"epochs": 1, "iterations": 4}
     models = [
-        fit(wave_readings(), LATTICE, fused_wave(), validation=wave_readings(seed=seed), **short)
+        fit(wave_readings(), LATTICE, wave_solver(), validation=wave_readings(seed=seed), **short)
         for seed in (1, 2)
     ]
     assert_same_weights(*models, rtol=0, atol=0, equal_nan=True)
@@ -120,7 +118,7 @@ def test_a_history_longer_than_the_window_gives_the_same_state():
     record, found = SPARSE(wave_states(1, frames=60)), []
     for history in (4, 16):
         options = {"history": history, "window": 4, "validation": 0.1, "epochs": 2}
-        model = fit(record, SPARSE, fused_wave(), **options)
+        model = fit(record, SPARSE, wave_solver(), **options)
         found.append(model.forecast_with_states(record[:, -history:], 2))
     torch.testing.assert_close(*found)
 
@@ -129,11 +127,11 @@ def test_unlabelled_histories_teach_the_flow_prior():
     x = GRID.coordinates()[0].float()[:, None].expand(GRID.shape)
     ripple = torch.stack([torch.sin(4 * torch.pi * x), 0 * x])
     states = wave_states(16, seed=3)[:, 0] + 0.2 * torch.randn(16, 1, 1, 1) * ripple
-    truth = wave_solver().rollout(states, 3)
+    truth = wave_solver(backend="torch").rollout(states, 3)
     errors = []
     for unlabelled in (None, LATTICE(truth[:12])):
         options = {"unlabelled": unlabelled, "start_prior": False, "rank": 32}
-        model = fit(wave_readings(), LATTICE, fused_wave(), **options)
+        model = fit(wave_readings(), LATTICE, wave_solver(), **options)
         errors.append(state_error(model, model.reconstruct(LATTICE(truth[12:])), truth[12:, 3]))
     assert errors[1] < errors[0] / 2
 
@@ -148,7 +146,9 @@ def test_a_history_without_readings_gives_no_forecast():
 
 def test_an_unknown_coefficient_is_learned(device):
     speed = nn.Parameter(torch.tensor(1.3))
-    model = fit(wave_readings(16), LATTICE, fused_wave(speed), tuning_frames=16, device=str(device))
+    model = fit(
+        wave_readings(16), LATTICE, wave_solver(speed), tuning_frames=16, device=str(device)
+    )
     assert model.solver.equation.coefficients["c"] is speed
     assert speed.item() == pytest.approx(1.0, abs=0.02)
 
@@ -158,7 +158,7 @@ def test_noise_is_measured_and_filtered_despite_gaps():
     deviation = clean.std((0, 1, 3))[:, None]
     noisy = clean + 0.1 * deviation * torch.randn_like(clean)
     noisy[torch.rand_like(noisy) < 0.2] = torch.nan
-    model = fit(noisy[:24], LATTICE, fused_wave())
+    model = fit(noisy[:24], LATTICE, wave_solver())
     torch.testing.assert_close(model.start.noise, torch.full((2,), 0.1), atol=0.015, rtol=0)
     assert not model.corrects
     forecast = model.forecast(noisy[24:, :4])[:, 0]
@@ -247,7 +247,7 @@ def test_gauges_on_dry_land_or_in_still_water_are_not_taken_for_stuck():
 
 
 def test_a_stuck_gauge_is_named():
-    model = fit(wave_readings(24), LATTICE, fused_wave())
+    model = fit(wave_readings(24), LATTICE, wave_solver())
     sound = wave_readings(16, seed=5)[:, :4]
     faulty = sound.clone()
     faulty[:, :, 1, 3] = sound[:, :1, 1, 3]
@@ -269,7 +269,7 @@ def test_an_incompressible_state_has_no_divergence():
 
 def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, monkeypatch):
     def run(**options):
-        solver = fused_wave(nn.Parameter(torch.tensor(1.1)))
+        solver = wave_solver(nn.Parameter(torch.tensor(1.1)))
         sizes = {"epochs": 2, "pieces": 8, "iterations": 4, "tuning_frames": 8}
         return fit(wave_readings(), LATTICE, solver, **sizes, **options)
 
@@ -296,7 +296,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, monkeypatch):
 )
 def test_what_does_not_apply_is_refused(changes, message):
     with pytest.raises(ValueError, match=message):
-        fit(wave_readings(), LATTICE, fused_wave(), **changes)
+        fit(wave_readings(), LATTICE, wave_solver(), **changes)
 
 
 def test_training_outlasts_a_blow_up_of_its_guesses_and_a_forecast_does_not(monkeypatch):
@@ -319,7 +319,7 @@ def test_training_outlasts_a_blow_up_of_its_guesses_and_a_forecast_does_not(monk
 
 def test_a_solver_that_blows_up_is_named():
     with pytest.raises(ValueError, match="blows up"):
-        fit(wave_readings(), LATTICE, fused_wave(torch.tensor(torch.inf)))
+        fit(wave_readings(), LATTICE, wave_solver(torch.tensor(torch.inf)))
 
 
 @pytest.mark.parametrize("rule", ["periodic", "wall", ("outflow", rf.Dirichlet(1.0))])

@@ -29,7 +29,7 @@ def drives(frames=None, shift=0.0):
 
 def solver_of(boundary, power):
     grid = rf.Grid(CELLS, 1.0, boundary)
-    return rf.Solver(rod(nu=NU, power=power), grid, DT, order=2, backend="torch")
+    return rf.Solver(rod(nu=NU, power=power), grid, DT, order=2)
 
 
 @functools.cache

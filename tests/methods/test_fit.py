@@ -112,7 +112,7 @@ def test_an_unknown_coefficient_is_trained_in_place_and_stored(tmp_path):
 
 
 def test_a_solver_for_standardised_channels_last_tensors_trains_the_same_model(model):
-    options = {"mean": [5, 0], "std": [2, 3], "channels_last": True, "backend": "torch"}
+    options = {"mean": [5, 0], "std": [2, 3], "channels_last": True}
     solver = rf.Solver(rf.equations.wave(c=1.0), GRID, 0.02, substeps=1, **options)
     history = wave_readings()[:2, :4]
     assert torch.equal(rf.fit(**tiny(solver=solver)).forecast(history), model.forecast(history))

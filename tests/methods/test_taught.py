@@ -285,7 +285,7 @@ def test_other_networks_are_taught_too():
 def test_teaching_on_the_fused_kernels(device, lost):
     if lost and device.type == "cpu":
         pytest.skip("only a GPU treats gaps differently")
-    given = sparse(wave_states(12), solver=wave_solver(backend="auto"), device=str(device))
+    given = sparse(wave_states(12), device=str(device))
     given["readings"][torch.rand_like(given["readings"]) < lost] = math.nan
     model = rf.fit(**given | STAGES | {"lessons": 8}, unlabelled=given["readings"][:2])
     assert model.taught and model.mean.device.type == device.type

@@ -92,7 +92,7 @@ def test_other_state_labels_are_not_resumed(tmp_path):
 
 def test_a_pino_is_not_resumed_on_other_beds(tmp_path):
     counts = {"train": 2, "unlabelled": 0, "validation": 0, "test": 0}
-    basin = generate_basin(resolution=8, frames=2, counts=counts, refinement=1)
+    basin = generate_basin(resolution=16, frames=2, counts=counts)  # test_pino.py's kernels
     settings = PinoSettings.create(epochs=1, width=2, layers=1, physics_weight=0, device="cpu")
     train(PinoTask(basin, settings), tmp_path)
     basin.splits["train"]["bed"][1, 0, 0] += 0.001

@@ -145,6 +145,7 @@ def test_the_default_rate_halves_every_hundred_epochs():
 
 # Batches of 3 runs are shared unevenly, and the last one leaves a process with none.
 SHARED = {"dropout": 0.0, "readings": wave_readings(5), "validation": wave_readings(2, seed=2)}
+SHARED["solver"] = wave_solver(backend="torch")  # or each process would compile for float64
 WORKER = """
 import sys
 from test_training_loop import SHARED, RunFolder, all_stages, loop, make_task
@@ -177,10 +178,7 @@ def test_a_captured_step_trains_as_an_eager_one_does():
     data = {"readings": wave_readings(20), "unlabelled": wave_readings(20, seed=1)}
     warnings.filterwarnings("error", "no CUDA graph")
     options = all_stages(**data, device="cuda", dropout=0.0, schedule="one-cycle")
-    captured, eager = (
-        rf.fit(**options | {"solver": wave_solver(backend="auto")}, cuda_graph=graph)
-        for graph in (True, False)
-    )
+    captured, eager = (rf.fit(**options, cuda_graph=graph) for graph in (True, False))
     history = wave_readings()[:, :4]
     torch.testing.assert_close(
         captured.forecast(history), eager.forecast(history), rtol=0, atol=1e-2
