@@ -22,7 +22,7 @@ FLAGS = (
 # Measured on Zen 4, GCC's Ice Lake tuning and early scheduling each make kernels 7% faster.
 X86_FLAGS = "-march=native -mtune=icelake-server -mprefer-vector-width=512"
 GCC_FLAGS = "-fschedule-insns -fsched-pressure"
-# These passes take a quarter of its time, and find nothing in code that is already vectors.
+# These passes slow each compile by a tenth or more, and gain nothing on explicit vectors.
 GCC_FLAGS += (
     " -fno-exceptions -fno-tree-pre -fno-code-hoisting -fno-tree-tail-merge -fno-tree-vrp"
     " -fno-tree-bit-ccp -fno-predictive-commoning -fno-tree-loop-distribute-patterns"
