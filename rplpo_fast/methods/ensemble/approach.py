@@ -7,6 +7,7 @@ compared.
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -21,14 +22,23 @@ from rplpo_fast.methods.ensemble.trials import Stretches
 from rplpo_fast.methods.ensemble.tuning import LEAST_GAIN, LONGEST_MEMORY, Knob, Search
 
 LEAP, MOST_LEAPS = 2**0.5, 16  # a factor, and how many of them a guess may be off
-RIDGE = 1.0  # nats a reading: the most between two valleys
-VALLEY, MOST_RIVALS = 0.1, 2  # the least depth of another valley in those units, and their number
-TIE = 0.2  # in the same: a smaller lead may be that of a better guess of the noise
+# In nats a reading: the most between two valleys, or where no more are to be expected; the least
+# depth of one; and a lead that may be due only to a better guess of the noise.
+RIDGE, RISE, DIP, TIE = 1.0, 0.1, 0.02, 0.2
+MOST_RIVALS = 2
 APART = 2.0  # a factor between two valleys
 AMPLE = 10.0  # times the first guess of an inflow: with too little, a frozen flow would fit best
 MOST_SCANS = 3  # of each number, whose valley may show only once the others are near theirs
 SCANNED = 60  # frames, which show a valley. Telling a false one takes gauges withheld for longer
 TUNING = 3.0  # the factor of a brief one
+
+
+class Dip(NamedTuple):
+    """A valley of a scan, and how far it lies below the ridges beside it."""
+
+    depth: float
+    cost: float
+    numbers: np.ndarray
 
 
 class Explanation(NamedTuple):
@@ -84,48 +94,58 @@ def _valleys(model: EnsembleModel, data: Stretches) -> Iterator[None]:
     """
     values: list[Tensor] = [*model.unknown_numbers().values()]
     several, guesses = len(values) > 1, [value.clone() for value in values]
+    dips = []
     for done in range(MOST_SCANS if several else 1):
-        search, rivals = _brief(model, data), []
+        search = _brief(model, data)
         before, signs = search.cost, [1, -1] if done or not several else [1]
         for value, guess in zip(values, guesses, strict=True):
-            rivals += [([value], other) for other in _scan(search, [value], [guess], signs)]
+            dips += _scan(search, [value], [guess], signs)
         if several:
-            starts = [value.clone() for value in values]
-            rivals += [(values, other) for other in _scan(search, values, starts, [1])]
+            dips += _scan(search, values, [value.clone() for value in values], [1])
         _close_in(model, data)
         if done and search.cost == before:
             break
-    restore = model.remember()
+    restore, seen = model.remember(), [numbers_of(model)]
     yield
-    for rival in rivals:
-        restore()
-        _set(*rival)
-        _close_in(model, data)
-        yield
+    for _, cost, numbers in sorted(dips, key=lambda dip: -dip.depth):
+        is_new = all(_factor(numbers, other) > APART for other in seen)
+        if is_new and len(seen) <= MOST_RIVALS and cost < search.cost + RIDGE * search.data.scored:
+            restore()
+            for value, number in zip(values, numbers, strict=True):
+                value.fill_(number)
+            _close_in(model, data)
+            seen.append(numbers)
+            yield
 
 
 def _scan(
     search: Search, values: list[Tensor], starts: list[Tensor], signs: list[int]
-) -> list[list[Tensor]]:
+) -> list[Dip]:
     """A speed's cost has a narrow valley below false ones, so all smaller values are tried.
 
     Larger ones, and those of the other sign, take ever more substeps. They are tried up to a ridge.
-    Returns the values in each clear valley but the best.
     """
-    costs: dict[float, float] = {}
+    model, tried = search.model, {}
+
+    @contextmanager
+    def scaled(factor: float) -> Iterator[None]:
+        restore = model.remember()
+        _set(values, [start * factor for start in starts])
+        yield
+        restore()
 
     def cost_at(factor: float) -> float:
         search.attempt(partial(_set, values, [start * factor for start in starts]))
-        return costs.setdefault(factor, search.latest)
+        with scaled(factor):
+            tried[factor] = search.latest, numbers_of(model)
+        return search.latest
 
     def ridge_at(factor: float) -> float:
         """No wave that readings could follow crosses the grid in a frame."""
-        restore, solver = search.model.remember(), extended(search.model.solver)
-        _set(values, [start * factor for start in starts])
-        clock = {"t0": search.data.t0[0]} if solver.driven else {}
-        substeps = solver.stable_substeps(search.model.rest[None], **clock)
-        restore()
-        return (RIDGE if substeps < max(solver.grid.shape) else VALLEY) * search.data.scored
+        clock = {"t0": search.data.t0[0]} if model.solver.driven else {}
+        with scaled(factor):
+            substeps = extended(model.solver).stable_substeps(model.rest[None], **clock)
+        return (RIDGE if substeps < max(model.rest.shape[1:]) else RISE) * search.data.scored
 
     at_start, *_, near_zero = (cost_at(LEAP**-count) for count in range(MOST_LEAPS + 1))
     for sign in signs:
@@ -136,13 +156,10 @@ def _scan(
             if rises and (cost == math.inf or cost >= search.cost + ridge_at(factor)):
                 break
             last = cost
-    factors, heights = np.array(sorted(costs.items())).T
-    found = find_peaks(-heights, prominence=VALLEY * search.data.scored)[0]
-    best = float(values[0] / starts[0])
-    others = [
-        each for each in factors[found[heights[found].argsort()]] if _factor(each, best) > APART
-    ]
-    return [[start * factor for start in starts] for factor in others[:MOST_RIVALS]]
+    heights, numbers = zip(*(tried[factor] for factor in sorted(tried)), strict=True)
+    places, shapes = find_peaks(np.negative(heights), prominence=DIP * search.data.scored)
+    found = zip(shapes["prominences"], places, strict=True)
+    return [Dip(depth, heights[at], numbers[at]) for depth, at in found]
 
 
 def _tuned(model: EnsembleModel, data: Stretches, start: Callable[[], None]) -> Explanation:

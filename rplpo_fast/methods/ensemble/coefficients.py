@@ -39,19 +39,19 @@ class Optimum(NamedTuple):
 def refine(search: Search, values: list[Tensor]) -> np.ndarray:
     """Move the numbers to their likeliest values. Returns (number, end) of 90% intervals."""
     model, ends = search.model, []
-    if has_few_gauges(model) and not (model.offset_size.any() or search.settled):
-        restore = model.remember()  # a wrong number can explain so few offsets away
-        doubt_offsets(model, search.data)
-        ends += _likeliest(search, values)
+    held = not (model.offset_size.any() or search.settled)
+    if held and has_few_gauges(model):  # whose offsets a wrong number can explain away
+        restore = model.remember()
+        ends += _likeliest(search, values, doubts=True)
         restore()
-    ends += _likeliest(search, values)
+    ends += _likeliest(search, values, doubts=held and bool(model.offset.any()))
     search.restart()
     review_offsets(search)
     return np.transpose(ends)
 
 
-def _likeliest(search: Search, values: list[Tensor]) -> list[np.ndarray]:
-    """Move the numbers, and return their intervals' low and high ends.
+def _likeliest(search: Search, values: list[Tensor], doubts: bool) -> list[np.ndarray]:
+    """Move the numbers, and return their intervals' ends. If it `doubts`, any offsets may be.
 
     A small, localised ensemble is biased, and the values that suit it can stand in for the
     numbers: less viscosity fits about as well if the flow starts rougher. So Newton's last steps
@@ -59,6 +59,9 @@ def _likeliest(search: Search, values: list[Tensor]) -> list[np.ndarray]:
     a further bias of the size that this removes, and for any way that is left to go.
     """
     with _own_values_kept(search.model):
+        if doubts:
+            doubt_offsets(search.model, search.data)
+            search = Search(search.model, search.data.thinned())
         numbers = _descend(search.calibrated(), values)  # while the filter's own values stay behind
         first = _floats(values)
         _enlarge_ensemble(search.model)

@@ -12,13 +12,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.linalg import block_diag, null_space
+from scipy.linalg import block_diag, helmert
 from torch import Generator, Tensor
 
 from rplpo_fast.methods.ensemble.analysis import Covariance, tensor_like, whitener
 from rplpo_fast.methods.ensemble.filter import Block, Doubt, Filter
 
-MOST_DIRECTIONS = 128  # beyond so many gauges, neighbours float together
 PROBE = 30.0  # times a field's least noise: clear of rounding, and still small
 ROUNDS = 50  # of the iteration for the likeliest sizes
 LEAST_SHARE = 1e-3  # of one unknown: offsets of which the readings tell less are none
@@ -28,6 +27,7 @@ class Belief:
     """What the readings so far say of the offsets, which have a normal prior about 0.
 
     Attributes:
+        gauges: (field, sensor) of bool, those whose offsets float.
         directions: (direction, field, sensor), orthonormal. Along any other the offsets are held.
         fields: (direction,), the field of each.
         sizes: (field,), the prior's deviations.
@@ -35,9 +35,10 @@ class Belief:
         responses: (direction, field, *grid), the state's change for a unit of each.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, gauges: np.ndarray) -> None:
+        self.gauges = gauges & (model.offset_size > 0).cpu().numpy()[:, None]
         self.held = np.array(model.offset.tolist())
-        by_field = [_directions(model, field) for field in range(len(self.held))]
+        by_field = list(map(_directions, self.gauges, model.anchored.tolist()))
         self.directions = block_diag(*by_field).reshape(-1, *self.held.shape)
         self.fields = np.repeat(range(len(by_field)), list(map(len, by_field)))
         self.sizes = np.array(model.offset_size.tolist())
@@ -90,36 +91,21 @@ class Belief:
         return torch.tensordot(weights, self.responses, 1)
 
 
-def _directions(model: Any, field: int) -> np.ndarray:
+def _directions(gauges: np.ndarray, anchored: bool) -> np.ndarray:
     """(direction, sensor). Where any level would last, the offset that all share is not one."""
-    present = (model.presence[field] * model.offset_size[field]).nonzero()[:, 0].cpu()
-    if not len(present):
-        return np.zeros((0, len(model.sensors)))
-    groups = _groups(model.sensors.positions[present], MOST_DIRECTIONS // len(model.offset))
-    directions = np.zeros((groups.max() + 1, len(model.sensors)))
-    directions[groups, present] = np.bincount(groups)[groups] ** -0.5
-    if model.anchored[field]:
-        return directions
-    return null_space(directions.sum(1)[None]).T @ directions
-
-
-def _groups(places: Tensor, most: int) -> np.ndarray:
-    """Each place's group: that of the nearest of some centres, which are far from each other."""
-    if len(places) <= most:
-        return np.arange(len(places))
-    groups, gaps = np.zeros(len(places), int), np.full(len(places), np.inf)
-    for group in range(most):
-        distances = (places - places[gaps.argmax()]).norm(dim=1).numpy()
-        groups[distances < gaps], gaps = group, np.minimum(gaps, distances)
-    return groups
+    count = np.count_nonzero(gauges)
+    basis = np.eye(count) if anchored or not count else helmert(count)
+    directions = np.zeros((len(basis), len(gauges)))
+    directions[:, gauges] = basis
+    return directions
 
 
 class FloatingFilter(Filter):
     """Its `belief` goes on from one record to the next, and so it serves one tracker at a time."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, gauges: np.ndarray) -> None:
         super().__init__(model)
-        self.belief, self.follows_datums = Belief(model), False
+        self.belief, self.follows_datums = Belief(model, gauges), False
         probes = np.minimum(PROBE * model.least_noise.cpu().numpy(), self.variation)
         self.probes = tensor_like(self.like, probes[self.belief.fields]).view(
             -1, 1, *self.by_field[1:]
@@ -132,9 +118,7 @@ class FloatingFilter(Filter):
         belief = self.belief
         self.offset, self.applied = belief.held, belief.along(belief.held)
         members = super().start(reading, time, generator)
-        levels = (
-            belief.directions.sum(2) / self.model.presence.count_nonzero(1).clamp(1).cpu().numpy()
-        )
+        levels = belief.directions.sum(2) / belief.gauges.sum(1).clip(1)
         wet = self.bounds.wet(self.like[None])
         belief.responses = -tensor_like(wet, levels).view(len(levels), *self.by_field) * wet
         self.inflows = np.zeros_like(self.inflows)

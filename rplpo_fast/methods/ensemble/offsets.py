@@ -1,6 +1,7 @@
 """Deciding whether gauges have offsets, what they are, and how unsure they leave the state.
 
-They float in trials while `offset_size` is above 0. A chaotic flow's are held, as it would be lost.
+They float in trials while `offset_size` is above 0. They are held in a chaotic flow, which would
+be lost, and between reviews if the gauges are too many.
 """
 
 import math
@@ -11,7 +12,7 @@ import torch
 
 from rplpo_fast.methods.ensemble.analysis import tensor_like
 from rplpo_fast.methods.ensemble.filter import Filter
-from rplpo_fast.methods.ensemble.floating import MOST_DIRECTIONS, Belief
+from rplpo_fast.methods.ensemble.floating import Belief
 from rplpo_fast.methods.ensemble.model import EnsembleModel
 from rplpo_fast.methods.ensemble.perturbations import Bounds
 from rplpo_fast.methods.ensemble.trials import Stretches, Trial, run_trial
@@ -19,6 +20,7 @@ from rplpo_fast.methods.ensemble.tuning import LEAST_GAIN, MOST_MOVES, Search
 
 CLEAR = 0.8  # deviations of a forecast, from which a mean misfit is an offset's
 DRIFT = 0.01  # of a change of level, in a frame: with more, the equation or a side undoes it
+STARTING, LEAP = 8, 9.0  # the frames that show how smooth the start is, and a factor on that
 MEDIANS_ERROR = math.pi / 2  # of one normal draw, in mean absolute deviations
 
 
@@ -32,8 +34,6 @@ def review_offsets(search: Search) -> None:
         search.restart()
     else:
         search.attempt(partial(float_offsets, model, search.data), races=False)
-    if model.offset_size.any() and len(model.sensors) > MOST_DIRECTIONS // len(model.offset):
-        _follow_biases(search)  # which tell neighbours apart
     if model.offset.any():
         numbers = (model.offset_size if model.offset_size.any() else model.offset).count_nonzero()
         search.attempt(partial(hold_offsets, model, 0 * model.offset), -int(numbers))
@@ -64,22 +64,29 @@ def doubt_offsets(model: EnsembleModel, data: Stretches) -> None:
     means = np.nanmean(data.readings, (0, 1)) - model.sensors.sample(model.rest).cpu().numpy()
     widest = tensor_like(model.variation, np.nanmax(abs(means), 1))
     model.offset_size.copy_(widest.hypot(model.variation).nan_to_num(0))
+    # Too rough a start would leave a smooth flow to the offsets.
+    start = Search(model, data.first(STARTING).thinned())
+    start.walk(start.start_knobs()[0], LEAP)
 
 
 def float_offsets(model: EnsembleModel, data: Stretches, trial: Trial | None = None) -> bool:
     """Take those that a floating trial ended with, or a new one. Returns whether it shows any."""
     if not (trial and trial.belief):
         doubt_offsets(model, data)
-        trial = run_trial(model, data)
-    belief = trial.belief if trial else None
-    if not belief or belief.suit_prior() < LEAST_GAIN:
+        trial = run_trial(model, data.thinned())
+    if not (trial and (belief := trial.belief) and belief.suit_prior() > LEAST_GAIN):
         hold_offsets(model, 0 * model.offset)
         return False
-    offsets = belief.offsets()
-    offsets -= _medians(model, offsets)[:, None] * (model.anchored == 0).cpu().numpy()[:, None]
-    hold_offsets(model, tensor_like(model.offset, offsets) * (model.presence > 0))
-    model.offset_size.copy_(tensor_like(model.offset, belief.sizes))
+    # The other gauges' are what they read above the state, once that is known.
+    misfits = (data.readings - trial.expected)[len(data.t0) // 2 :, data.readings.shape[1] // 2 :]
+    others = belief.held + np.nan_to_num(np.nanmean(misfits, (0, 1)))
+    offsets = np.where(belief.gauges, belief.offsets(), others)
+    offsets -= (_medians(model, offsets) * (model.anchored == 0).cpu().numpy())[:, None]
+    present = (model.presence > 0).cpu().numpy() & (belief.sizes > 0)[:, None]
+    hold_offsets(model, tensor_like(model.offset, offsets * present))
     _keep_effects(model, belief)
+    if data.thinned() is data:
+        model.offset_size.copy_(tensor_like(model.offset, belief.sizes))
     return True
 
 

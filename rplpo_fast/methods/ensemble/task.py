@@ -92,7 +92,7 @@ class EnsembleTask(SearchTask):
                 model.lookback.copy_((LOOKBACK * self.spin_up).round())
                 hold_offsets(model, model.offset.clone())
                 search.restart()
-            if model.offset.any() and not (model.lookback or model.offset_size.any()):
+            if model.offset.any() and not (model.offset_size.any() or model.lookback):
                 review_offsets(search)
         if model.memory == 1:
             search.start_settled()
@@ -136,9 +136,11 @@ class EnsembleTask(SearchTask):
         if model.presence.sum() > self.settings.members:
             # More gauges than members swamp them, and a wrong number would then fit best.
             Search(model, data).attempt(partial(self._suit_chaos, model.offset.clone(), 1))
-        if ties := approach(model, data):
+        if ties := approach(model, data.thinned()):
             spans = map(_span, np.transpose(ties))
             model.intervals = dict(zip(model.unknown_numbers(), spans, strict=True))
+        if self.stretches.thinned() is not self.stretches:
+            model.offset_size.zero_()
 
     def _suit_chaos(self, offsets: torch.Tensor, spacings: float = 3) -> None:
         """The first guess suits waves, whose covariances last and reach far."""

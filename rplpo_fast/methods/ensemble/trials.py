@@ -19,6 +19,7 @@ SETTLING = 0.25  # of such a record
 EXCUSED = 1.2  # times its mean variance, up to which a mean square misfit is chance
 ENOUGH = 30  # readings, to tell the size of their misfits
 ABSENCE = 12  # frames for which a gauge is withheld
+MOST_FLOATING = 128  # gauges, as each costs as much as a member
 HANDOVER = 10  # frames in which members that another trial settled get used to new values
 # After this part, a trial ends if it is so many deviations behind its rival.
 HEAD_START, BEHIND = 0.3, 4.0
@@ -49,6 +50,20 @@ class Stretches(NamedTuple):
     def first(self, frames: int) -> "Stretches":
         count = math.ceil(frames / self.readings.shape[1])
         return self._replace(readings=self.readings[:count, :frames], t0=self.t0[:count])
+
+    def thinned(self) -> "Stretches":
+        """The readings of few enough gauges for their offsets to float."""
+        gauges = np.flatnonzero(self.gauges)
+        if len(gauges) <= MOST_FLOATING:
+            return self
+        kept = np.full(self.gauges.shape, np.nan)
+        kept.flat[np.random.default_rng(0).choice(gauges, MOST_FLOATING, replace=False)] = 1
+        return self._replace(readings=self.readings * kept)
+
+    @property
+    def gauges(self) -> np.ndarray:
+        """(field, sensor) of bool: those that have any reading."""
+        return np.isfinite(self.readings).any((0, 1))
 
     @property
     def settling(self) -> int:
@@ -81,7 +96,7 @@ class Trial(NamedTuple):
     filter expected of their squares. Both are (stretch, time, field, sensor). `settled` is each
     stretch's members shortly before its scored frames. `boldness` is a further cost, of spreads
     that are too small on the whole. `strains` is the misfits' part of `costs`, and `counts` their
-    number. `belief` is what it learned of the offsets, if they floated.
+    number. `expected` are all gauges' forecasts. `belief` is what it learned of the offsets, if they floated.
     """
 
     costs: np.ndarray
@@ -91,6 +106,7 @@ class Trial(NamedTuple):
     variances: np.ndarray
     settled: list[Tensor]
     boldness: float
+    expected: np.ndarray
     belief: Belief | None
 
     def calibrated(self, first: int) -> np.ndarray:
@@ -125,9 +141,9 @@ def _run(
 ) -> Trial | None:
     handover, members = max(data.settling - HANDOVER, 1), []
     scores, race = np.zeros((3, *data.readings.shape[:2])), _Race(data, rival)
-    misfits, unseen, variances = (np.full(data.readings.shape, np.nan) for _ in range(3))
+    misfits, unseen, variances, expected = np.full((4, *data.readings.shape), np.nan)
     withheld = data.withheld() & (settled is None)
-    floating = FloatingFilter(model) if model.offset_size.any() else None
+    floating = FloatingFilter(model, data.gauges) if model.offset_size.any() else None
     steps = floating or Filter(model)
     for at, (record, t0) in enumerate(zip(data.readings, data.t0, strict=True)):
         tracker = Tracker(steps, t0, model.settings.seed + at)
@@ -143,7 +159,7 @@ def _run(
                 missed = unseen[at, frame, away] = (reading - tracker.expected)[away]
                 deviations = np.sqrt(tracker.variance[away])
                 score += unlikeliness(missed / deviations, deviations)
-            scores[:, at, frame] = score
+            scores[:, at, frame], expected[at, frame] = score, tracker.expected
             if frame >= max(data.settling, 1):
                 misfits[at, frame] = tracker.misfit + tracker.watch.datum
                 variances[at, frame] = tracker.variance
@@ -153,7 +169,7 @@ def _run(
     boldness = _boldness(misfits, variances) + _boldness(unseen, variances)
     costs, strains, counts = scores
     belief = floating.belief if floating else None
-    return Trial(costs, strains, counts, misfits, variances, members, boldness, belief)
+    return Trial(costs, strains, counts, misfits, variances, members, boldness, expected, belief)
 
 
 class _Race:
