@@ -183,7 +183,8 @@ def place_series(
     views = None
     if not values.requires_grad and can_look_at(values):
         views = _VIEWS.get(series) or _VIEWS.setdefault(series, Recent(16))
-        key = problem.key, axis, len(state), state.dtype, state.device
+        inferring = torch.is_inference_mode_enabled()  # whose views autograd would refuse
+        key = problem.key, axis, len(state), state.dtype, state.device, inferring
         if (found := views.get(key)) and _is_view(found, series):
             return found
     first = min(max(bisect_right(knots, span[0]) - 1, 0), len(knots) - 2)

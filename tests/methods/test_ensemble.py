@@ -14,8 +14,11 @@ import rplpo_fast as rf
 from rplpo_fast.methods.ensemble import filter as filter_module
 from rplpo_fast.methods.ensemble import tracker as tracker_module
 from rplpo_fast.methods.ensemble.analysis import Covariance, Taper, analyse
-from rplpo_fast.methods.ensemble.offsets import share_offset
+from rplpo_fast.methods.ensemble.floating import Belief
+from rplpo_fast.methods.ensemble.offsets import try_anchoring
 from rplpo_fast.methods.ensemble.perturbations import Bounds, RandomFields
+from rplpo_fast.methods.ensemble.trials import Stretches
+from rplpo_fast.methods.ensemble.tuning import Search
 from rplpo_fast.methods.ensemble.watch import Watch
 
 CELLS, LENGTH, DT, NOISE, SPEED = 40, 10.0, 0.1, 4e-4, math.sqrt(9.81)
@@ -78,7 +81,7 @@ def test_an_update_is_the_kalman_filters(count, gauges, cells, seed):
     departures = reads @ (members - members.mean(0)).T
     covariance = Covariance.of(torch.tensor(members), members, departures)
     given = covariance.with_gauges, departures, misfit, np.ones(gauges, bool), 0
-    weights, errors, deviations = analyse(*given)
+    weights, errors, whiten = analyse(*given)
     after = members + weights @ covariance.with_state.numpy()
     np.testing.assert_allclose(covariance.with_inflow, covariance.with_state, atol=1e-9)
     np.testing.assert_allclose(after.mean(0), members.mean(0) + gain @ misfit, atol=1e-9)
@@ -87,7 +90,25 @@ def test_an_update_is_the_kalman_filters(count, gauges, cells, seed):
     moves = analyse(*given, jitter)[0] @ covariance.with_inflow
     np.testing.assert_allclose(moves.T, gain @ (misfit[:, None] - departures - jitter), atol=1e-9)
     assert float(errors @ errors) == pytest.approx(misfit @ np.linalg.solve(total, misfit))
-    assert float(deviations.prod()) ** 2 == pytest.approx(np.linalg.det(total))
+    assert np.linalg.det(whiten) ** -2 == pytest.approx(np.linalg.det(total))
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.integers(1, 6), st.integers(0, 99))
+def test_the_belief_in_offsets_is_that_of_least_squares(model, frames, seed):
+    random, belief = np.random.default_rng(seed), Belief(model, model.presence.numpy() > 0)
+    slopes, prior = 1e3 * random.normal(size=(frames, 5, len(belief.mean))), belief.covariance
+    misfits, cost = random.normal(size=(frames, 5)), 0
+    for slope, misfit in zip(slopes, misfits, strict=True):
+        errors, deviations = belief.learn(slope, misfit - slope @ belief.mean)
+        cost += errors @ errors / 2 + np.log(deviations).sum()
+    slopes, misfits = np.concatenate(slopes), misfits.ravel()
+    covariance = np.linalg.inv(np.linalg.inv(prior) + slopes.T @ slopes)
+    np.testing.assert_allclose(belief.covariance, covariance, atol=1e-15)
+    np.testing.assert_allclose(belief.mean, covariance @ slopes.T @ misfits, atol=1e-12)
+    total = slopes @ prior @ slopes.T + np.eye(len(misfits))
+    whole = misfits @ np.linalg.solve(total, misfits) + np.linalg.slogdet(total)[1]
+    assert cost == pytest.approx(whole / 2)
 
 
 def test_a_taper_weighs_by_distance_and_wraps_round():
@@ -157,7 +178,9 @@ def test_a_forecast_spreads_out_and_leaves_the_tracker_alone(model):
     outlook = tracker.forecast(20)
     assert outlook.mean.shape == outlook.spread.shape == (20, 2, CELLS)
     assert error(outlook, TRUTH[100:120], slice(None)).max() < 0.2
-    assert outlook.spread[-1].mean() > outlook.spread[0].mean() > estimate.spread.mean()
+    spreads = estimate.spread, outlook.spread[0], outlook.spread[-1]
+    now, soon, later = (SPEED**2 * (h @ h) + q @ q for h, q in spreads)  # waves keep this energy
+    assert now < soon < later
     misses = (outlook.readings - READINGS[100:120])[:, 0] / outlook.readings_spread[:, 0]
     assert 0.5 < misses.std() < 1.6
     assert torch.equal(tracker.update(READINGS[100]).mean, twin.update(READINGS[100]).mean)
@@ -405,7 +428,7 @@ def test_a_lively_gauge_among_quiet_ones_is_not_set_aside(method):
 
 def test_gauges_in_a_closed_tank_are_never_given_an_offset_to_share(model):
     changed = copy.deepcopy(model)
-    assert not share_offset(changed, np.array([2e-3, 0]), 0.0)
+    assert not try_anchoring(Search(changed, Stretches(READINGS[None, :20].numpy() + 2e-3, [0.0])))
     assert changed.fingerprint() == model.fingerprint()
 
 
@@ -480,6 +503,7 @@ def test_it_runs_on_any_device(model, device, tmp_path):
     assert small.resume(tmp_path / "tracker.pt").forecast(2).mean.device.type == device.type
     options = QUICK | {"device": str(device), "members": 4}
     fitted = rf.fit(readings[None, :5], model.sensors, channel(), **options)
+    assert tracker.members.device == found.mean.device and small.offset_effects.any()
     assert fitted.noise.device == fitted.smooth(readings).spread.device == found.mean.device
 
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import rplpo_fast as rf
+from rplpo_fast.methods.ensemble import trials
 
 GRID, DT = rf.Grid(48, 1.0, "periodic"), 0.03
 SENSORS = rf.Sensors.regular(GRID, 5)
@@ -121,6 +122,59 @@ def test_offsets_are_told_from_a_slow_flows_profile_and_level(gauges, every):
     assert (model.offset[0] - offsets).square().mean().sqrt() < 0.15 * offsets.std()
 
 
+@pytest.mark.parametrize(("records", "frames"), [(1, 40), (6, 10)])
+def test_offsets_are_learned_from_short_records(records, frames):
+    model, _ = fitted(
+        transport(speed=0.1, nu=0.005), {}, drifting(records, frames, 0.1, 0.005) + OFFSETS
+    )
+    assert (model.offset[0] - OFFSETS).square().mean().sqrt() < 0.3 * OFFSETS.std()
+
+
+@pytest.mark.parametrize(("records", "frames"), [(1, 40), (6, 10), (1, 100)])
+def test_true_gauges_get_no_offsets(records, frames):
+    model, _ = fitted(transport(speed=0.1, nu=0.005), {}, drifting(records, frames, 0.1, 0.005))
+    assert not model.offset.any() and not model.offset_effects.any()
+
+
+def test_the_spread_allows_for_a_level_that_offsets_leave_open():
+    offsets = OFFSETS + 0.007  # the median of ten such is off by about so much
+    u = drifting(1, 100, 0.1, 0.005) + offsets
+    model, _ = fitted(transport(speed=0.1, nu=0.005), {}, u)
+    tracker = model.track()
+    *_, estimate = (tracker.update(reading[None]) for reading in u[0])
+    sizes, phases, time = modes(1, 100, rf.Sensors.regular(GRID, 1))
+    truth = (sizes * torch.cos(phases - 0.1 * K * time) * (-0.005 * K**2 * time).exp()).sum(0)
+    error = (estimate.mean - truth[0, -1]).square().mean().sqrt()
+    for spread in estimate.spread, tracker.members.std(0), tracker.forecast().spread:
+        assert 0.7 < spread.mean() / error < 1.4
+    assert tracker.forecast().readings_spread.max() < error  # as a gauge's offset cancels the level
+
+
+def test_the_offsets_of_more_gauges_than_can_float_are_found(monkeypatch):
+    monkeypatch.setattr(trials, "MOST_FLOATING", 12)
+    sensors = rf.Sensors.regular(GRID, 2)
+    offsets = 0.03 * torch.arange(len(sensors)).mul(2.3).sin()
+    u = drifting(1, 50, 0.1, 0.005, sensors) + offsets
+    model, _ = fitted(transport(speed=0.1, nu=0.005), {}, u, sensors=sensors)
+    assert (model.offset[0] - offsets).std() < 0.15 * offsets.std()
+
+
+def test_a_slow_tide_is_not_taken_for_short_waves_between_the_gauges():
+    channel = rf.Grid(40, 10.0, [(rf.Incoming(0.0, still=1.0), "wall")])
+    sensors = rf.Sensors.at(channel, [1.2, 2.7, 4.4, 6.4, 9.4])
+    inland, time = 10 - sensors.positions[:, 0], 0.25 * torch.arange(72)[:, None]
+    tide = sum(
+        size * torch.cos(pace / 9.81**0.5 * inland) * torch.cos(pace * time + 4)
+        for size, pace in [(7e-3, 0.25), (3e-3, 0.82)]
+    )
+    h, g = 1 + noisy(tide[None]), torch.nn.Parameter(torch.tensor(0.2))
+    solver = rf.Solver(rf.equations.shallow_water(g=g), channel, 0.25, substeps=6)
+    readings = torch.stack([h, h * torch.nan], 2).float()
+    model = rf.fit(readings, sensors, solver, "ensemble", epochs=1, members=32, device="cpu")
+    low, high = model.intervals["g"]
+    assert 8 < low < 9.81 < high < 12
+
+
 def test_gravity_is_found_under_a_tide_that_nobody_gave():
     channel = rf.Grid(24, 1.2, [(rf.Incoming(0.0, still=1.0), "wall")])
     sensors = rf.Sensors.at(channel, [0.12, 0.36, 0.6, 0.84, 1.08])
@@ -138,6 +192,17 @@ def test_gauges_with_offsets_do_not_bias_a_number():
     model, found, (low, high) = estimated(transport(speed=0.0), "nu", 0.1, u)
     assert found == pytest.approx(nu, rel=0.1) and low < nu < high
     assert (model.offset[0] - OFFSETS).square().mean().sqrt() < 0.3 * OFFSETS.std()
+
+
+def test_a_run_that_is_resumed_keeps_its_intervals(tmp_path):
+    def fit(**named):
+        solver = rf.Solver(
+            transport(speed=0.0, nu=torch.nn.Parameter(torch.tensor(0.02))), GRID, DT
+        )
+        readings, options = drifting(2, 6, 0.0, 0.01)[:, :, None], {"epochs": 1, "members": 24}
+        return rf.fit(readings, SENSORS, solver, "ensemble", folder=tmp_path, **options, **named)
+
+    assert fit().intervals["nu"] == fit(resume=True).intervals["nu"]
 
 
 def test_two_numbers_are_found_together():

@@ -17,20 +17,27 @@ from torch import Tensor
 
 from rplpo_fast.data.derived_solvers import extended
 from rplpo_fast.methods.ensemble.model import EnsembleModel
-from rplpo_fast.methods.ensemble.offsets import doubt_offsets, float_offsets, hold_offsets
+from rplpo_fast.methods.ensemble.offsets import doubt_offsets, float_offsets, hold_offsets, price
 from rplpo_fast.methods.ensemble.trials import Stretches
-from rplpo_fast.methods.ensemble.tuning import LEAST_GAIN, LONGEST_MEMORY, Knob, Search
+from rplpo_fast.methods.ensemble.tuning import (
+    LEAST_GAIN,
+    LONGEST_MEMORY,
+    Knob,
+    Search,
+    has_few_gauges,
+)
 
 LEAP, MOST_LEAPS = 2**0.5, 16  # a factor, and how many of them a guess may be off
-# In nats a reading: the most between two valleys, or where no more are to be expected; the least
-# depth of one; and a lead that may be due only to a better guess of the noise.
-RIDGE, RISE, DIP, TIE = 1.0, 0.1, 0.02, 0.2
-MOST_RIVALS = 2
+# These are in nats a reading.
+RIDGE = 1.0  # a scan ends so far above its best, as no valley lies behind a higher ridge
+RISE = 0.1  # or so far, where it has come to take many substeps
+DIP = 0.02  # the least depth of a valley
+TIE = 0.2  # a smaller lead may be due only to better values of the noise
 APART = 2.0  # a factor between two valleys
 AMPLE = 10.0  # times the first guess of an inflow: with too little, a frozen flow would fit best
 MOST_SCANS = 3  # of each number, whose valley may show only once the others are near theirs
 SCANNED = 60  # frames, which show a valley. Telling a false one takes gauges withheld for longer
-TUNING = 3.0  # the factor of a brief one
+TUNING = 3.0  # the factor by which a rival's noise and errors are moved
 
 
 class Dip(NamedTuple):
@@ -46,6 +53,7 @@ class Explanation(NamedTuple):
 
     cost: float
     numbers: np.ndarray
+    has_offsets: bool
     take: Callable[[], None]
 
 
@@ -61,11 +69,17 @@ def approach(model: EnsembleModel, data: Stretches) -> list[np.ndarray]:
     model.inflow_error *= AMPLE
     model.inflow_memory.fill_(LONGEST_MEMORY / 2)
     restore, guesses, ties = model.remember(), numbers_of(model), []
-    doubt_offsets(model, data)
-    starts = [model.remember() for _ in _valleys(model, data) if float_offsets(model, data)]
-    restore()
     hold_offsets(model, 0 * model.offset)
-    starts += [model.remember() for _ in _valleys(model, data)]
+    starts = _valleys(model, data)
+    # In one record a wrong number can explain offsets away, but not in several.
+    if len(data.t0) == 1 or has_few_gauges(model) or float_offsets(model, data):
+        restore()
+        doubt_offsets(model, data)
+        for start in _valleys(model, data):
+            start()
+            if float_offsets(model, data):
+                starts.append(model.remember())
+    starts[0]()
     if len(starts) > 1:
         ties = _choose([_tuned(model, data, start) for start in starts], guesses, data)
 
@@ -86,8 +100,8 @@ def numbers_of(model: EnsembleModel) -> np.ndarray:
     return np.array([float(value) for value in model.unknown_numbers().values()])
 
 
-def _valleys(model: EnsembleModel, data: Stretches) -> Iterator[None]:
-    """Put the model in the cost's deepest valley, and then in each rival of it.
+def _valleys(model: EnsembleModel, data: Stretches) -> list[Callable[[], None]]:
+    """Functions that put the model in the cost's lowest valley, and in each rival of it.
 
     Each number is scanned, and several also together: a nearly steady flow shows only their ratios.
     Several keep their signs at first, or a diffusivity below 0 would make up for a growth rate.
@@ -105,17 +119,25 @@ def _valleys(model: EnsembleModel, data: Stretches) -> Iterator[None]:
         _close_in(model, data)
         if done and search.cost == before:
             break
-    restore, seen = model.remember(), [numbers_of(model)]
-    yield
-    for _, cost, numbers in sorted(dips, key=lambda dip: -dip.depth):
-        is_new = all(_factor(numbers, other) > APART for other in seen)
-        if is_new and len(seen) <= MOST_RIVALS and cost < search.cost + RIDGE * search.data.scored:
-            restore()
-            for value, number in zip(values, numbers, strict=True):
-                value.fill_(number)
-            _close_in(model, data)
-            seen.append(numbers)
-            yield
+    valleys = [model.remember()]
+    for numbers in _rivals(dips, numbers_of(model), search, np.array(list(map(float, guesses)))):
+        valleys[0]()
+        for value, number in zip(values, numbers, strict=True):
+            value.fill_(number)
+        _close_in(model, data)
+        valleys.append(model.remember())
+    valleys[0]()
+    return valleys
+
+
+def _rivals(
+    dips: list[Dip], found: np.ndarray, search: Search, guesses: np.ndarray
+) -> Iterator[np.ndarray]:
+    """The numbers of the deepest other valley, and of the one that is nearest the guesses."""
+    dips = [dip for dip in dips if dip.cost < search.cost + 2 * TIE * search.data.scored]
+    for rank in (lambda dip: -dip.depth), (lambda dip: _factor(dip.numbers, guesses)):
+        if dips := [dip for dip in dips if _factor(dip.numbers, found) > APART]:
+            yield (found := min(dips, key=rank).numbers)
 
 
 def _scan(
@@ -169,14 +191,16 @@ def _tuned(model: EnsembleModel, data: Stretches, start: Callable[[], None]) -> 
         search.walk(knob, TUNING)
     _close_in(model, data)
     search.restart()
-    cost = search.cost + LEAST_GAIN * int(model.offset_size.count_nonzero())
-    return Explanation(cost, numbers_of(model), model.remember())
+    fields = int(model.offset_size.count_nonzero())
+    cost = search.cost + LEAST_GAIN * fields * price(data)
+    return Explanation(cost, numbers_of(model), fields > 0, model.remember())
 
 
 def _choose(found: list[Explanation], guesses: np.ndarray, data: Stretches) -> list[np.ndarray]:
     """Take the best. Of valleys that tie, take that nearest the guesses, and return the others."""
     found = sorted(found, key=lambda each: each.cost)
     tied = [each for each in found if each.cost <= found[0].cost + TIE * data.scored]
+    tied = [each for each in tied if found[0].has_offsets or not each.has_offsets]
     nearest = min((each.numbers for each in tied), key=partial(_factor, guesses))
     next(each for each in tied if _factor(each.numbers, nearest) <= APART).take()
     return [each.numbers for each in tied if _factor(each.numbers, nearest) > APART]

@@ -255,10 +255,10 @@ class Filter:
             )
             values = torch.addmm(values, tensor_like(values, weights), covariance.with_state)
             members, inflow = values.view(old.shape), inflow + weights @ covariance.with_inflow
-            cost += unlikeliness(*self.judged(block, covariance, whiten, errors, used))
+            cost += unlikeliness(*self.conclude(block, covariance, whiten, errors, used))
         return members, inflow, cost
 
-    def judged(
+    def conclude(
         self,
         block: Block,
         covariance: Covariance,
@@ -266,7 +266,7 @@ class Filter:
         errors: np.ndarray,
         used: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The misfits of the readings that a block's update `used`, and their deviations."""
+        """End a block's update. Returns the misfits that it `used`, and their deviations."""
         return errors[used], (block.noise / whiten.diagonal())[used]
 
 

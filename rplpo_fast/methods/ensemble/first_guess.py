@@ -113,7 +113,8 @@ def _guess_sizes(model: EnsembleModel, values: np.ndarray, frames: np.ndarray) -
     order = min(4, values.shape[1] - 1)  # high differences in time leave little but noise
     noise = _size(np.diff(values, order, axis=1)) / math.sqrt(math.comb(2 * order, order))
     _set(model.variation, variation)
-    starts = np.sqrt(np.nanmean(departures[:, 0] ** 2, (0, 2)))
+    moves = 2 * (values - np.nanmedian(values, (0, 1)))  # which no datum makes larger
+    starts = np.sqrt(np.fmin(*(np.nanmean(x[:, 0] ** 2, (0, 2)) for x in (departures, moves))))
     _set(model.start_size, np.fmax(starts, variation).clip(max=LARGEST_START * variation))
     _set(model.least_noise, least)
     _set(model.noise, np.fmax(np.fmin(noise, change), least)[:, None])

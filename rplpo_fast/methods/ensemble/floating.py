@@ -20,7 +20,7 @@ from rplpo_fast.methods.ensemble.filter import Block, Doubt, Filter
 
 PROBE = 30.0  # times a field's least noise: clear of rounding, and still small
 ROUNDS = 50  # of the iteration for the likeliest sizes
-LEAST_SHARE = 1e-3  # of one unknown: offsets of which the readings tell less are none
+LEAST_FREEDOM = 1e-3  # degrees of it: offsets that the readings move by fewer are none
 
 
 class Belief:
@@ -53,9 +53,9 @@ class Belief:
         return self.held + np.tensordot(self.mean - self.along(self.held), self.directions, 1)
 
     def learn(self, slopes: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Take misfits of variance 1, which fall by (misfit, direction) `slopes` from the mean on.
+        """A Kalman update, by misfits of variance 1 at the `mean` and their `slopes` by direction.
 
-        Returns them in the deviations that the offsets' doubt leaves them, and those deviations.
+        Returns the misfits in deviations that allow for the `covariance`, and those deviations.
         """
         shared = slopes @ self.covariance
         whiten = whitener(shared @ slopes.T)[1]
@@ -66,23 +66,24 @@ class Belief:
         )
         return errors, 1 / whiten.diagonal()
 
-    def suit_prior(self) -> float:
-        """Change to the likeliest `sizes`, by MacKay's iteration. Returns their nats over none."""
+    def fit_sizes(self) -> float:
+        """Change to the likeliest `sizes`, by MacKay's iteration.
+
+        Returns the log of the readings' likelihood under those, over that under no offsets.
+        """
         precision = np.linalg.inv(self.covariance)
-        pull, information = (
-            precision @ self.mean,
-            precision - np.diag(self.sizes[self.fields] ** -2),
-        )
+        score = precision @ self.mean
+        information = precision - np.diag(self.sizes[self.fields] ** -2)
         of_field = self.fields == np.arange(len(self.sizes))[:, None]
         for _ in range(ROUNDS):
             sizes = self.sizes[self.fields]
-            sharpening = np.eye(len(sizes)) + sizes * information * sizes[:, None]
-            left = np.linalg.inv(sharpening)
-            self.covariance = sizes * left * sizes[:, None]
-            self.mean, told = self.covariance @ pull, of_field @ (1 - left.diagonal())
-            squares = of_field @ self.mean**2 * (told > LEAST_SHARE)
-            self.sizes = np.sqrt(squares / told.clip(LEAST_SHARE))
-        return float(pull @ self.mean - np.linalg.slogdet(sharpening)[1]) / 2
+            # The posterior's covariance, in units of the prior's.
+            relative = np.linalg.inv(np.eye(len(sizes)) + sizes * information * sizes[:, None])
+            self.covariance = sizes * relative * sizes[:, None]
+            self.mean, freedoms = self.covariance @ score, of_field @ (1 - relative.diagonal())
+            squares = of_field @ self.mean**2 * (freedoms > LEAST_FREEDOM)
+            self.sizes = np.sqrt(squares / freedoms.clip(LEAST_FREEDOM))
+        return float(score @ self.mean + np.linalg.slogdet(relative)[1]) / 2
 
     def effects(self) -> Tensor:
         """Independent errors that the offsets' own leave in the state, each of one deviation."""
@@ -120,9 +121,9 @@ class FloatingFilter(Filter):
         members = super().start(reading, time, generator)
         levels = belief.directions.sum(2) / belief.gauges.sum(1).clip(1)
         wet = self.bounds.wet(self.like[None])
-        belief.responses = -tensor_like(wet, levels).view(len(levels), *self.by_field) * wet
+        belief.responses = -tensor_like(wet, levels).view(*levels.shape, *self.by_field[1:]) * wet
         self.inflows = np.zeros_like(self.inflows)
-        return self._with_latest_offsets(members)
+        return self.bounds.limit(members, self._with_latest_offsets(members))
 
     def advance(
         self,
@@ -143,15 +144,15 @@ class FloatingFilter(Filter):
     def foresee(self, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         forecast, variance = super().foresee(seen)
         slopes = self._slopes()
-        doubt = (self.belief.covariance @ slopes * slopes).sum(0)
-        return forecast, variance + doubt.reshape(variance.shape)
+        added = (self.belief.covariance @ slopes * slopes).sum(0)
+        return forecast, variance + added.reshape(variance.shape)
 
     def update(self, *given: Any) -> tuple[Tensor, np.ndarray, np.ndarray]:
         members, inflow, cost = super().update(*given)
         inflow = inflow + (self.belief.mean - self.applied) @ self.inflows
         return self._with_latest_offsets(members), inflow, cost
 
-    def judged(
+    def conclude(
         self,
         block: Block,
         covariance: Covariance,
@@ -167,7 +168,7 @@ class FloatingFilter(Filter):
         belief.responses = belief.responses - moves.view(belief.responses.shape)
         self.inflows = self.inflows - weights @ covariance.with_inflow
         errors, widening = belief.learn(slopes, errors - slopes @ (belief.mean - self.applied))
-        errors, deviations = super().judged(block, covariance, whiten, errors, used)
+        errors, deviations = super().conclude(block, covariance, whiten, errors, used)
         return errors, deviations * widening[used]
 
     def _slopes(self) -> np.ndarray:
@@ -178,5 +179,4 @@ class FloatingFilter(Filter):
     def _with_latest_offsets(self, members: Tensor) -> Tensor:
         change = tensor_like(members, self.belief.mean - self.applied)
         self.offset, self.applied = self.belief.offsets(), self.belief.mean
-        moved = members + torch.tensordot(change, self.belief.responses, 1)
-        return self.bounds.limit(members, moved)
+        return members + torch.tensordot(change, self.belief.responses, 1)

@@ -21,32 +21,59 @@ from rplpo_fast.methods.ensemble.tuning import LEAST_GAIN, MOST_MOVES, Search
 CLEAR = 0.8  # deviations of a forecast, from which a mean misfit is an offset's
 DRIFT = 0.01  # of a change of level, in a frame: with more, the equation or a side undoes it
 STARTING, LEAP = 8, 9.0  # the frames that show how smooth the start is, and a factor on that
-MEDIANS_ERROR = math.pi / 2  # of one normal draw, in mean absolute deviations
+MEDIANS_ERROR = 2.0  # times the root of their number, in normal draws' median absolute deviations
+BRIEF = 32  # frames in all
+HINDSIGHT = 3  # learned numbers for each gauge
 
 
 def review_offsets(search: Search) -> None:
-    """Bring the offsets up to date with the model's other values, and drop them if that is free."""
-    model = search.model
-    if model.lookback or search.settled:
-        _follow_biases(search)
-    elif model.offset.any() or model.offset_size.any():
-        float_offsets(model, search.data, search.best)
+    """Bring the offsets up to date with the model's other values, and drop any that gain little."""
+    model, data = search.model, search.data
+    if model.offset_size.any():
+        float_offsets(model, data, search.best)
         search.restart()
-    else:
-        search.attempt(partial(float_offsets, model, search.data), races=False)
+    elif not (model.offset.any() or model.lookback or search.settled):
+        try_floating(search)
+    elif model.lookback or search.settled or not _try_releasing(search):
+        _follow_biases(search)
+        _keep_effects(model)
     if model.offset.any():
         numbers = (model.offset_size if model.offset_size.any() else model.offset).count_nonzero()
         search.attempt(partial(hold_offsets, model, 0 * model.offset), -int(numbers))
+
+
+def try_floating(search: Search) -> bool:
+    """Give offsets to a model that has none. Returns whether they gain enough."""
+    model, data = search.model, search.data
+    if model.lookback or search.settled or model.offset.any():
+        return False
+    return search.attempt(partial(float_offsets, model, data), price(data), races=False)
+
+
+def _try_releasing(search: Search) -> bool:
+    """Held offsets were fitted to these very readings, so floating ones may do a little worse."""
+    numbers = -HINDSIGHT * int(search.data.gauges.sum())
+    return search.attempt(partial(float_offsets, search.model, search.data), numbers, races=False)
+
+
+def is_brief(data: Stretches) -> bool:
+    """Whether they are so few frames that a slow wave can pass for offsets."""
+    return math.prod(data.readings.shape[:2]) < BRIEF
+
+
+def price(data: Stretches) -> int:
+    """That of having offsets, as so many learned numbers."""
+    return 2 * int(data.gauges.sum()) if is_brief(data) else 1
 
 
 def try_anchoring(search: Search) -> bool:
     """Let the gauges share an offset, in place of an unknown inflow. Returns whether they now do.
 
     Under such an inflow any level can last, as in a closed basin. The readings then show it too
-    faintly for a gain to be trusted.
+    faintly for a gain to be trusted, and a short record may be all on one side of a tide.
     """
     model = search.model
-    if search.settled or model.anchored.any():
+    if search.settled or model.anchored.any() or not search.data.settling:
         return False
     fields = _undoes_levels(model, search.data.t0[0])
 
@@ -74,14 +101,18 @@ def float_offsets(model: EnsembleModel, data: Stretches, trial: Trial | None = N
     if not (trial and trial.belief):
         doubt_offsets(model, data)
         trial = run_trial(model, data.thinned())
-    if not (trial and (belief := trial.belief) and belief.suit_prior() > LEAST_GAIN):
+    if not (trial and (belief := trial.belief)):  # it blew up, which shows nothing
+        model.offset_size.zero_()
+        return False
+    if belief.fit_sizes() <= LEAST_GAIN * len(belief.mean):
         hold_offsets(model, 0 * model.offset)
         return False
     # The other gauges' are what they read above the state, once that is known.
     misfits = (data.readings - trial.expected)[len(data.t0) // 2 :, data.readings.shape[1] // 2 :]
     others = belief.held + np.nan_to_num(np.nanmean(misfits, (0, 1)))
     offsets = np.where(belief.gauges, belief.offsets(), others)
-    offsets -= (_medians(model, offsets) * (model.anchored == 0).cpu().numpy())[:, None]
+    shared = _medians(model, offsets) * (model.anchored == 0).cpu().numpy()
+    offsets -= shared[:, None] * np.isfinite(_at_level(model, offsets))
     present = (model.presence > 0).cpu().numpy() & (belief.sizes > 0)[:, None]
     hold_offsets(model, tensor_like(model.offset, offsets * present))
     _keep_effects(model, belief)
@@ -110,9 +141,12 @@ def _keep_effects(model: EnsembleModel, belief: Belief | None = None) -> None:
 
 def _level_errors(model: EnsembleModel) -> torch.Tensor:
     """(field, field, *grid). Where any level would last, the state has that of the median gauge."""
-    counts = model.presence.count_nonzero(1)
-    scatter = model.offset.abs().sum(1) / (counts - 1).clamp(min=1)
-    errors = MEDIANS_ERROR * scatter / counts.clamp(min=1).sqrt() * (model.anchored == 0)
+    offsets = _at_level(model, model.offset.cpu().numpy())
+    scatter = np.nanquantile(
+        abs(offsets - _medians(model, offsets)[:, None]), 0.5, 1, method="higher"
+    )
+    sizes = np.nan_to_num(MEDIANS_ERROR * scatter / np.sqrt(np.isfinite(offsets).sum(1)))
+    errors = tensor_like(model.rest, sizes) * (model.anchored == 0)
     wet = Bounds(model.solver).wet(model.rest[None])
     return errors.diag().view(len(errors), -1, *[1] * (wet.ndim - 2)) * wet
 
@@ -122,13 +156,20 @@ def _undoes_levels(model: EnsembleModel, time: float) -> torch.Tensor:
     steps, rest, rises = Filter(model), model.rest[None], model.variation.cpu().numpy()
     states = torch.cat([rest, *(steps.bounds.raised(rest, rise) for rise in np.diag(rises))])
     changes = steps.step(states, time) - states
-    drifts = (changes[1:] - changes[0]).flatten(2).abs().amax(2).diagonal()
-    return (drifts > DRIFT * model.variation) & model.presence.any(1)
+    drifts = (changes[1:] - changes[0]).flatten(2).diagonal().T
+    # At a shore the water only moves, so a row of cells must lose as much too.
+    lost = drifts.mean(1).abs() * max(rest.shape[2:])
+    return (drifts.abs().amax(1).minimum(lost) > DRIFT * model.variation) & model.presence.any(1)
 
 
 def _medians(model: EnsembleModel, offsets: np.ndarray) -> np.ndarray:
-    present = model.presence.cpu().numpy() > 0
-    return np.nan_to_num(np.nanmedian(np.where(present, offsets, np.nan), 1))
+    return np.nan_to_num(np.nanmedian(_at_level(model, offsets), 1))
+
+
+def _at_level(model: EnsembleModel, offsets: np.ndarray) -> np.ndarray:
+    """With NaN for the gauges that do not show the level at rest: absent ones, and dry ones."""
+    wet = model.sensors.sample(Bounds(model.solver).wet(model.rest[None])[0])
+    return np.where((wet * model.presence).cpu().numpy() > 0, offsets, np.nan)
 
 
 def _follow_biases(search: Search) -> None:

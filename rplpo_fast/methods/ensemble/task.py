@@ -13,7 +13,13 @@ from rplpo_fast.methods.ensemble.coefficients import refine
 from rplpo_fast.methods.ensemble.filter import BLOWS_UP
 from rplpo_fast.methods.ensemble.first_guess import guess
 from rplpo_fast.methods.ensemble.model import EnsembleModel
-from rplpo_fast.methods.ensemble.offsets import hold_offsets, review_offsets, try_anchoring
+from rplpo_fast.methods.ensemble.offsets import (
+    hold_offsets,
+    is_brief,
+    review_offsets,
+    try_anchoring,
+    try_floating,
+)
 from rplpo_fast.methods.ensemble.trials import Stretches
 from rplpo_fast.methods.ensemble.tuning import Search, has_few_gauges
 from rplpo_fast.methods.scales import coefficient_scale
@@ -82,7 +88,8 @@ class EnsembleTask(SearchTask):
         search = Search(model, self.stretches)
         if epoch == 0:
             guessed = model.offset.clone()
-            review_offsets(search)
+            if not is_brief(self.stretches):  # or a poor guess of the start would pass for offsets
+                review_offsets(search)
             for offsets in (0 * guessed, guessed)[: 1 + bool(guessed.any())]:
                 search.attempt(partial(self._suit_chaos, offsets))
             if has_few_gauges(model) and search.best and search.best.boldness:
@@ -99,9 +106,10 @@ class EnsembleTask(SearchTask):
         if search.settled:
             review_offsets(search)
         self._walk(search, epoch)
-        if try_anchoring(search):
+        if try_floating(search) | try_anchoring(search):
             self._walk(search, epoch)
-        review_offsets(search)
+        if search.settled or model.offset.any():
+            review_offsets(search)
         search.fit_noises()
         if epoch == 1 and model.solver.equation.vectors and not model.presence.any(1).all():
             search.attempt(model.fading.zero_)

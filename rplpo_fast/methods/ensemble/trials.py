@@ -84,7 +84,7 @@ class Stretches(NamedTuple):
         """
         _, length, _, sensors = self.readings.shape
         turn, part = np.divmod(np.arange(length) - self.settling, 2 * ABSENCE)
-        away = (turn >= 0) & (part >= ABSENCE)
+        away = (turn >= 0) & (part >= ABSENCE) & bool(self.settling)
         flags = away[:, None] & (turn[:, None] % sensors == np.arange(sensors))
         return flags[:, None] & np.isfinite(self.readings)
 
@@ -96,7 +96,8 @@ class Trial(NamedTuple):
     filter expected of their squares. Both are (stretch, time, field, sensor). `settled` is each
     stretch's members shortly before its scored frames. `boldness` is a further cost, of spreads
     that are too small on the whole. `strains` is the misfits' part of `costs`, and `counts` their
-    number. `expected` are all gauges' forecasts. `belief` is what it learned of the offsets, if they floated.
+    number. `expected` are all gauges' forecasts, and `belief` is what it learned of the offsets, if
+    they floated.
     """
 
     costs: np.ndarray
