@@ -1,7 +1,7 @@
 """Deciding whether gauges have offsets, what they are, and how unsure they leave the state.
 
 They float in trials while `offset_size` is above 0. They are held in a chaotic flow, which would
-be lost, and between reviews if the gauges are too many.
+be lost; if the gauges are too many; and if their first guess does as well.
 """
 
 import math
@@ -23,7 +23,6 @@ DRIFT = 0.01  # of a change of level, in a frame: with more, the equation or a s
 STARTING, LEAP = 8, 9.0  # the frames that show how smooth the start is, and a factor on that
 MEDIANS_ERROR = 2.0  # times the root of their number, in normal draws' median absolute deviations
 BRIEF = 32  # frames in all
-HINDSIGHT = 3  # learned numbers for each gauge
 
 
 def review_offsets(search: Search) -> None:
@@ -36,7 +35,8 @@ def review_offsets(search: Search) -> None:
         try_floating(search)
     elif model.lookback or search.settled or not _try_releasing(search):
         _follow_biases(search)
-        _keep_effects(model)
+        if not model.offset_effects.any():
+            _keep_effects(model)
     if model.offset.any():
         numbers = (model.offset_size if model.offset_size.any() else model.offset).count_nonzero()
         search.attempt(partial(hold_offsets, model, 0 * model.offset), -int(numbers))
@@ -51,8 +51,8 @@ def try_floating(search: Search) -> bool:
 
 
 def _try_releasing(search: Search) -> bool:
-    """Held offsets were fitted to these very readings, so floating ones may do a little worse."""
-    numbers = -HINDSIGHT * int(search.data.gauges.sum())
+    """Floating offsets also take up the equation's errors, so held ones stay if they do as well."""
+    numbers = int(search.data.gauges.sum())
     return search.attempt(partial(float_offsets, search.model, search.data), numbers, races=False)
 
 
