@@ -20,6 +20,7 @@ from rplpo_fast.methods.ensemble.perturbations import Bounds, RandomFields
 from rplpo_fast.methods.ensemble.trials import Stretches
 from rplpo_fast.methods.ensemble.tuning import Search
 from rplpo_fast.methods.ensemble.watch import Watch
+from rplpo_fast.sensing.screening import allowing_gaps
 
 CELLS, LENGTH, DT, NOISE, SPEED = 40, 10.0, 0.1, 4e-4, math.sqrt(9.81)
 GRID = rf.Grid(CELLS, LENGTH, "wall")
@@ -428,7 +429,9 @@ def test_a_lively_gauge_among_quiet_ones_is_not_set_aside(method):
 
 def test_gauges_in_a_closed_tank_are_never_given_an_offset_to_share(model):
     changed = copy.deepcopy(model)
-    assert not try_anchoring(Search(changed, Stretches(READINGS[None, :20].numpy() + 2e-3, [0.0])))
+    with allowing_gaps():
+        search = Search(changed, Stretches(READINGS[None, :64].numpy() + 2e-3, [0.0]))
+        assert not try_anchoring(search)
     assert changed.fingerprint() == model.fingerprint()
 
 

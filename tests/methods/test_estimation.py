@@ -137,7 +137,7 @@ def test_true_gauges_get_no_offsets(records, frames):
 
 
 def test_the_spread_allows_for_a_level_that_offsets_leave_open():
-    offsets = OFFSETS + 0.007  # the median of ten such is off by about so much
+    offsets = OFFSETS + 0.03 / 12**0.5  # the deviation of the median of ten even draws within 0.03
     u = drifting(1, 100, 0.1, 0.005) + offsets
     model, _ = fitted(transport(speed=0.1, nu=0.005), {}, u)
     tracker = model.track()

@@ -29,7 +29,7 @@ from rplpo_fast.methods.ensemble.tuning import (
 
 LEAP, MOST_LEAPS = 2**0.5, 16  # a factor, and how many of them a guess may be off
 # These are in nats a reading.
-RIDGE = 1.0  # a scan ends so far above its best, as no valley lies behind a higher ridge
+RIDGE = 2.0  # a scan ends so far above its best, as no valley lies behind a higher ridge
 RISE = 0.1  # or so far, where it has come to take many substeps
 DIP = 0.02  # the least depth of a valley
 TIE = 0.2  # a smaller lead may be due only to better values of the noise
@@ -70,14 +70,15 @@ def approach(model: EnsembleModel, data: Stretches) -> list[np.ndarray]:
     model.inflow_memory.fill_(LONGEST_MEMORY / 2)
     restore, guesses, ties = model.remember(), numbers_of(model), []
     hold_offsets(model, 0 * model.offset)
-    starts = _valleys(model, data)
+    starts, lowest = _valleys(model, data), numbers_of(model)
     # In one record a wrong number can explain offsets away, but not in several.
     if len(data.t0) == 1 or has_few_gauges(model) or float_offsets(model, data):
         restore()
         doubt_offsets(model, data)
-        for start in _valleys(model, data):
+        for rank, start in enumerate(_valleys(model, data)):
             start()
-            if float_offsets(model, data):
+            is_new = rank == 0 and _factor(numbers_of(model), lowest) > APART
+            if float_offsets(model, data) or is_new:
                 starts.append(model.remember())
     starts[0]()
     if len(starts) > 1:
@@ -101,7 +102,7 @@ def numbers_of(model: EnsembleModel) -> np.ndarray:
 
 
 def _valleys(model: EnsembleModel, data: Stretches) -> list[Callable[[], None]]:
-    """Functions that put the model in the cost's lowest valley, and in each rival of it.
+    """Leave the model in the lowest valley. Returns functions that put it there, and in rivals.
 
     Each number is scanned, and several also together: a nearly steady flow shows only their ratios.
     Several keep their signs at first, or a diffusivity below 0 would make up for a growth rate.
