@@ -124,3 +124,17 @@ def test_a_start_time_that_float32_has_rounded_is_refused():
 def test_a_bad_series_is_named(times, values, named):
     with pytest.raises(ValueError, match=named):
         rf.Series(times, values)
+
+
+def test_a_series_that_served_in_inference_mode_still_gives_gradients():
+    def solver():
+        speed = rf.Series(torch.tensor([0, 0.45, 2.0]), torch.tensor([0.0, 1, -1]))
+        equation = rf.equations.advection_diffusion(nu=0.1, vx=speed)
+        return rf.Solver(equation, rf.Grid(16, 4.0, "periodic"), dt=0.1)
+
+    used, u = solver(), torch.randn(1, 1, 16)
+    with torch.inference_mode():
+        used.rollout(u, 3, t0=0.3)
+    u.requires_grad_()
+    got, fresh = (torch.autograd.grad(s.rollout(u, 3, t0=0.3).norm(), u) for s in (used, solver()))
+    torch.testing.assert_close(got, fresh)
