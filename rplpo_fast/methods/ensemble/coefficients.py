@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from rplpo_fast.methods.ensemble.approach import knob_of
 from rplpo_fast.methods.ensemble.offsets import doubt_offsets, review_offsets
 from rplpo_fast.methods.ensemble.trials import run_trial
 from rplpo_fast.methods.ensemble.tuning import Knob, Search, has_few_gauges
+from rplpo_fast.methods.ensemble.valleys import knob_of
 
 STEP, OTHERS_STEP = 0.2, 0.4  # of the differences, in parts of a value
 STEEP = 40.0  # nats: a step that costs more reaches beyond where the cost is a parabola

@@ -94,7 +94,7 @@ class Belief:
 
 def _directions(gauges: np.ndarray, anchored: bool) -> np.ndarray:
     """(direction, sensor). Where any level would last, the offset that all share is not one."""
-    count = np.count_nonzero(gauges)
+    count = int(gauges.sum())
     basis = np.eye(count) if anchored or not count else helmert(count)
     directions = np.zeros((len(basis), len(gauges)))
     directions[:, gauges] = basis

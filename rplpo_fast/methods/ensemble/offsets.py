@@ -1,4 +1,4 @@
-"""Deciding whether gauges have offsets, what they are, and how unsure they leave the state.
+"""Deciding whether gauges have offsets, and what they are.
 
 They float in trials while `offset_size` is above 0. They are held in a chaotic flow, which would
 be lost; if the gauges are too many; and if their first guess does as well.
@@ -11,17 +11,14 @@ import numpy as np
 import torch
 
 from rplpo_fast.methods.ensemble.analysis import tensor_like
-from rplpo_fast.methods.ensemble.filter import Filter
-from rplpo_fast.methods.ensemble.floating import Belief
+from rplpo_fast.methods.ensemble.levels import at_level, keep_effects, medians, undoes_levels
 from rplpo_fast.methods.ensemble.model import EnsembleModel
 from rplpo_fast.methods.ensemble.perturbations import Bounds
 from rplpo_fast.methods.ensemble.trials import Stretches, Trial, run_trial
 from rplpo_fast.methods.ensemble.tuning import LEAST_GAIN, MOST_MOVES, Search
 
 CLEAR = 0.8  # deviations of a forecast, from which a mean misfit is an offset's
-DRIFT = 0.01  # of a change of level, in a frame: with more, the equation or a side undoes it
 STARTING, LEAP = 8, 9.0  # the frames that show how smooth the start is, and a factor on that
-MEDIANS_ERROR = 2.0  # times the root of their number, in normal draws' median absolute deviations
 BRIEF = 32  # frames in all
 
 
@@ -36,7 +33,7 @@ def review_offsets(search: Search) -> None:
     elif model.lookback or search.settled or not _try_releasing(search):
         _follow_biases(search)
         if not model.offset_effects.any():
-            _keep_effects(model)
+            keep_effects(model)
     if model.offset.any():
         numbers = (model.offset_size if model.offset_size.any() else model.offset).count_nonzero()
         search.attempt(partial(hold_offsets, model, 0 * model.offset), -int(numbers))
@@ -75,7 +72,7 @@ def try_anchoring(search: Search) -> bool:
     model = search.model
     if search.settled or model.anchored.any() or not search.data.settling:
         return False
-    fields = _undoes_levels(model, search.data.t0[0])
+    fields = undoes_levels(model, search.data.t0[0])
 
     def anchor() -> bool:
         model.anchored.copy_(fields)
@@ -111,11 +108,11 @@ def float_offsets(model: EnsembleModel, data: Stretches, trial: Trial | None = N
     misfits = (data.readings - trial.expected)[len(data.t0) // 2 :, data.readings.shape[1] // 2 :]
     others = belief.held + np.nan_to_num(np.nanmean(misfits, (0, 1)))
     offsets = np.where(belief.gauges, belief.offsets(), others)
-    shared = _medians(model, offsets) * (model.anchored == 0).cpu().numpy()
-    offsets -= shared[:, None] * np.isfinite(_at_level(model, offsets))
+    shared = medians(model, offsets) * (model.anchored == 0).cpu().numpy()
+    offsets -= shared[:, None] * np.isfinite(at_level(model, offsets))
     present = (model.presence > 0).cpu().numpy() & (belief.sizes > 0)[:, None]
     hold_offsets(model, tensor_like(model.offset, offsets * present))
-    _keep_effects(model, belief)
+    keep_effects(model, belief)
     if data.thinned() is data:
         model.offset_size.copy_(tensor_like(model.offset, belief.sizes))
     return True
@@ -123,53 +120,11 @@ def float_offsets(model: EnsembleModel, data: Stretches, trial: Trial | None = N
 
 def hold_offsets(model: EnsembleModel, offsets: torch.Tensor) -> None:
     """Fix them. The state at rest gives up whatever the median gauge gains."""
-    old, new = (_medians(model, each.cpu().numpy()) for each in (model.offset, offsets))
+    old, new = (medians(model, each.cpu().numpy()) for each in (model.offset, offsets))
     model.rest.copy_(Bounds(model.solver).raised(model.rest[None], old - new)[0])
     model.offset.copy_(offsets)
     model.offset_size.zero_()
-    _keep_effects(model)
-
-
-def _keep_effects(model: EnsembleModel, belief: Belief | None = None) -> None:
-    """Store the largest of the state's errors that are due to the offsets', to stand for all."""
-    effects = torch.cat([_level_errors(model), *([belief.effects()] if belief else [])]).flatten(1)
-    kept = model.offset_effects.flatten(1).zero_()
-    axes = torch.linalg.eigh(effects.double() @ effects.double().T)[1].T[-len(kept) :]
-    largest = axes.to(effects) @ effects
-    kept[: len(largest)] = largest * (effects.norm(dim=0) / largest.norm(dim=0)).nan_to_num(0, 0)
-
-
-def _level_errors(model: EnsembleModel) -> torch.Tensor:
-    """(field, field, *grid). Where any level would last, the state has that of the median gauge."""
-    offsets = _at_level(model, model.offset.cpu().numpy())
-    scatter = np.nanquantile(
-        abs(offsets - _medians(model, offsets)[:, None]), 0.5, 1, method="higher"
-    )
-    sizes = np.nan_to_num(MEDIANS_ERROR * scatter / np.sqrt(np.isfinite(offsets).sum(1)))
-    errors = tensor_like(model.rest, sizes) * (model.anchored == 0)
-    wet = Bounds(model.solver).wet(model.rest[None])
-    return errors.diag().view(len(errors), -1, *[1] * (wet.ndim - 2)) * wet
-
-
-def _undoes_levels(model: EnsembleModel, time: float) -> torch.Tensor:
-    """(field,) of bool: whether the equation or a side would not let another level last."""
-    steps, rest, rises = Filter(model), model.rest[None], model.variation.cpu().numpy()
-    states = torch.cat([rest, *(steps.bounds.raised(rest, rise) for rise in np.diag(rises))])
-    changes = steps.step(states, time) - states
-    drifts = (changes[1:] - changes[0]).flatten(2).diagonal().T
-    # At a shore the water only moves, so a row of cells must lose as much too.
-    lost = drifts.mean(1).abs() * max(rest.shape[2:])
-    return (drifts.abs().amax(1).minimum(lost) > DRIFT * model.variation) & model.presence.any(1)
-
-
-def _medians(model: EnsembleModel, offsets: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(np.nanmedian(_at_level(model, offsets), 1))
-
-
-def _at_level(model: EnsembleModel, offsets: np.ndarray) -> np.ndarray:
-    """With NaN for the gauges that do not show the level at rest: absent ones, and dry ones."""
-    wet = model.sensors.sample(Bounds(model.solver).wet(model.rest[None])[0])
-    return np.where((wet * model.presence).cpu().numpy() > 0, offsets, np.nan)
+    keep_effects(model)
 
 
 def _follow_biases(search: Search) -> None:

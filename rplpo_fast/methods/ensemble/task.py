@@ -8,7 +8,7 @@ import torch
 
 from rplpo_fast.evaluation.forecaster import Forecaster
 from rplpo_fast.methods.ensemble.analysis import tensor_like
-from rplpo_fast.methods.ensemble.approach import approach, knob_of
+from rplpo_fast.methods.ensemble.approach import approach
 from rplpo_fast.methods.ensemble.coefficients import refine
 from rplpo_fast.methods.ensemble.filter import BLOWS_UP
 from rplpo_fast.methods.ensemble.first_guess import guess
@@ -22,6 +22,7 @@ from rplpo_fast.methods.ensemble.offsets import (
 )
 from rplpo_fast.methods.ensemble.trials import Stretches
 from rplpo_fast.methods.ensemble.tuning import Search, has_few_gauges
+from rplpo_fast.methods.ensemble.valleys import knob_of
 from rplpo_fast.methods.scales import coefficient_scale
 from rplpo_fast.methods.sensor_data import SensorData, trial_states
 from rplpo_fast.methods.settings import EnsembleSettings
