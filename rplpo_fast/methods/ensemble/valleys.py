@@ -112,7 +112,8 @@ def _scan(
         clock = {"t0": search.data.t0[0]} if model.solver.driven else {}
         with scaled(factor):
             substeps = extended(model.solver).stable_substeps(model.rest[None], **clock)
-        return (RIDGE if substeps < max(model.rest.shape[1:]) else RISE) * search.data.scored
+        ridge = RIDGE if factor > 0 else RIDGE / 4  # a negative viscosity blows up only slowly
+        return (ridge if substeps < max(model.rest.shape[1:]) else RISE) * search.data.scored
 
     at_start, *_, near_zero = (cost_at(LEAP**-count) for count in range(MOST_LEAPS + 1))
     for sign in signs:
